@@ -1,0 +1,1 @@
+"""Turnguard: a reverse proxy that guards turns of the OpenAI Responses API."""

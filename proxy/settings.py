@@ -1,0 +1,92 @@
+"""Settings: each is `TURNGUARD_<NAME>` in the environment or `.env`, and a flag."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+import platformdirs
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+PREFIX = "TURNGUARD_"
+
+_MIB = 1024 * 1024
+_AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
+_Bytes = Annotated[ByteSize, Field(gt=0)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX, env_file=".env", env_file_encoding="utf-8-sig", extra="ignore", str_strip_whitespace=True
+    )
+
+    upstream: str = Field("https://api.openai.com/v1", description="Base URL of the API behind the proxy.")
+    host: str = Field("127.0.0.1", min_length=1, description="Address to listen on.")
+    port: int = Field(8742, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
+    max_retries: int = Field(1, ge=0, description="Times that a turn may be generated again, for all causes together.")
+    hold: Annotated[Literal["head", "all"], _AnyCase] = Field(
+        "head", description="'all' holds each response until it ends, so that faults after text can be retried too."
+    )
+    reasoning: Annotated[Literal["hold", "live"], _AnyCase] = Field(
+        "hold", description="'live' streams reasoning summaries at once, which gives up the retry."
+    )
+    on_cut_call: Annotated[Literal["notice", "fail"], _AnyCase] = Field(
+        "notice", description="When a limit cuts a call off: add a message that says so, or fail the turn."
+    )
+    max_silence_seconds: _Seconds = Field(30, description="Longest wait for an event that holding may cause a client.")
+    idle_seconds: _Seconds = Field(600, description="Silence from upstream after which a stream counts as stalled.")
+    leak_models: Annotated[tuple[str, ...], NoDecode] = Field(
+        ("gpt-5*", "gpt-6*", "gpt-oss*"),
+        description="Models whose text is scanned for leaks: comma-separated patterns.",
+    )
+    leak_head_chars: int = Field(40, ge=0, description="Characters of a message that must be clean before any leave.")
+    tools_as_text: Annotated[bool, _AnyCase] = Field(
+        False, description="Turn tool history into messages whenever a request declares no tools."
+    )
+    max_body_bytes: _Bytes = Field(ByteSize(512 * _MIB), description="Largest turn request, after decompression.")
+    max_held_bytes: _Bytes = Field(ByteSize(64 * _MIB), description="Most that is held of one response.")
+    ledger: Path = Field(
+        default_factory=lambda: platformdirs.user_state_path("turnguard") / "turns.db",
+        description="The SQLite file of records; turns.db in your state folder unless set.",
+    )
+    retention_days: float = Field(30, ge=0, allow_inf_nan=False, description="Days to keep records; 0 keeps them all.")
+    admin_token: SecretStr | None = Field(None, description="Token for the records; without one, loopback only.")
+    shutdown_grace_seconds: float = Field(20, ge=0, le=3600, description="Time that open turns get to end on SIGTERM.")
+
+    @field_validator("upstream")
+    @classmethod
+    def _as_base_url(cls, typed: str) -> str:
+        url = urlsplit(typed)
+        if url.scheme not in ("http", "https") or not url.hostname:
+            raise ValueError(
+                "it needs a scheme and a host, as in https://api.openai.com/v1 or http://127.0.0.1:8080/v1"
+            )
+        if url.username is not None:
+            raise ValueError("it may not hold a user name or password: the proxy passes on each client's own key")
+        if url.port == 0 or not typed.isascii() or len(typed.split()) > 1:
+            raise ValueError("it may hold no spaces and only ASCII, and its port may not be 0")
+        path = (url.path.rstrip("/") or "/v1").removesuffix("/responses")
+        return url._replace(path=path, fragment="").geturl()
+
+    @field_validator("leak_models", mode="before")
+    @classmethod
+    def _as_patterns(cls, typed: object) -> object:
+        return (
+            tuple(typed.translate(str.maketrans(",;\"'", "    ")).strip("[] ").split())
+            if isinstance(typed, str)
+            else typed
+        )
+
+    @field_validator("ledger")
+    @classmethod
+    def _as_file(cls, typed: Path) -> Path:
+        path = typed.expanduser().absolute()
+        if path.is_dir():
+            raise ValueError(f"it must name a file, such as {path / 'turns.db'}")
+        return path
+
+    @field_validator("admin_token", mode="before")
+    @classmethod
+    def _empty_is_none(cls, typed: object) -> object:
+        return typed.strip() or None if isinstance(typed, str) else typed

@@ -1,0 +1,91 @@
+"""Error bodies: upstream's, in any of the shapes that they come in, and the proxy's own."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from proxy.wire.codec import Json, as_object, as_text, encode, read_object
+
+_TRANSIENT = {"server_error", "request_timeout", "server_is_overloaded", "rate_limit_exceeded", "slow_down"}
+_OUT_OF_FUNDS = re.compile(r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded|usage_not_included")
+_SEARCHED_BYTES = 64 * 1024
+_ESCAPE = re.compile(r"\\+(?:u(00[2-7][0-9a-fA-F])|([nrt]))?")
+_NUMBER = r"\d{1,9}(?:\.\d{1,9})?"
+_SECONDS_PER = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+_DURATION = re.compile(rf"({_NUMBER}) ?(ms|s|m|h)")
+_STATED_DELAY = re.compile(rf"(?:try again in|retry after) ((?:{_DURATION.pattern})+)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class ApiError:
+    """An error that upstream reported, as an HTTP error or inside a response."""
+
+    status: int
+    code: str
+    message: str
+    text: str
+    """The whole body without JSON's escapes, however often gateways have wrapped it."""
+    delay: float | None
+    """The seconds that upstream asks to wait, if it says."""
+
+    @classmethod
+    def from_http(cls, status: int, body: bytes) -> "ApiError":
+        return cls._read(read_object(body) or {}, body, status)
+
+    @classmethod
+    def from_event(cls, payload: Json) -> "ApiError":
+        return cls._read(payload, encode(payload), None)
+
+    @classmethod
+    def _read(cls, payload: Json, body: bytes, status: int | None) -> "ApiError":
+        nested = as_object(payload.get("error"))
+        detail = nested or payload
+        code = as_text(detail.get("code")) or as_text(nested.get("type"))
+        message = as_text(detail.get("message")) or as_text(payload.get("detail")) or as_text(payload.get("error"))
+        text = _ESCAPE.sub(_unescape, body[:_SEARCHED_BYTES].decode(errors="replace"))
+        delay = delay_in_headers(as_object(detail.get("headers")))
+        status = status or (500 if code in _TRANSIENT else 400)
+        return cls(status, code, message, text, _delay_in_words(text) if delay is None else delay)
+
+    @property
+    def is_transient(self) -> bool:
+        return self.code in _TRANSIENT
+
+    @property
+    def is_out_of_funds(self) -> bool:
+        return self.status == 429 and _OUT_OF_FUNDS.search(self.text) is not None
+
+
+def _unescape(found: re.Match[str]) -> str:
+    code_point, whitespace = found.groups()
+    return chr(int(code_point, 16)) if code_point else " " if whitespace else ""
+
+
+def _delay_in_words(text: str) -> float | None:
+    stated = _STATED_DELAY.search(text)
+    if not stated:
+        return None
+    return sum(float(number) * _SECONDS_PER[unit] for number, unit in _DURATION.findall(stated[1].lower()))
+
+
+def delay_in_headers(headers: Mapping[str, object]) -> float | None:
+    for name, unit in (("retry-after-ms", "ms"), ("retry-after", "s")):
+        if re.fullmatch(_NUMBER, value := str(headers.get(name))):
+            return float(value) * _SECONDS_PER[unit]
+    return None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An error that the proxy writes, in OpenAI's shape."""
+
+    status: int
+    code: str
+    message: str
+
+    def detail(self) -> Json:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        return {"message": self.message, "type": kind, "param": None, "code": self.code}
+
+    def body(self) -> bytes:
+        return encode({"error": self.detail()})
