@@ -1,0 +1,63 @@
+"""The body that a turn sends, through every repair that it gets."""
+
+from collections import Counter
+
+from proxy.repair.heals import HEALS, Case, Heal
+from proxy.repair.history import History
+from proxy.repair.upfront import repair_up_front
+from proxy.wire.codec import Buffer, Json
+from proxy.wire.errors import ApiError
+from proxy.wire.request import Request, read_body, write_body
+
+MAX_HEAL_ROUNDS = 32
+
+
+class Draft:
+    def __init__(self, request: Request, *, tools_as_text: bool = False) -> None:
+        self.request = request
+        self.body: Buffer = request.body
+        self.repairs: Counter[str] = Counter()
+        self.answered_tools: list[str] = []
+        self._fired: list[Heal] = []
+        # A trial on the outline costs little, and spares a healthy body from being read whole.
+        trial = self._history_of({"input": [dict(item) for item in request.outline]})
+        repair_up_front(trial, tools_as_text=tools_as_text)
+        if trial.repairs.total() and (history := self._open()):
+            repair_up_front(history, tools_as_text=tools_as_text)
+            self._save(history)
+
+    @property
+    def changed(self) -> bool:
+        return self.body is not self.request.body
+
+    def chain_to(self, response_id: str) -> None:
+        if history := self._open():
+            history.fields["previous_response_id"] = response_id
+            self._save(history)
+
+    def heal(self, refusal: ApiError) -> bool:
+        """Mend what the refusal names. False if no rule changes anything."""
+        matches = [(heal, said) for heal in HEALS if (said := heal.match(refusal)) is not None]
+        history = self._open() if matches and len(self._fired) < MAX_HEAL_ROUNDS else None
+        if history is None:
+            return False
+        for heal, said in matches:
+            if mended := heal.mend(Case(history, said, widened=heal in self._fired)):
+                history.repairs[heal.name] += mended
+                self._fired.append(heal)
+                self._save(history)
+                return True
+        return False
+
+    def _history_of(self, fields: Json) -> History:
+        return History(fields, self.request.chained, self.request.declares_tools)
+
+    def _open(self) -> History | None:
+        """Read the current body. It is not kept between repairs: a turn can last minutes, and it is large."""
+        fields = read_body(self.body)
+        return None if fields is None else self._history_of(fields)
+
+    def _save(self, history: History) -> None:
+        self.body = write_body(history.fields)
+        self.repairs += history.repairs
+        self.answered_tools += history.answered_tools
