@@ -1,0 +1,1 @@
+"""Events in; what to release and the verdict out. No I/O, no clock."""

@@ -1,0 +1,76 @@
+"""A marker with a bounded stretch of text on either side, and the questions that the rules ask of it."""
+
+import re
+from collections.abc import Collection
+
+BEFORE_CHARS = 64
+AFTER_CHARS = 96
+ROLES = ("assistant", "analysis", "commentary")
+ROLE = "|".join(ROLES)
+FOREIGN = r"[^\x00-\u036f\u2000-\u206f]"  # neither Latin nor typographic punctuation
+SYMBOL_RUN = r"(?:\+#|#\+){2}|】【|numerusform|[\u2600-\u27bf]{3}"
+
+# Before the marker.
+_LEAD_IN = re.compile(rf"(?:[+#【】♀♂]{{0,24}}(?:numerusform)?(?:<\|)?(?:(?:{ROLE}) {{0,2}}){{0,2}})\Z")
+_JUNK = re.compile(rf"{SYMBOL_RUN}|(?:[}}\]]{{2}}|[^\w\s]{{5}}|_{{5}})\s?[a-z]*\s?\Z|{FOREIGN}(?:{ROLE}) \Z")
+_LINE_START = re.compile(r"(?:\A|\n)\s*\Z")
+_LIST_NUMBER = re.compile(r"(?:\A|\n)\s*\d+\.\s\Z")
+_END_OF_SOMETHING = re.compile(rf"""(?:(?<!e\.g)(?<!i\.e)[.!?…]|[}}\]]|```|{FOREIGN})["')]?\s*\Z""")
+_CODE_BEFORE = re.compile(r"(?:[-_=/$@%]|\(\s*)\Z")
+_QUERY_BEFORE = re.compile(r"(?:[/=]\S*[?&;]|[\w\"'],)\Z")
+_INTRODUCTION = re.compile(
+    r"\b(?:like|as|e\.g\.,?|example:?|string|header|marker|prefix|pattern|wrapper|says?|printed|emitted|wrote|saw|"
+    r"(?:print|emit|show|write|output|contain|see)s?|(?:start|begin)s? with) \Z",
+    re.IGNORECASE,
+)
+
+# After it.
+_HEADER = re.compile(r"to=([A-Za-z_][\w-]*(?:\.[A-Za-z_][\w-]*)*)(.*)", re.ASCII | re.DOTALL)
+CODE_AFTER = re.compile(rf"""(?:[,;)@&/=`'"*]|\((?!\{{")|\s+[\w.-]+=(?<! to=)|\s*\))(?!\s*{FOREIGN}+\s*json)""")
+TALK_AFTER = re.compile(
+    r"[,:]? (?:is|are|was|means|and|or|in|which|that|when|should|can|will|marks?|tells|shows|appears|indicates|"
+    r"names|routes|headers?|tokens?|markers?|prefix|syntax|strings?|lines?|followed|then)\b(?! (?:commentary )?json\b)"
+)
+
+
+class Site:
+    def __init__(self, before: str, marker: str, tool_names: Collection[str]) -> None:
+        lead_in = _LEAD_IN.search(before)
+        self.lead_in = lead_in[0] if lead_in else ""
+        """Role words and debris that belong to the marker."""
+        self.before = before.removesuffix(self.lead_in)
+        self.marker = marker
+        """The marker and the text after it."""
+        self.tool_names = tool_names
+        self.after_junk = bool(_JUNK.search(before.rpartition("\n")[2][-40:]))
+        header = _HEADER.match(marker)
+        if header and (CODE_AFTER.match(header[2]) or TALK_AFTER.match(header[2])):
+            header = None
+        self.recipient, self.rest = header.groups() if header else ("", "")
+        """Of a `to=` header, unless the text goes on as code or as talk about it."""
+
+    @property
+    def has_role(self) -> bool:
+        return self.lead_in.rstrip().endswith(ROLES)
+
+    @property
+    def glued(self) -> bool:
+        return bool(self.before) and not self.before[-1].isspace()
+
+    @property
+    def at_a_break(self) -> bool:
+        """Whether it starts a line or follows a sentence, rather than being part of one."""
+        after_an_end = _END_OF_SOMETHING.search(self.before) and not _LIST_NUMBER.search(self.before)
+        return bool(self.after_junk or after_an_end or _LINE_START.search(self.before))
+
+    @property
+    def breaks_into_a_line(self) -> bool:
+        """Text, junk, marker: unlike a sample of a leak, which is quoted from its start."""
+        return self.after_junk and not _LINE_START.search(self.before) and not self.before.endswith((':"', ': "'))
+
+    @property
+    def is_mentioned(self) -> bool:
+        """A keyword argument, part of a URL or a flag, or something that a sentence is about to show."""
+        in_a_query = not self.lead_in and self.marker.startswith("to=") and _QUERY_BEFORE.search(self.before)
+        mentioned = in_a_query or _CODE_BEFORE.search(self.before) or _INTRODUCTION.search(self.before[-16:])
+        return bool(mentioned) and not self.after_junk

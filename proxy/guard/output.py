@@ -1,0 +1,110 @@
+"""The items of one attempt, in order, and which of them an event belongs to."""
+
+from collections import defaultdict, deque
+
+from proxy.guard.items import Call, Item, Message, Reasoning
+from proxy.guard.policy import Policy
+from proxy.wire import events
+from proxy.wire.codec import Json, as_text
+from proxy.wire.events import Event
+from proxy.wire.items import is_client_call, type_of
+
+# For gateways that send a delta before its item.
+_TYPE_BY_EVENT = {
+    "function_call_arguments": "function_call",
+    "custom_tool_call_input": "custom_tool_call",
+    "apply_patch_call_operation_diff": "apply_patch_call",
+    "content_part": "message",
+    "output_text": "message",
+    "refusal": "message",
+    "reasoning_text": "reasoning",
+    "reasoning_summary_part": "reasoning",
+    "reasoning_summary_text": "reasoning",
+}
+_KINDS: dict[str, type[Item]] = {"message": Message, "reasoning": Reasoning}
+
+
+class Output:
+    def __init__(self, policy: Policy) -> None:
+        self.items: list[Item] = []
+        self.calls: list[Call] = []
+        self.listed: list[Item | None] = []
+        """The item for each entry of the final `output`."""
+        self.showed_hosted_item = False
+        self._policy = policy
+        self._scanned = policy.scans(policy.model)
+        self._by_key: dict[int | str, Item] = {}
+
+    def note_model(self, model: str) -> None:
+        """A deployment's name can hide the model, so the one that upstream reports counts too."""
+        self._scanned = self._scanned or self._policy.scans(model)
+
+    def item_of(self, event: Event) -> Item | None:
+        # `output_index` comes first, as some gateways change `item_id` on every event.
+        if event.item is None and (item := self._by_key.get(event.output_index)):  # type: ignore[arg-type]
+            return item
+        body = event.item or {}
+        ids = [key for key in (as_text(body.get("id")), event.item_id, as_text(body.get("call_id"))) if key]
+        keys: list[int | str] = [*ids] if event.output_index is None else [event.output_index]
+        item = next((self._by_key[key] for key in keys if key in self._by_key), None)
+        if item and not (event.type == events.ITEM_ADDED and _is_another(item, body)):
+            return item
+        implied_type = _TYPE_BY_EVENT.get(event.type.removeprefix("response.").partition(".")[0])
+        if not keys and event.type != events.ITEM_ADDED:
+            return self.items[-1] if self.items and (implied_type or body) else None
+        item = self._add(body or {"type": implied_type})
+        item.output_index = event.output_index
+        self._by_key |= dict.fromkeys([*keys, *ids], item)
+        return item
+
+    def reconcile(self, final_output: object) -> None:
+        """Match the final `output` to what was streamed. A reply in one piece has all its items adopted here."""
+        entries = final_output if isinstance(final_output, list) else []
+        streamed, self.listed = list(self.items), self._match(entries)
+        for position, (entry, item) in enumerate(zip(entries, self.listed, strict=True)):
+            if item:
+                item.confirm(entry)
+            elif isinstance(entry, dict):
+                item = self.listed[position] = self._add(entry)
+                item.finish(entry)
+        listed = dict.fromkeys(filter(None, self.listed))
+        unlisted = [item for item in streamed if item not in listed]
+        for item in unlisted:
+            item.confirm(None)
+        if len(self.items) > len(streamed):
+            self.items = [*listed, *unlisted]
+            for position, item in enumerate(self.items):
+                item.position = position
+
+    def _match(self, entries: list[object]) -> list[Item | None]:
+        """By id; and where ids are missing or rotate, by order within a type."""
+        by_id = {_identity(item.body): item for item in self.items if _identity(item.body)}
+        matches = [by_id.pop(_identity(entry), None) if isinstance(entry, dict) else None for entry in entries]
+        matched = set(matches)
+        spare: defaultdict[str, deque[Item]] = defaultdict(deque)
+        for item in self.items:
+            if item not in matched:
+                spare[type_of(item.body)].append(item)
+        for position, entry in enumerate(entries):
+            if not matches[position] and isinstance(entry, dict) and (candidates := spare[type_of(entry)]):
+                matches[position] = candidates.popleft()
+        return matches
+
+    def _add(self, body: Json) -> Item:
+        kind = Call if is_client_call(body) else _KINDS.get(type_of(body), Item)
+        item = kind(body, self._policy, scanned=self._scanned)
+        item.position = len(self.items)
+        self.items.append(item)
+        if isinstance(item, Call):
+            self.calls.append(item)
+        self.showed_hosted_item |= kind is Item and type_of(body) != "compaction"
+        return item
+
+
+def _identity(body: Json) -> str:
+    return as_text(body.get("id")) or as_text(body.get("call_id"))
+
+
+def _is_another(item: Item, added: Json) -> bool:
+    """Some gateways give every item the same index."""
+    return item.done or type_of(added) != type_of(item.body)

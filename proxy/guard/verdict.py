@@ -1,0 +1,49 @@
+"""How an attempt ended, and the rule for trying again."""
+
+from dataclasses import dataclass
+
+from proxy.wire.errors import ApiError
+
+STOP = "stop"
+TOOL_CALLS = "tool_calls"
+BACKGROUND = "background"
+CLIENT_CLOSED = "client_closed"
+REFUSED = "refused"
+PROXY_ERROR = "proxy_error"
+LEAK = "scaffolding_leak"
+MALFORMED = "malformed_call"
+STREAM_CUT = "stream_cut"
+STALLED = "stalled"
+UPSTREAM_ERROR = "upstream_error"
+TRUNCATED_WITHOUT_REASON = "incomplete"
+
+DEFAULT_DELAY_SECONDS = 0.5
+MAX_DELAY_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    reason: str
+    failure: str | None = None
+    """What went wrong, if the proxy has to end the turn as a failure."""
+    error: ApiError | None = None
+    """Upstream's own error."""
+    truncated: bool = False
+    retryable: bool = False
+    """Whether another generation could go better."""
+
+
+def fault(reason: str, failure: str) -> Verdict:
+    return Verdict(reason, failure, retryable=True)
+
+
+def retry_delay(verdict: Verdict, stated_in_headers: float | None = None) -> float | None:
+    """The seconds to wait before a retry that the turn is free to make, or None if there is to be none."""
+    if not verdict.retryable:
+        return None
+    if verdict.error is None:
+        return 0
+    delay = next(
+        stated for stated in (verdict.error.delay, stated_in_headers, DEFAULT_DELAY_SECONDS) if stated is not None
+    )
+    return delay if delay <= MAX_DELAY_SECONDS else None
