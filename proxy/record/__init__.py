@@ -1,0 +1,1 @@
+"""What a turn leaves behind: its record, headers, ledger row and metrics."""

@@ -1,0 +1,110 @@
+"""The record of a turn. It holds no prompt, output, argument or key."""
+
+import os
+from datetime import UTC, datetime
+from typing import Any, Literal
+from urllib.parse import quote
+
+import msgspec
+
+from proxy.wire.codec import Json
+
+PENDING = "pending"
+Outcome = Literal["lost", "failed", "truncated", "suspect", "saved", "repaired", "ok"]
+
+GOOD_REASONS = frozenset({"stop", "tool_calls", "background", "client_closed"})
+FAULT_REASONS = frozenset(
+    {"scaffolding_leak", "malformed_call", "stream_cut", "stalled", "upstream_error", "refused", "proxy_error"}
+)
+
+MOST_NAMES = 64
+_LONGEST_VALUE = 200
+_LONGEST_HEADER = 2048
+_USAGE_DEPTH = 3
+
+
+def timestamp(moment: datetime) -> str:
+    """Times are kept as text that sorts."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def bounded(value: object) -> str | None:
+    """A name or an id from outside, at a length that is safe to keep."""
+    return value[:_LONGEST_VALUE] if isinstance(value, str) and value else None
+
+
+class Record(msgspec.Struct, kw_only=True):
+    id: str = msgspec.field(default_factory=lambda: "turn_" + os.urandom(10).hex())
+    time: str = msgspec.field(default_factory=lambda: timestamp(datetime.now(UTC)))
+    model: str | None = None
+    client: str | None = None
+    stream: bool = False
+    status: int | None = None
+    response_id: str | None = None
+    upstream_response_id: str | None = None
+    upstream_request_id: str | None = None
+    finish_reason: str = PENDING
+    error_code: str | None = None
+    attempts: int = 0
+    retried: list[str] = []
+    repairs: dict[str, int] = {}
+    dropped_calls: list[str] = []
+    suspect_calls: list[str] = []
+    retried_calls: list[str] = []
+    repaired_calls: list[str] = []
+    usage: dict[str, Any] | None = None
+    duration_ms: int = 0
+    held_ms: int = 0
+
+    @property
+    def lost_a_call(self) -> bool:
+        """A leak is a call that was written as text, so it too never ran."""
+        return bool(self.dropped_calls) or self.finish_reason == "scaffolding_leak"
+
+    @property
+    def outcome(self) -> Outcome:
+        """The worst thing that happened to the turn."""
+        if self.lost_a_call:
+            return "lost"
+        if self.finish_reason not in GOOD_REASONS:
+            return "failed" if self.finish_reason in FAULT_REASONS else "truncated"
+        if self.suspect_calls:
+            return "suspect"
+        if self.finish_reason == "client_closed":
+            return "repaired" if self.repairs else "ok"
+        return "saved" if self.retried else "repaired" if self.repairs else "ok"
+
+    def add_usage(self, usage: object) -> None:
+        if isinstance(usage, dict):
+            self.usage = _summed(self.usage or {}, usage, _USAGE_DEPTH)
+
+    def json(self) -> bytes:
+        return _encode(self)
+
+    def headers(self) -> list[tuple[bytes, bytes]]:
+        dropped = ",".join(quote(name, safe="") for name in self.dropped_calls)
+        values = {
+            b"x-turnguard-id": self.id,
+            b"x-turnguard-finish-reason": self.finish_reason,
+            b"x-turnguard-attempts": str(self.attempts),
+            b"x-turnguard-repairs": ", ".join(f"{kind}={count}" for kind, count in self.repairs.items()),
+            b"x-turnguard-dropped-calls": dropped
+            if len(dropped) <= _LONGEST_HEADER
+            else dropped[:_LONGEST_HEADER].rpartition(",")[0],
+        }
+        return [(name, value.encode()) for name, value in values.items() if value]
+
+
+_encode = msgspec.json.Encoder().encode
+read_record = msgspec.json.Decoder(Record).decode
+
+
+def _summed(total: Json, usage: Json, depth: int) -> Json:
+    """Only numbers are kept, whatever else a server puts in `usage`."""
+    for name, value in list(usage.items())[:MOST_NAMES]:
+        before = total.get(name[:_LONGEST_VALUE])
+        if isinstance(value, dict) and depth and not isinstance(before, int | float):
+            total[name[:_LONGEST_VALUE]] = _summed(before or {}, value, depth - 1)
+        elif isinstance(value, int | msgspec.Raw) and not isinstance(value, bool) and not isinstance(before, dict):
+            total[name[:_LONGEST_VALUE]] = (before or 0) + (value if isinstance(value, int) else float(bytes(value)))
+    return total
