@@ -1,0 +1,1 @@
+"""`turnguard demo`: the four faults, with and without the proxy."""

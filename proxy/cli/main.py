@@ -1,0 +1,24 @@
+import click
+
+from proxy.cli.demo.command import demo
+from proxy.cli.history import log, show
+from proxy.cli.options import setting_flags
+from proxy.cli.run import run
+from proxy.cli.serve import serve
+
+
+@click.group(
+    commands=[serve, run, demo, log, show],
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+@setting_flags()
+@click.version_option(package_name="turnguard", prog_name="turnguard", message="%(prog)s %(version)s")
+@click.pass_context
+def main(context: click.Context) -> None:
+    """A proxy in front of the OpenAI Responses API that keeps agents from wedging, leaking or losing tool calls.
+
+    Each setting is a flag, a variable in the environment, or a line in .env, in that order of precedence.
+    """
+    if context.invoked_subcommand is None:
+        context.invoke(serve)

@@ -1,0 +1,47 @@
+"""`turnguard serve`"""
+
+import logging
+import resource
+from collections.abc import Callable
+from contextlib import suppress
+
+import click
+
+from proxy.cli.logs import start_logging
+from proxy.cli.options import load_settings, setting_flags, unknown_variables
+from proxy.record.record import Record
+from proxy.server.runner import Proxy, StartError
+from proxy.settings import Settings
+
+log = logging.getLogger("turnguard")
+
+
+@click.command()
+@setting_flags()
+def serve() -> None:
+    """Run the proxy. This is also what plain `turnguard` does."""
+    settings = load_settings()
+    proxy = open_proxy(settings, start_logging())
+    _allow_many_connections()
+    log.info("Turnguard is listening on %s, in front of %s", proxy.address, settings.upstream.partition("?")[0])
+    log.info("What it has done: %s/_turnguard/", proxy.url)
+    log.info("export OPENAI_BASE_URL=%s/v1", proxy.url)
+    for name in unknown_variables():
+        log.warning("%r is not a setting, and is ignored; see turnguard --help", name)
+    proxy.serve_forever()
+
+
+def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> Proxy:
+    try:
+        return Proxy(settings, on_record)
+    except StartError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _allow_many_connections() -> None:
+    """A stream takes two file descriptors, and the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, 10_240) if hard == resource.RLIM_INFINITY else hard, hard)
+        )

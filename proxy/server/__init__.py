@@ -1,0 +1,1 @@
+"""The HTTP server: routing, passthrough and the proxy's own routes."""

@@ -1,0 +1,1 @@
+"""One turn: repair, send, heal or retry, record."""

@@ -1,0 +1,30 @@
+"""Requests and replies that pass through unguarded."""
+
+from collections.abc import AsyncIterator
+
+from proxy.turn.exchange import Exchange
+from proxy.turn.messages import DropConnection, Head, Incoming, Reply
+from proxy.turn.services import Services
+from proxy.upstream import Body, UpstreamError
+from proxy.wire.errors import Problem
+
+
+async def relay(services: Services, request: Incoming, body: Body) -> Reply:
+    with Exchange(services, request, body) as exchange:
+        try:
+            head = await exchange.read_head()
+        except UpstreamError as error:
+            yield Head.of(Problem(502, "server_error", f"Turnguard: {error}."))
+            return
+        assert head
+        yield head
+        async for piece in relay_body(exchange):
+            yield piece
+
+
+async def relay_body(exchange: Exchange) -> AsyncIterator[bytes]:
+    try:
+        while piece := await exchange.read():
+            yield piece
+    except UpstreamError:
+        raise DropConnection from None
