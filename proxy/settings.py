@@ -67,6 +67,8 @@ class Settings(BaseSettings):
         if url.port == 0 or not typed.isascii() or len(typed.split()) > 1:
             raise ValueError("it may hold no spaces and only ASCII, and its port may not be 0")
         path = (url.path.rstrip("/") or "/v1").removesuffix("/responses")
+        if path.endswith("/chat/completions"):
+            raise ValueError("it must be the base URL of the Responses API, without /chat/completions")
         return url._replace(path=path, fragment="").geturl()
 
     @field_validator("leak_models", mode="before")

@@ -21,6 +21,7 @@ MOST_NAMES = 64
 _LONGEST_VALUE = 200
 _LONGEST_HEADER = 2048
 _USAGE_DEPTH = 3
+_LARGEST_COUNT = 2**53
 
 
 def timestamp(moment: datetime) -> str:
@@ -101,10 +102,11 @@ read_record = msgspec.json.Decoder(Record).decode
 
 def _summed(total: Json, usage: Json, depth: int) -> Json:
     """Only numbers are kept, whatever else a server puts in `usage`."""
-    for name, value in list(usage.items())[:MOST_NAMES]:
-        before = total.get(name[:_LONGEST_VALUE])
-        if isinstance(value, dict) and depth and not isinstance(before, int | float):
-            total[name[:_LONGEST_VALUE]] = _summed(before or {}, value, depth - 1)
-        elif isinstance(value, int | msgspec.Raw) and not isinstance(value, bool) and not isinstance(before, dict):
-            total[name[:_LONGEST_VALUE]] = (before or 0) + (value if isinstance(value, int) else float(bytes(value)))
+    for name, given in list(usage.items())[:MOST_NAMES]:
+        value = float(bytes(given)) if isinstance(given, msgspec.Raw) else given
+        before = total.get(name)
+        if isinstance(value, dict) and depth and isinstance(before, dict | None):
+            total[name] = _summed(before or {}, value, depth - 1)
+        elif type(value) in (int, float) and abs(value) < _LARGEST_COUNT and not isinstance(before, dict):
+            total[name] = (before or 0) + value
     return total

@@ -6,11 +6,12 @@ So the verdict does not depend on how the text was split, and each character cos
 
 import io
 import re
+import string
 from collections.abc import Collection
 
 from proxy.guard.leaks.quoting import Quoted, Quoting
 from proxy.guard.leaks.rules import RULES
-from proxy.guard.leaks.site import AFTER_CHARS, BEFORE_CHARS, ROLES, Site
+from proxy.guard.leaks.site import AFTER_CHARS, BEFORE_CHARS, ROLES, Site, lead_in_of
 
 
 def _any_start_of(word: str) -> str:
@@ -35,7 +36,7 @@ _UNFINISHED = [
 ]
 # The first character stands alone, ahead of the rest, so that `re` can skip to it.
 _CANDIDATE = re.compile(rf"[tac<{{+#【】](?<=(?=(?P<marker>{'|'.join(_MARKERS)})|(?:{'|'.join(_UNFINISHED)})\Z).)")
-_LEAD_IN_CHARS = 32
+_LETTERS = frozenset(string.ascii_letters)
 
 
 class Scanner:
@@ -61,7 +62,6 @@ class Scanner:
     def feed(self, piece: str, *, last: bool = False) -> None:
         if self.leak is not None:
             return
-        was_holding = self.clean < self.length
         self.length += self._text.write(piece)
         window = self._undecided + piece
         found = _CANDIDATE.search(window)
@@ -69,27 +69,18 @@ class Scanner:
             position = self.length - len(window) + found.start()
             if not (self._passes(position, last) if found["marker"] else last):
                 self._undecided = window[found.start() :]
-                self._hold(position, is_marker=bool(found["marker"]), was_holding=was_holding)
+                self._hold(position)
                 return
             found = _CANDIDATE.search(window, found.end())
         self._undecided = ""
         self.clean = self.length
 
-    def _hold(self, position: int, *, is_marker: bool, was_holding: bool) -> None:
-        if self.leak is not None:
-            self.clean = max(self.clean, self.leak)
-        elif not is_marker and self._ends_a_word(position):
-            self.clean = self.length
-        else:
-            # What was held just before may be this marker's lead-in.
-            self.clean = max(self.clean, position - _LEAD_IN_CHARS if was_holding else position)
-
-    def _ends_a_word(self, position: int) -> bool:
-        """Every tenth word ends in the `t` of `to=`. That is watched, but is no reason to delay the word."""
-        if not position or len(self._undecided) > 3:
-            return False
-        ending = self.text(position - 1)
-        return ending.isascii() and ending.isalpha()
+    def _hold(self, position: int) -> None:
+        before = self.text(max(0, position - BEFORE_CHARS), position)
+        lead_in = lead_in_of(before)
+        # Every tenth word ends in the `t` of `to=`. That is watched, but is no reason to delay the word.
+        ends_a_word = before[-1:] in _LETTERS and not lead_in and len(self._undecided) < 4 and self._undecided.isalpha()
+        self.clean = self.length if ends_a_word else max(self.clean, position - len(lead_in))
 
     def _passes(self, position: int, last: bool) -> bool:
         """Whether the marker here is harmless. False also while there is too little text to tell."""

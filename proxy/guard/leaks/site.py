@@ -11,7 +11,8 @@ FOREIGN = r"[^\x00-\u036f\u2000-\u206f]"  # neither Latin nor typographic punctu
 SYMBOL_RUN = r"(?:\+#|#\+){2}|】【|numerusform|[\u2600-\u27bf]{3}"
 
 # Before the marker.
-_LEAD_IN = re.compile(rf"(?:[+#【】♀♂]{{0,24}}(?:numerusform)?(?:<\|)?(?:(?:{ROLE}) {{0,2}}){{0,2}})\Z")
+_LEAD_IN = re.compile(rf"[+#【】♀♂]{{0,24}}(?:numerusform)?(?:<\|)?(?:(?:{ROLE}) {{0,2}}){{0,2}}\Z")
+_LEAD_IN_ENDS = (*"+#【】♀♂", "numerusform", "<|", *ROLES)
 _JUNK = re.compile(rf"{SYMBOL_RUN}|(?:[}}\]]{{2}}|[^\w\s]{{5}}|_{{5}})\s?[a-z]*\s?\Z|{FOREIGN}(?:{ROLE}) \Z")
 _LINE_START = re.compile(r"(?:\A|\n)\s*\Z")
 _LIST_NUMBER = re.compile(r"(?:\A|\n)\s*\d+\.\s\Z")
@@ -33,11 +34,15 @@ TALK_AFTER = re.compile(
 )
 
 
+def lead_in_of(before: str) -> str:
+    """The role words and debris at the end of this text, which belong to a marker that follows."""
+    found = _LEAD_IN.search(before) if before.rstrip(" ").endswith(_LEAD_IN_ENDS) else None
+    return found[0] if found else ""
+
+
 class Site:
     def __init__(self, before: str, marker: str, tool_names: Collection[str]) -> None:
-        lead_in = _LEAD_IN.search(before)
-        self.lead_in = lead_in[0] if lead_in else ""
-        """Role words and debris that belong to the marker."""
+        self.lead_in = lead_in_of(before)
         self.before = before.removesuffix(self.lead_in)
         self.marker = marker
         """The marker and the text after it."""

@@ -1,0 +1,1 @@
+"""Measurements. Everything here talks only to loopback."""

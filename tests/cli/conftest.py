@@ -1,0 +1,21 @@
+import subprocess
+
+import pytest
+
+from tests.support.running import TURNGUARD, clean_environment
+
+
+@pytest.fixture
+def environment(upstream, tmp_path):
+    return clean_environment(TURNGUARD_UPSTREAM=upstream.url, TURNGUARD_LEDGER=tmp_path / "turns.db", TZ="UTC")
+
+
+@pytest.fixture
+def turnguard(environment, tmp_path):
+    def run(*arguments, **options):
+        command = [*TURNGUARD, *map(str, arguments)]
+        return subprocess.run(
+            command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=60, **options
+        )
+
+    return run

@@ -1,0 +1,82 @@
+import json
+import os
+import pty
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from proxy.record.ledger import Ledger
+from proxy.record.record import Record
+from tests.support.running import TURNGUARD, RunningProxy
+
+HOSTILE = "[bold]x\x1b]0;title\x07\x9b"
+OLD = Record(time="2020-01-01T00:00:00.000Z", model="old-model", finish_reason="stop")
+LOST = Record(model=HOSTILE, response_id="resp_1", finish_reason="max_output_tokens", dropped_calls=["deploy"])
+FINE = Record(model="new-model", finish_reason="stop")
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    with closing(Ledger(tmp_path / "turns.db")) as opened:
+        opened.write([OLD, LOST, FINE])
+        yield opened
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], [OLD, LOST, FINE]),
+        (["--problems"], [LOST]),
+        (["--limit", "1"], [FINE]),
+        (["--since", "2h"], [LOST, FINE]),
+        (["--since", "2019-12-31"], [OLD, LOST, FINE]),
+    ],
+)
+def test_log_filters(ledger, turnguard, flags, expected):
+    output = turnguard("log", "--json", *flags).stdout
+    assert ([json.loads(line)["id"] for line in output.splitlines()], output.isascii()) == (
+        [r.id for r in expected],
+        True,
+    )
+
+
+def test_the_table_and_the_story_keep_names_as_text(ledger, turnguard):
+    table, story = turnguard("log").stdout, turnguard("show", "resp_1").stdout
+    for output in (table, story):
+        assert all(
+            fact in output for fact in (LOST.id, "deploy", "max_output_tokens", "[bold]x\\x1b]0;title\\x07\\x9b")
+        )
+    assert "the token limit cut the response off" in story
+
+
+def test_mistakes_are_named(turnguard):
+    assert (turnguard("log").returncode, "No turns" in turnguard("log").stderr) == (0, True)
+    assert "no turn or response has the id 'turn_x'" in turnguard("show", "turn_x").stderr
+    assert "neither an age" in turnguard("log", "--since", "soon").stderr
+
+
+def test_follow_shows_turns_as_they_end(ledger, environment):
+    command = [*TURNGUARD, "log", "--follow", "--json", "--limit", "1"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as follower:
+        first = follower.stdout.readline()
+        ledger.write([later := Record(finish_reason="stop")])
+        second = follower.stdout.readline()
+        follower.terminate()
+    assert [json.loads(line)["id"] for line in (first, second)] == [FINE.id, later.id]
+
+
+@pytest.mark.parametrize(("days", "kept"), [(30, 2), (0, 3)])
+def test_retention_prunes_old_records(ledger, tmp_path, upstream, days, kept):
+    RunningProxy(tmp_path, upstream.url, retention_days=days).kill()
+    assert len(ledger.turns(limit=9)) == kept
+
+
+def test_the_servers_log_is_plain_on_a_terminal(environment):
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([*TURNGUARD, "--port", "0"], env=environment, stderr=theirs) as server:
+        first = os.read(ours, 1000)
+        server.kill()
+    os.close(ours)
+    os.close(theirs)
+    assert first.startswith(b"Turnguard is listening on 127.0.0.1:")

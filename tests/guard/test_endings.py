@@ -1,0 +1,219 @@
+"""Verdicts, retries, and what the client gets when there is no retry."""
+
+import json
+
+import pytest
+
+from tests.support.play import Played, judge_whole
+from tests.support.script import (
+    HALF_ARGUMENTS,
+    LEAK,
+    TEXT,
+    as_llama_cpp,
+    call,
+    custom_call,
+    cut_call,
+    error_event,
+    failed_event,
+    say,
+    search,
+    sse,
+    stream,
+    think,
+    unfinished,
+    whole,
+)
+
+SUSPECT = call(json.dumps({"text": "Done.+#+#+#assistant to=functions.save_note"}))
+BAD_ITEMS = {
+    "leak": (say(LEAK), "scaffolding_leak"),
+    "half-json": (call(HALF_ARGUMENTS), "malformed_call"),
+    "incomplete": (cut_call(), "malformed_call"),
+    "wrapper": (call("{}", name="multi_tool_use.parallel"), "malformed_call"),
+    "token-in-name": (call(name="save_note<" + "|channel|>x"), "malformed_call"),
+}
+with_each_bad_item = pytest.mark.parametrize(("bad", "reason"), BAD_ITEMS.values(), ids=BAD_ITEMS)
+
+
+@pytest.mark.parametrize(
+    ("first", "reason"),
+    [
+        *((stream(think(), bad), reason) for bad, reason in BAD_ITEMS.values()),
+        (stream(SUSPECT), "scaffolding_leak"),
+        (unfinished(think(), call()), "stream_cut"),
+        (stream(call())[:-1], "stream_cut"),
+        ([*unfinished(call()), b"data: [DONE]\n\n"], "stream_cut"),
+        ([*unfinished(call()), error_event("request_timeout")], "upstream_error"),
+        (stream(cut_call(), status="incomplete"), "incomplete"),
+        (unfinished(call("{" + " " * 17_000), piece=100), "malformed_call"),
+    ],
+)
+def test_a_retry_leaves_no_trace(first, reason):
+    good = stream(think(), call())
+    played = Played(first, good)
+    assert (played.bytes, played.retried) == (sse(good), [reason])
+
+
+@pytest.mark.parametrize(
+    ("first", "options"),
+    [
+        (unfinished(say(), call()), {}),
+        (unfinished(search(), call()), {"hold": "all"}),
+        (unfinished(call()), {"fields": {"conversation": "conv_1"}}),
+        (unfinished(call()), {"fields": {"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}}),
+        ([*unfinished(call()), error_event("insufficient_quota")], {}),
+        ([*unfinished(call()), error_event("rate_limit_exceeded", "Please try again in 11s.")], {}),
+    ],
+    ids=["released", "hosted-item", "conversation", "mcp", "lasting-error", "long-delay"],
+)
+def test_when_there_is_no_retry(first, options):
+    played = Played(first, stream(call()), **options)
+    assert (played.retried, played.response["status"], played.dropped) == ([], "failed", ["save_note"])
+
+
+def test_hold_all_retries_a_fault_after_text_or_a_call():
+    good = stream(say())
+    for first in (unfinished(say(), call()), stream(call(), say(LEAK))):
+        assert Played(first, good, hold="all").bytes == sse(good)
+
+
+def test_a_failure_is_told_in_every_way_that_some_client_notices():
+    played = Played(unfinished(say(), think(), call()))
+    error, failed = played.events[-2:]
+    assert error["code"] == error["error"]["code"] == played.response["error"]["code"] == "server_error"
+    assert "stream_cut" in error["message"] == failed["response"]["error"]["message"]
+    assert "save_note" in error["message"]
+    assert [item["type"] for item in played.items] == ["message"]
+
+
+def test_a_leak_after_released_text_fails_and_leaves_the_message_open():
+    played = Played(stream(say(f"{TEXT}\n{LEAK}")))
+    assert (played.response["status"], played.items) == ("failed", [])
+    assert TEXT.startswith(played.text.strip())
+    assert len(played.text) > 40
+
+
+@with_each_bad_item
+def test_a_fault_in_a_turn_with_effects_is_final(bad, reason):
+    assert Played(stream(search(), bad)).response["error"]["code"] == "invalid_prompt"
+    verdict, ending = judge_whole(whole(bad, search()))
+    assert (verdict.reason, ending.problem.status) == (reason, 400)
+
+
+@with_each_bad_item
+@pytest.mark.parametrize("hold", ["head", "all"])
+def test_a_bad_item_after_a_whole_call_is_left_out_with_its_reasoning(bad, reason, hold):
+    first, last = call(), call()
+    items = first, think(), bad, last
+    played = Played(stream(*items), hold=hold)
+    assert (played.response["status"], played.items, played.reason) == ("completed", [first, last], reason)
+    verdict, ending = judge_whole(whole(*items))
+    assert (verdict.reason, json.loads(ending.body)["output"]) == (reason, [first, last])
+    assert ending.dropped_calls == played.dropped == ([] if bad["type"] == "message" else [played.dropped[0]])
+
+
+@pytest.mark.parametrize("piece", [1, 7, 1000])
+@pytest.mark.parametrize("hold", ["head", "all"])
+@pytest.mark.parametrize("lead", ["", "\n\n"])
+def test_an_open_message_after_a_whole_call_is_closed_with_its_clean_text(piece, hold, lead):
+    items = call(), say(f"{lead}{TEXT} +#+#+#assistant {LEAK}"), call()
+    played = Played(stream(*items, piece=piece), hold=hold)
+    assert (played.response["status"], played.text, len(played.calls)) == ("completed", f"{lead}{TEXT} ", 2)
+    assert json.loads(judge_whole(whole(*items))[1].body)["output"] == played.items
+
+
+def test_runaway_whitespace_fails_even_after_a_whole_call():
+    items = call(), call("{" + "\n" * 17_000 + "}")
+    assert Played(stream(*items, piece=500)).response["status"] == "failed"
+    assert judge_whole(whole(*items))[1].problem.status == 502
+
+
+def test_a_declared_tool_may_be_named_parallel():
+    events = stream(call(name="parallel"))
+    assert Played(events, fields={"tools": [{"type": "function", "name": "parallel"}]}).bytes == sse(events)
+
+
+def test_a_suspect_call_is_delivered_and_named_when_it_cannot_be_retried():
+    played = Played(stream(SUSPECT))
+    assert (played.calls, played.reason, played.ending.suspect_calls) == ([SUSPECT], "tool_calls", ["save_note"])
+
+
+@pytest.mark.parametrize(
+    "cut", [cut_call(), call("{}"), call(status="in_progress"), custom_call(name="save_note", status=None)]
+)
+def test_a_call_cut_by_a_limit_gives_way_to_a_notice(cut):
+    kept = call()
+    items = kept, think(), cut
+    played = Played(stream(*items, cut_by="content_filter"), [])
+    assert played.response["incomplete_details"] == {"reason": "content_filter"}
+    assert (played.items[0], played.items[1]["id"], len(played.items)) == (kept, "msg_turnguard_turn_1", 2)
+    assert (played.reason, played.dropped) == ("content_filter", ["save_note"])
+    assert played.text.startswith("[turnguard]")
+    assert all(word in played.text for word in ("save_note", "content_filter"))
+    assert json.loads(judge_whole(whole(*items, cut_by="content_filter"))[1].body)["output"] == played.items
+
+
+def test_a_cut_call_can_fail_the_turn_for_good():
+    played = Played(stream(cut_call(), cut_by="max_output_tokens"), on_cut_call="fail")
+    assert (played.response["error"]["code"], played.reason) == ("invalid_prompt", "max_output_tokens")
+
+
+@pytest.mark.parametrize("items", [[say()], [think()], [call()], []])
+def test_a_truncated_response_with_no_cut_call_is_untouched(items):
+    events = stream(*items, cut_by="max_output_tokens")
+    played = Played(events, [], on_cut_call="fail")
+    assert (played.bytes, played.reason) == (sse(events), "max_output_tokens")
+
+
+@pytest.mark.parametrize("reason", ["tool_calls", "two\nlines", "x" * 100])
+def test_a_reason_that_would_mislead_or_break_a_header_is_not_repeated(reason):
+    assert Played(stream(say(), cut_by=reason)).reason == "incomplete"
+
+
+def test_a_local_server_shows_truncation_only_in_its_usage():
+    events = as_llama_cpp(stream(say("Sure."), call(), call(HALF_ARGUMENTS)))
+    played = Played(events, fields={"max_output_tokens": 9})
+    assert (played.response["status"], played.reason, played.dropped) == (
+        "completed",
+        "max_output_tokens",
+        ["save_note"],
+    )
+    assert (len(played.calls), played.text.startswith("Sure.[turnguard]")) == (1, True)
+
+
+def test_a_released_call_is_completed_though_interleaving_had_stranded_its_end():
+    played = Played(as_llama_cpp(stream(call(), call()))[:-2])
+    assert (played.response["status"], len(played.calls), played.dropped) == ("failed", 1, ["save_note"])
+
+
+def test_upstreams_own_failure_passes_without_the_held_items():
+    events = unfinished(think(), call())
+    ending = [error_event("invalid_prompt"), failed_event(events, "invalid_prompt")]
+    assert Played([*events, *ending]).bytes == sse([*events[:2], *ending])
+    played = Played([*events, failed_event(events, "invalid_prompt", [cut_call()])])
+    assert (played.response["output"], played.ending.problem) == ([], None)
+
+
+def test_a_lone_error_keeps_its_code_and_message():
+    played = Played([*unfinished(call()), error_event("context_length_exceeded", "Too long.")])
+    assert played.response["error"] == {"code": "context_length_exceeded", "message": "Too long."}
+
+
+@pytest.mark.parametrize("empty", [[], None])
+def test_an_empty_terminal_output_is_filled(empty):
+    items = [think(), say(), call()]
+    played = Played(stream(*items, output=empty))
+    assert (played.response["output"], played.ending.filled_output) == (items, True)
+
+
+def test_only_listed_models_are_scanned_by_either_name():
+    assert Played(stream(say(LEAK), model="llama"), fields={"model": "llama"}).reason == "stop"
+    assert Played(stream(say(LEAK)), fields={"model": "my-deployment"}).reason == "scaffolding_leak"
+    assert Played(stream(say(LEAK), model="llama")).reason == "scaffolding_leak"
+
+
+def test_a_leak_in_a_later_part_of_a_message_is_caught():
+    message = say()
+    message["content"] += say(LEAK)["content"]
+    assert Played(stream(message)).reason == "scaffolding_leak"
+    assert Played(stream(call(), message)).response["output"][1]["content"][0]["text"] == TEXT

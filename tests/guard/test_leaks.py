@@ -1,0 +1,74 @@
+import json
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.guard.leaks.arguments import is_suspect
+from proxy.guard.leaks.scanner import Scanner, find_leak
+from proxy.guard.leaks.site import AFTER_CHARS, BEFORE_CHARS
+from tests.guard.leak_samples import CLEAN, LEAKS, PARAGRAPH, TOOL_NAMES
+
+
+def scan(pieces):
+    scanner = Scanner(TOOL_NAMES)
+    for piece in pieces:
+        scanner.feed(piece)
+    scanner.feed("", last=True)
+    return scanner
+
+
+@pytest.mark.parametrize(("shape", "text"), LEAKS, ids=[shape for shape, _ in LEAKS])
+def test_a_leak_is_caught_before_its_marker_is_cleared(shape, text):
+    scanner = scan(text)
+    assert scanner.leak is not None
+    assert scanner.leak == find_leak(text, TOOL_NAMES)
+    assert not any(marker in text[: scanner.clean] for marker in ("to=", "<|", "tool_uses", "assistantfinal"))
+
+
+@pytest.mark.parametrize(("shape", "text"), CLEAN, ids=[shape for shape, _ in CLEAN])
+def test_clean_text_raises_no_alarm(shape, text):
+    scanner = scan(text)
+    assert (scanner.leak, scanner.clean, find_leak(text, TOOL_NAMES)) == (None, len(text), None)
+
+
+fragments = st.sampled_from([text[:90] for _, text in LEAKS + CLEAN] + ["\n", "`", "```\n", '"', " ", "t", "o=", "a"])
+
+
+@given(st.lists(fragments, max_size=5).map("".join), st.sets(st.integers(0, 300)))
+def test_the_verdict_does_not_depend_on_the_split(text, cuts):
+    pieces = [text[start:end] for start, end in pairwise([0, *sorted(cuts), None])]
+    assert scan(pieces).leak == find_leak(text, TOOL_NAMES)
+
+
+@pytest.mark.parametrize("unit", ["to=", "to=a ", "+#", "assistant ", "{ ", "<|", "a", PARAGRAPH, "to=functions.a is "])
+def test_the_held_tail_is_bounded(unit):
+    scanner = Scanner()
+    for character in "Some text, " + unit * (600 // len(unit)):
+        scanner.feed(character)
+        assert scanner.leak is not None or scanner.length - scanner.clean <= BEFORE_CHARS + AFTER_CHARS
+
+
+def test_ordinary_words_are_not_delayed():
+    scanner = Scanner()
+    for word in ["It", " is", " not", " that", " basic", " data", "."]:
+        scanner.feed(word)
+        assert scanner.clean == scanner.length
+
+
+@pytest.mark.parametrize(
+    ("arguments", "suspect"),
+    [
+        ("*** End Patch\n+#+#+#assistant to=functions.apply_patch", True),
+        (json.dumps({"text": "Done. to=functions.save_note 桃花json"}), True),
+        (json.dumps({"text": "Done.桃花assistant to=final"}), True),
+        ("to=functions.save_note code to=functions.save_note", True),
+        (json.dumps({"text": "The header is to=functions.save_note here."}), False),
+        ("send(to=functions.a)\nsend(to=functions.a)  # 发送", False),
+        (json.dumps({"code": 'MARKERS = ["to=functions.a", "to=functions.a"]'}), False),
+        ("标记 to=functions.save_note 不应该出现", False),
+    ],
+)
+def test_arguments_are_suspect_only_with_junk_beside_a_header(arguments, suspect):
+    assert is_suspect(arguments) is suspect

@@ -1,0 +1,83 @@
+"""However the bytes are split and wherever the stream is cut: one attempt, one terminal event, no half call."""
+
+from itertools import pairwise
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.play import Played, judge_whole
+from tests.support.script import (
+    LEAK,
+    TEXT,
+    as_llama_cpp,
+    call,
+    custom_call,
+    cut_call,
+    say,
+    search,
+    sse,
+    stream,
+    think,
+    whole,
+)
+
+HEALTHY = [
+    think,
+    say,
+    call,
+    custom_call,
+    search,
+    lambda: say(" "),
+    lambda: say("Yes."),
+    lambda: say("`to=functions.a`"),
+]
+FAULTY = [cut_call, lambda: call("{"), lambda: say(LEAK), lambda: say(f"{TEXT}\n{LEAK}")]
+healthy_items = st.lists(st.sampled_from(HEALTHY), max_size=5).map(lambda makers: [make() for make in makers])
+any_items = st.lists(st.sampled_from(HEALTHY + FAULTY), max_size=5).map(lambda makers: [make() for make in makers])
+settings = st.fixed_dictionaries(
+    {"hold": st.sampled_from(["head", "all"]), "reasoning": st.sampled_from(["hold", "live"])}
+)
+dialects = st.sampled_from([list, as_llama_cpp])
+limits = st.sampled_from([None, None, "max_output_tokens"])
+pieces = st.integers(1, 60)
+
+
+def split(data, draw):
+    cuts = draw(st.sets(st.integers(0, len(data)), max_size=12))
+    return [data[start:end] for start, end in pairwise([0, *sorted(cuts), None])]
+
+
+@given(healthy_items, pieces, dialects, settings, st.data())
+def test_a_healthy_stream_passes_byte_for_byte(items, piece, dialect, settings, data):
+    sent = sse(dialect(stream(*items, piece=piece)))
+    played = Played(split(sent, data.draw), [], **settings)
+    assert (played.raw, played.retried) == (sent, [])
+
+
+@given(
+    st.lists(st.tuples(any_items, limits, st.booleans()), min_size=1, max_size=3), pieces, dialects, settings, st.data()
+)
+def test_any_turn_keeps_the_promises(attempts, piece, dialect, settings, data):
+    sent = []
+    for items, cut_by, breaks_off in attempts:
+        events = dialect(stream(*items, piece=piece, cut_by=cut_by))
+        end = data.draw(st.integers(len(sse(events[:1])), len(sse(events)))) if breaks_off else None
+        sent.append(split(sse(events)[:end], data.draw))
+    played = Played(*sent, **settings)
+
+    assert played.response
+    assert "to=functions.save_note" not in played.raw.decode()
+    last_attempt = attempts[len(played.retried)][0]
+    known = {item.get("call_id", item["id"]) for item in last_attempt} | {"msg_turnguard_turn_1"}
+    assert {item.get("call_id", item.get("id")) for item in played.items} <= known, "an item of another attempt"
+    if played.response["status"] != "failed":
+        assert len(played.calls) + len(played.dropped) == sum("call_id" in item for item in last_attempt), (
+            "a silent loss"
+        )
+
+
+@given(any_items, limits, pieces)
+def test_a_reply_in_one_piece_gets_the_verdict_of_its_stream(items, cut_by, piece):
+    played = Played(stream(*items, piece=piece, cut_by=cut_by))
+    verdict, ending = judge_whole(whole(*items, cut_by=cut_by))
+    assert (verdict.reason, bool(ending.problem)) == (played.reason, bool(played.ending.problem))

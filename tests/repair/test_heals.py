@@ -1,0 +1,235 @@
+import json
+
+import pytest
+
+from proxy.record.story import REPAIRS
+from proxy.repair.draft import MAX_HEAL_ROUNDS, Draft
+from proxy.repair.heals import HEALS
+from proxy.wire.errors import ApiError
+from proxy.wire.request import Request
+from tests.support.script import ask, call, custom_call, error_body, request, result, say, think
+
+TOKEN = "<¦channel¦>".replace("¦", "|")
+SHAPES = {
+    "openai": error_body,
+    "detail": lambda message: {"detail": message},
+    "gateway": lambda message: error_body(f"BadRequestError: {json.dumps(error_body(message), indent=2)}", "400"),
+    "escaped": lambda message: {"error": json.dumps({"raw": json.dumps(message)}).replace("'", "\\u0027")},
+}
+
+
+class Healing:
+    def __init__(self, *history, **fields):
+        self.draft = Draft(Request(json.dumps(request(*history, **fields)).encode()))
+
+    def after(self, message, status=400, shape="openai"):
+        """The items once upstream has said this, or None if nothing was mended."""
+        refusal = ApiError.from_http(status, json.dumps(SHAPES[shape](message)).encode())
+        return json.loads(self.draft.body)["input"] if self.draft.heal(refusal) else None
+
+
+def no_id(item):
+    return {key: value for key, value in item.items() if key != "id"}
+
+
+def stranded(item):
+    return f"Item '{item['id']}' of type 'reasoning' was provided without its required following item."
+
+
+def unled(item):
+    return f"Item '{item['id']}' of type '{item['type']}' was provided without its required 'reasoning' item: 'rs_x'."
+
+
+def duplicate(item):
+    return f"Duplicate item found with id {item['id']}. Remove duplicate items from your input and try again."
+
+
+def unknown(item):
+    return f"Item with id '{item['id']}' not found."
+
+
+def undecryptable(item):
+    return f"The encrypted content for item {item['id']} could not be verified."
+
+
+def foreign_id(position, prefix="msg"):
+    return f"Invalid 'input[{position}].id': 'x'. Expected an ID that begins with '{prefix}'."
+
+
+def too_long(position):
+    return f"Invalid 'input[{position}].call_id': string too long. Expected a string with maximum length 64."
+
+
+def bad_name(position):
+    return f"Invalid 'input[{position}].name': string does not match pattern."
+
+
+R, M, C = think(), say(), call()
+NAMESAKE, REFERENCE = say("Other words.") | {"id": M["id"]}, {"type": "item_reference", "id": "rs_gone"}
+CASES = [
+    ("stranded_reasoning", [R, ask()], stranded(R), [ask()]),
+    ("stranded_reasoning", [REFERENCE, M], stranded(REFERENCE), [no_id(M)]),
+    ("missing_reasoning", [C, result(C)], unled(C), [no_id(C), result(C)]),
+    ("duplicate_item", [M, ask(), M], duplicate(M), [M, ask()]),
+    ("duplicate_item", [M, NAMESAKE], duplicate(M), [M, no_id(NAMESAKE)]),
+    ("duplicate_item", [C, result(C), C, result(C)], duplicate(C), [C, result(C)]),
+    ("duplicate_item", [M], duplicate(M), [no_id(M)]),
+    ("unknown_item", [R, M], unknown(R), [no_id(M)]),
+    ("unknown_item", [REFERENCE, ask()], unknown(REFERENCE), [ask()]),
+    ("unknown_item", [M], unknown(M), [no_id(M)]),
+    ("bad_encrypted_content", [R, M, think(id="rs_2")], undecryptable(R), [no_id(M), think(id="rs_2")]),
+    ("bad_encrypted_content", [R, ask(), think()], "The encrypted content gAAA...Zg== could not be verified.", [ask()]),
+    ("bad_id", [ask(), M], foreign_id(1), [ask(), no_id(M)]),
+    ("bad_id", [R, M], foreign_id(0, "rs"), [no_id(M)]),
+    ("bad_name", [C | {"name": "a.b c"}, result(C)], bad_name(0), [C | {"name": "a_b_c"}, result(C)]),
+    ("cut_arguments", [C | {"arguments": "{"}, result(C)], "Unterminated string", [C | {"arguments": "{}"}, result(C)]),
+    ("control_tokens", [ask(f"{TOKEN}x <|y|>")], "Request blocked.", [ask("<¦channel¦>x <|y|>")]),
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("name", "history", "message", "healed"), CASES, ids=[case[0] for case in CASES])
+def test_a_refusal_is_healed_however_it_is_wrapped(name, history, message, healed, shape):
+    healing = Healing(*history)
+    assert healing.after(message, shape=shape) == healed
+    assert list(healing.draft.repairs) == [name]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    ("words", "output_type"),
+    [
+        ("function", "function_call_output"),
+        ("apply patch", "apply_patch_call_output"),
+        ("tool search", "tool_search_output"),
+    ],
+)
+def test_a_call_held_upstream_is_answered_first_in_input(words, output_type, shape):
+    healing = Healing(input="Go on.", previous_response_id="resp_1")
+    output, said = healing.after(f"No tool output found for {words} call call_a|b.", shape=shape)
+    assert (output["type"], output["call_id"]) == (output_type, "call_a|b")
+    assert said == {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Go on."}]}
+
+
+def test_a_call_that_was_left_alone_is_answered_in_place_once_upstream_asks():
+    hosted_maybe = custom_call()
+    healing, message = Healing(hosted_maybe, M), f"No tool output found for custom tool call {hosted_maybe['call_id']}."
+    assert [item["type"] for item in healing.after(message)] == [
+        "custom_tool_call",
+        "custom_tool_call_output",
+        "message",
+    ]
+    assert healing.after(message) is None
+
+
+def test_approvals_held_upstream_are_declined():
+    items = Healing(conversation="c").after("The following MCP approval requests do not have an approval: r_1, r_2")
+    assert {(item["approval_request_id"], item["approve"]) for item in items[:2]} == {("r_1", False), ("r_2", False)}
+
+
+def test_an_output_that_upstream_has_no_call_for_is_quoted():
+    message = f"No tool call found for function call output with call_id {C['call_id']}."
+    (quoted,) = Healing(result(C, "42"), conversation="c").after(message)
+    assert (quoted["role"], quoted["content"][1]["text"]) == ("user", "42")
+
+
+def test_a_twin_held_upstream_is_dropped():
+    assert Healing(M, ask(), conversation="c").after(duplicate(M)) == [ask()]
+
+
+def test_long_call_ids_are_hashed_alike_on_both_sides_and_stay_distinct():
+    calls = [call(call_id="x" * 70 + end) for end in "abc"]
+    healing = Healing(*[item for each in calls for item in (each, result(each))])
+    assert [len(item["call_id"]) > 64 for item in healing.after(too_long(0))] == [False] * 2 + [True] * 4
+    keys = [item["call_id"] for item in healing.after(too_long(2))]
+    assert (keys[::2], len(set(keys)), max(map(len, keys)) <= 64) == (keys[1::2], 3, True)
+
+
+@pytest.mark.parametrize(
+    ("make", "refuse"),
+    [
+        (lambda n: think(), lambda item, position: stranded(item)),
+        (lambda n: say(), lambda item, position: unled(item)),
+        (lambda n: think(), lambda item, position: unknown(item)),
+        (lambda n: say(), lambda item, position: unknown(item)),
+        (lambda n: think(), lambda item, position: undecryptable(item)),
+        (lambda n: say() | {"id": f"uuid-{n}"}, lambda item, position: foreign_id(position)),
+    ],
+)
+def test_the_second_firing_mends_every_item_that_could_be_next(make, refuse):
+    damaged = [make(n) for n in range(50)]
+    healing = Healing(*damaged)
+    items = healing.after(refuse(damaged[0], 0))
+    assert items[-49:] == damaged[1:]
+    items = healing.after(refuse(damaged[1], items.index(damaged[1])))
+    assert items == [no_id(item) for item in damaged if item["type"] == "message"]
+
+
+def test_widening_separates_all_twins():
+    messages = [say(str(n)) for n in range(5)]
+    healing = Healing(*messages, *messages)
+    healing.after(duplicate(messages[0]))
+    assert healing.after(duplicate(messages[1])) == messages
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Unsupported parameter: 'temperature' is not supported with this model.",
+        "Unsupported value: 'temperature' does not support 0.2 with this model.",
+        "Unsupported parameter: temperature",
+    ],
+)
+def test_only_the_named_sampling_parameter_is_dropped(message):
+    healing = Healing(temperature=0.2, top_p=0.5)
+    healing.after(message)
+    assert json.loads(healing.draft.body) == request(top_p=0.5)
+
+
+def test_tools_become_text_when_a_request_without_tools_is_refused_for_them():
+    history, message = (C, result(C)), "toolConfig must be defined when using toolUse blocks"
+    assert Healing(*history).after(message) is None
+    assert [item["role"] for item in Healing(*history, tools=[]).after(message)] == ["assistant", "user"]
+
+
+def test_control_tokens_are_escaped_in_tool_descriptions_and_instructions_too():
+    healing = Healing(input=TOKEN, instructions=TOKEN, tools=[{"description": TOKEN}])
+    assert healing.after("invalid_prompt") == "<¦channel¦>"
+    assert TOKEN.encode() not in healing.draft.body
+
+
+BROKEN = [C | {"arguments": '{"a":'}, result(C)]
+
+
+@pytest.mark.parametrize(
+    ("history", "message", "status"),
+    [
+        ([{"type": "item_reference", "id": "msg_gone"}], "Item with id 'msg_gone' not found.", 404),
+        ([{"type": "compaction", "id": "cmp_1", "encrypted_content": "x"}, R], undecryptable({"id": "cmp_1"}), 400),
+        ([{"type": "compaction", "id": "cmp_1", "encrypted_content": "x"}], "invalid_encrypted_content", 400),
+        ([ask()], "Unsupported parameter: 'max_output_tokens' is not supported with this model.", 400),
+        ([ask()], "Invalid 'temperature': decimal above maximum value.", 400),
+        ([ask()], foreign_id(9), 400),
+        (BROKEN, "Previous response with id 'resp_1' not found.", 400),
+        (BROKEN, "invalid_prompt: flagged", 400),
+        (BROKEN, "Out of memory", 500),
+        (BROKEN, "Incorrect API key", 401),
+    ],
+)
+def test_what_no_rule_mends_is_left(history, message, status):
+    healing = Healing(*history, temperature=3, max_output_tokens=5)
+    assert (healing.after(message, status), healing.draft.changed) == (None, False)
+
+
+def test_a_500_about_arguments_is_healed():
+    assert Healing(*BROKEN).after("Failed to parse tool call arguments as JSON", 500)[0]["arguments"] == "{}"
+
+
+def test_healing_has_a_last_round():
+    healing = Healing(conversation="c")
+    rounds = [healing.after(f"No tool output found for function call call_{n}.") for n in range(MAX_HEAL_ROUNDS + 1)]
+    assert [items is not None for items in rounds] == [True] * MAX_HEAL_ROUNDS + [False]
+
+
+def test_every_heal_can_be_told_in_words():
+    assert {heal.name for heal in HEALS} <= set(REPAIRS)

@@ -1,0 +1,101 @@
+"""The record of a turn, and who may read it."""
+
+import json
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.running import KEY
+from tests.support.script import ask, call, cut_call, say, stream, unfinished, whole
+from tests.support.upstream import Reply
+
+
+def test_comment_log_and_ledger_hold_the_same_record_and_no_content(start_proxy, upstream):
+    proxy, events = start_proxy(), stream(say(), cut_call(), cut_by="max_output_tokens")
+    upstream.will_send(unfinished(call()), Reply(events, headers=[("x-request-id", "req_7")]))
+    answer = proxy.turn(ask("a private prompt"), call())
+    assert answer.record == proxy.record_of(answer) == json.loads(proxy.log.splitlines()[-1])
+    assert (
+        answer.record.items()
+        >= {
+            "model": "gpt-5.4",
+            "stream": True,
+            "status": 200,
+            "response_id": answer.response["id"],
+            "upstream_request_id": "req_7",
+            "finish_reason": "max_output_tokens",
+            "attempts": 2,
+            "retried": ["stream_cut"],
+            "repairs": {"orphan_call": 1},
+            "dropped_calls": ["save_note"],
+        }.items()
+    )
+    on_disk = b"".join(path.read_bytes() for path in proxy.folder.iterdir())
+    assert not [secret for secret in (KEY, "private prompt", "plants") if secret.encode() in on_disk]
+
+
+def test_turns_are_listed_newest_first(proxy, upstream):
+    upstream.will_send(whole(), whole())
+    ids = [proxy.turn(stream=False).told("id") for _ in range(2)]
+    assert [record["id"] for record in proxy.records(limit=2)] == ids[::-1]
+
+
+@pytest.mark.parametrize(("path", "status"), [("turns/turn_none", 404), ("turns?limit=0", 400), ("nothing", 404)])
+def test_the_proxys_own_errors_have_openais_shape(proxy, upstream, path, status):
+    response = proxy.client.get(f"/_turnguard/{path}")
+    assert (response.status_code, set(response.json()["error"])) == (status, {"message", "type", "param", "code"})
+    assert upstream.received == []
+
+
+@pytest.mark.parametrize("path", ["turns", ""])
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [("localhost:1", 200), ("[::1]:1", 200), ("127.0.0.1", 200), ("example.org", 403), ("127.0.0.1.example.org", 403)],
+)
+def test_without_a_token_records_need_a_loopback_host(proxy, path, host, status):
+    assert proxy.client.get(f"/_turnguard/{path}", headers={"host": host}).status_code == status
+
+
+def test_with_a_token_records_need_it_and_probes_do_not(start_proxy):
+    client = start_proxy(admin_token="sésame").client
+    for path in ("turns", "", "turn?id=x", "turns/x"):
+        assert client.get(f"/_turnguard/{path}").status_code == 401
+    assert client.get(
+        "/_turnguard/turns", headers={"authorization": "Bearer sésame".encode(), "host": "a.b"}
+    ).is_success
+    assert client.get("/_turnguard/", auth=("anyone", "sésame")).is_success
+    assert client.get("/_turnguard/health").is_success
+    assert client.get("/_turnguard/metrics").is_success
+
+
+def test_metrics_count_turns_under_bounded_labels(start_proxy, upstream):
+    proxy, in_flight = start_proxy(), []
+
+    def samples():
+        families = text_string_to_metric_families(proxy.client.get("/_turnguard/metrics").text)
+        return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
+
+    events = stream(say(), cut_call(), cut_by="a_new_reason")
+    upstream.will_send(unfinished(call()), events)
+    upstream.answer = lambda received, answer=upstream.answer: in_flight.append(samples()) or answer(received)
+    proxy.turn(call())
+    assert in_flight[0]["turnguard_streams_in_flight",] == 1
+    assert (
+        samples().items()
+        >= {
+            ("turnguard_turns_total", "other"): 1,
+            ("turnguard_retries_total", "stream_cut"): 1,
+            ("turnguard_repairs_total", "orphan_call"): 1,
+            ("turnguard_dropped_calls_total",): 1,
+            ("turnguard_held_seconds_count",): 1,
+            ("turnguard_streams_in_flight",): 0,
+        }.items()
+    )
+
+
+def test_the_page_keeps_names_as_text(proxy, upstream):
+    upstream.will_send(whole(cut_call(name="<img src=x>"), cut_by="max_output_tokens"))
+    answer = proxy.turn(stream=False, model="<script>x</script>")
+    for path in ("", f"turn?id={answer.told('id')}"):
+        page = proxy.client.get(f"/_turnguard/{path}").text
+        assert ("&lt;img src=x&gt;" in page, "<img" in page, "<script" in page) == (True, False, False)

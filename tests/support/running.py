@@ -1,0 +1,111 @@
+"""The proxy as a process, and a client for it."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from functools import cached_property
+
+import httpx
+
+from tests.support.promises import Seen
+from tests.support.script import request
+
+TURNGUARD = [sys.executable, "-m", "proxy"]
+KEY = "sk-test-never-stored"
+
+
+def clean_environment(**variables):
+    """Nothing of the caller's that could send a request anywhere but to loopback."""
+    kept = {
+        name: value for name, value in os.environ.items() if not re.match(r"(?i)turnguard|openai|codex|.*_proxy", name)
+    }
+    return kept | {name: str(value) for name, value in variables.items()}
+
+
+def wait_for(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+class Answer(Seen):
+    def __init__(self, response, on_data=None):
+        self.status, self.headers, self.dropped = response.status_code, response.headers, False
+        raw = b""
+        try:
+            for chunk in response.iter_raw():
+                raw += chunk
+                if on_data:
+                    on_data(raw)
+        except (httpx.RemoteProtocolError, httpx.ReadError):
+            self.dropped = True
+        super().__init__(raw)
+
+    @cached_property
+    def json(self):
+        return json.loads(self.raw)
+
+    @property
+    def record(self):
+        (record,) = self.records
+        return record
+
+    def told(self, name):
+        return self.headers.get(f"x-turnguard-{name}")
+
+
+class RunningProxy:
+    def __init__(self, folder, upstream, environment=None, launcher=(), **settings):
+        self.folder = folder
+        settings = {"upstream": upstream, "port": 0, "ledger": folder / "turns.db"} | settings
+        variables = {f"TURNGUARD_{name.upper()}": value for name, value in settings.items()}
+        self.environment = clean_environment(**variables, **(environment or {}))
+        self._launcher = launcher
+        self.start()
+
+    def start(self):
+        with (self.folder / "log").open("wb") as log:
+            command = [*self._launcher, *TURNGUARD, "serve"]
+            self.process = subprocess.Popen(command, env=self.environment, cwd=self.folder, stderr=log)
+        started = wait_for(lambda: re.search(r"BASE_URL=(http://[\d.]+:(\d+))", self.log) or self.process.poll())
+        assert self.process.poll() is None, self.log
+        self.address, self.port, self.url = started[1], int(started[2]), f"{started[1]}/v1"
+        headers = {"authorization": f"Bearer {KEY}"}
+        limits = httpx.Limits(max_connections=None)
+        self.client = httpx.Client(
+            base_url=self.address, headers=headers, timeout=30, trust_env=False, limits=limits, verify=False
+        )
+        self.client.get("/_turnguard/health").raise_for_status()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.client.close()
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def send(self, method, path, on_data=None, **options):
+        with self.client.stream(method, path, **options) as response:
+            return Answer(response, on_data)
+
+    def turn(self, *history, headers=None, on_data=None, **fields):
+        body = json.dumps(request(*history, **fields))
+        return self.send("POST", "/v1/responses", on_data, content=body, headers=headers)
+
+    def records(self, limit=100):
+        return self.client.get("/_turnguard/turns", params={"limit": limit}).json()["data"]
+
+    def record_of(self, answer):
+        return self.client.get(f"/_turnguard/turns/{answer.told('id')}").raise_for_status().json()
+
+    def command(self, *arguments):
+        return subprocess.run(
+            [*TURNGUARD, *arguments], env=self.environment, cwd=self.folder, capture_output=True, text=True
+        )
