@@ -1,0 +1,79 @@
+// The task, done with the OpenAI Node SDK and with the AI SDK. Takes a job as JSON and prints it, filled in.
+import { createOpenAI } from "@ai-sdk/openai";
+import { stepCountIs, streamText, tool } from "ai";
+import OpenAI from "openai";
+import { z } from "zod";
+
+const [name, job] = [process.argv[2], JSON.parse(process.argv[3])];
+const connection = { baseURL: job.base_url, apiKey: "sk-test" };
+const model = "gpt-5.4";
+
+function sdkLoop(respond) {
+  const client = new OpenAI(connection);
+  const tools = [{ type: "function", name: "save_note", parameters: { type: "object" } }];
+  let input = job.orphan ? [{ type: "function_call", call_id: "call_lost", name: "save_note", arguments: "{}" }] : [];
+  let previous_response_id;
+  return async (prompt) => {
+    input.push({ role: "user", content: prompt });
+    for (;;) {
+      const response = await respond(client, { model, tools, input, previous_response_id });
+      const output = response?.output ?? [];
+      input.push(...output);
+      if (job.chained) [input, previous_response_id] = [[], response?.id];
+      const calls = output.filter((item) => item.type === "function_call");
+      if (!calls.length) return output.flatMap((item) => item.content ?? []).map((part) => part.text).join("");
+      for (const call of calls) {
+        input.push({ type: "function_call_output", call_id: call.call_id, output: "saved" });
+        job.saved.push(JSON.parse(call.arguments).text);
+      }
+    }
+  };
+}
+
+async function create(client, request) {
+  let response;
+  for await (const event of await client.responses.create({ ...request, stream: true })) {
+    if (/^response\.(completed|incomplete|failed)$/.test(event.type)) response = event.response;
+  }
+  return response;
+}
+
+function aiSdk() {
+  const messages = [];
+  const save_note = tool({
+    inputSchema: z.object({ text: z.string() }),
+    execute: ({ text }) => (job.saved.push(text), "saved"),
+  });
+  return async (prompt) => {
+    let failure;
+    messages.push({ role: "user", content: prompt });
+    const result = streamText({
+      model: createOpenAI(connection).responses(model),
+      messages,
+      tools: { save_note },
+      stopWhen: stepCountIs(5),
+      // The AI SDK refuses to send an unanswered call, so the orphan is one that upstream holds.
+      providerOptions: { openai: job.orphan ? { previousResponseId: "resp_wedged" } : {} },
+      prepareStep: ({ steps, messages }) =>
+        job.chained && steps.length
+          ? { messages: messages.slice(-1), providerOptions: { openai: { previousResponseId: steps.at(-1).response.id } } }
+          : {},
+      onError: ({ error }) => (failure = error),
+    });
+    const text = await result.text;
+    if (failure) throw failure;
+    messages.push(...(await result.responseMessages));
+    return text;
+  };
+}
+
+const send = {
+  create: () => sdkLoop(create),
+  stream: () => sdkLoop((client, request) => client.responses.stream(request).finalResponse()),
+  ai: aiSdk,
+}[name]();
+for (const prompt of job.prompts) {
+  const reply = await send(prompt).then((answer) => ({ answer }), (error) => ({ error: String(error?.message ?? error) }));
+  job.replies.push({ ...reply, saved: job.saved.length });
+}
+console.log(JSON.stringify(job));

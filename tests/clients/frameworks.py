@@ -1,0 +1,59 @@
+"""The task, done with Pydantic AI and with LangChain."""
+
+import asyncio
+
+import pydantic_ai
+from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from pydantic_ai.models.openai import OpenAIResponsesModel
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from tests.support.script import MODEL
+from tests.support.task import WEDGED
+
+
+def _tool(job):
+    def save_note(text: str) -> str:
+        """Save a note."""
+        job.saved.append(text)
+        return "saved"
+
+    return save_note
+
+
+def pydantic(job):
+    previous = WEDGED if job.orphan else "auto" if job.chained else None
+    model = OpenAIResponsesModel(MODEL, provider=OpenAIProvider(base_url=job.base_url, api_key="sk-test"))
+    settings = {"openai_previous_response_id": previous} if previous else {}
+    agent, history = pydantic_ai.Agent(model, tools=[_tool(job)], model_settings=settings), []
+
+    async def follow(context, events):
+        async for _ in events:
+            pass
+
+    async def send(prompt):
+        run = await agent.run(prompt, message_history=history, event_stream_handler=follow)
+        history[:] = run.all_messages()
+        return run.output
+
+    with asyncio.Runner() as runner:
+        job.converse(lambda prompt: runner.run(send(prompt)))
+
+
+def langchain(job):
+    options = {"use_responses_api": True, "streaming": True, "use_previous_response_id": job.chained}
+    model = ChatOpenAI(model=MODEL, base_url=job.base_url, api_key="sk-test", **options)
+    agent = create_agent(model, [_tool(job)], checkpointer=InMemorySaver())
+    earlier = [AIMessage("", tool_calls=[{"name": "save_note", "args": {}, "id": "call_lost"}])] if job.orphan else []
+
+    async def send(prompt):
+        state = await agent.ainvoke({"messages": [*earlier, ("user", prompt)]}, {"configurable": {"thread_id": "1"}})
+        return state["messages"][-1].text
+
+    job.converse(lambda prompt: _LANGCHAIN_LOOP.run(send(prompt)))
+
+
+# LangChain keeps its connections from one model object to the next, so they must share an event loop.
+_LANGCHAIN_LOOP = asyncio.Runner()
