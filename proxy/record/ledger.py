@@ -51,6 +51,8 @@ class Ledger:
         rows = [(each.id, each.time, each.response_id, each.outcome, each.json().decode()) for each in records]
         try:
             with self._naming_the_cause():
+                if not self.path.exists():
+                    self.close()  # else records would go on into a deleted file
                 database = self._writer = self._writer or self._open_for_writing()
                 with database:
                     database.executemany("INSERT OR IGNORE INTO turns VALUES (NULL, ?, ?, ?, ?, ?)", rows)

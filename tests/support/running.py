@@ -36,7 +36,7 @@ def wait_for(condition, seconds=20):
 class Answer(Seen):
     def __init__(self, response, on_data=None):
         self.status, self.headers, self.dropped = response.status_code, response.headers, False
-        raw = b""
+        raw = bytearray()
         try:
             for chunk in response.iter_raw():
                 raw += chunk
@@ -44,7 +44,7 @@ class Answer(Seen):
                     on_data(raw)
         except (httpx.RemoteProtocolError, httpx.ReadError):
             self.dropped = True
-        super().__init__(raw)
+        super().__init__(bytes(raw))
 
     @cached_property
     def json(self):

@@ -56,6 +56,7 @@ class Upstream:
         )
         self.port = self._server.sockets[0].getsockname()[1]
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/api/v1"
+        self._writers = set()
         self.forget()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
@@ -68,6 +69,10 @@ class Upstream:
 
     def close(self):
         self._loop.call_soon_threadsafe(self._server.close)
+
+    def close_connections(self):
+        for writer in list(self._writers):
+            self._loop.call_soon_threadsafe(writer.close)
 
     def answer_like_openai(self, received):
         return self.refusal_of(received) or self._queued.popleft()
@@ -104,6 +109,7 @@ class Upstream:
                 self.histories[response["id"]] = [*self.history_of(received.json), *response["output"]]
 
     async def _serve(self, reader, writer):
+        self._writers.add(writer)
         with suppress(OSError, EOFError):
             while True:
                 received = await _read_request(reader)
@@ -117,6 +123,7 @@ class Upstream:
                 except OSError:
                     received.hung_up.set()
                     raise
+        self._writers.remove(writer)
         writer.close()
 
 
