@@ -5,7 +5,7 @@ import io
 import sys
 import urllib.request
 import zlib
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Collection
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -15,6 +15,7 @@ from httpx_aiohttp import AiohttpTransport
 from multidict import CIMultiDict
 
 from proxy.wire.codec import Buffer
+from proxy.wire.errors import ApiError
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -60,17 +61,20 @@ class TooLarge(Exception):
 
 
 def header(headers: Headers, name: bytes) -> str:
-    return next((value.decode("latin-1") for key, value in headers if key == name), "")
+    for key, value in headers:
+        if key == name:
+            return value.decode("latin-1")
+    return ""
 
 
 def without(headers: Headers, names: Collection[bytes]) -> Headers:
     return [(name, value) for name, value in headers if name not in names]
 
 
-def end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    lowered = [(name.lower(), value) for name, value in headers]
-    named = {token.strip() for name, value in lowered if name == b"connection" for token in value.lower().split(b",")}
-    return without(lowered, _HOP_BY_HOP | named if named else _HOP_BY_HOP)
+def end_to_end(headers: Headers) -> Headers:
+    """Names must be in lower case."""
+    named = header(headers, b"connection").lower().replace(",", " ").encode("latin-1").split()
+    return without(headers, _HOP_BY_HOP.union(named) if named else _HOP_BY_HOP)
 
 
 def forwardable(headers: Headers) -> Headers:
@@ -86,6 +90,13 @@ def _decodable(accepted: bytes) -> bytes:
     offers = accepted.split(b",")
     known = [offer for offer in offers if offer.partition(b";")[0].strip().decode("latin-1") in _DECOMPRESSORS]
     return b",".join(known).strip() or b"identity"
+
+
+def with_retry_advice(headers: Headers, error: ApiError | None) -> Headers:
+    """The SDKs retry every 429, though waiting does not refill a quota."""
+    if error and error.is_out_of_funds and not header(headers, b"x-should-retry"):
+        return [*headers, (b"x-should-retry", b"false")]
+    return headers
 
 
 def encoding_of(headers: Headers) -> str:
@@ -182,22 +193,27 @@ class Upstream:
         except (httpx.HTTPError, aiohttp.ClientError) as error:
             raise self._named(error.__cause__ if isinstance(error, httpx.HTTPError) else error) from error
 
-    async def read(self, reply: httpx.Response) -> AsyncIterator[bytes]:
+    async def read(self, reply: httpx.Response, take: Callable[[bytes], Awaitable[None] | None]) -> None:
+        """Hand each piece of the body to `take`, which may return something to wait for before the next."""
         assert isinstance(reply.stream, httpx.AsyncByteStream)
         try:
             async for chunk in reply.stream:
-                yield chunk
+                if (room := take(chunk)) is not None:
+                    await room
         except (httpx.HTTPError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             raise Cut(f"the connection to {self.host} broke before the reply had ended") from error
+        finally:
+            await reply.stream.aclose()
 
     async def close(self) -> None:
         await self._transport.aclose()
 
     def _url(self, path: str, query: str) -> str:
         """A query in UPSTREAM, such as Azure's `api-version`, supplies what the request's own lacks."""
-        given = {pair.partition("=")[0] for pair in query.split("&")}
-        defaults = [pair for pair in self._query.split("&") if pair.partition("=")[0] not in given]
-        query = "&".join(filter(None, [query, *defaults]))
+        if self._query:
+            given = {pair.partition("=")[0] for pair in query.split("&")}
+            defaults = [pair for pair in self._query.split("&") if pair.partition("=")[0] not in given]
+            query = "&".join(filter(None, [query, *defaults]))
         return self._base + path + (f"?{query}" if query else "")
 
     def _named(self, error: BaseException | None) -> UpstreamError:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import click
 from pydantic import ByteSize, ValidationError
+from pydantic_settings import BaseSettings
 
 from proxy.settings import PREFIX, Settings
 
@@ -47,19 +48,34 @@ def setting_flags(*names: str) -> Callable[[Command], Command]:
     return decorate
 
 
-def load_settings(**fallbacks: str) -> Settings:
-    """Flags win over the environment, that over `.env`, and that over a fallback."""
-    flags = click.get_current_context().meta.get("flags", {})
+class _CallersSettings(BaseSettings):
+    """Agents read these from `.env` too. Overlooking them would send their key to the default upstream."""
+
+    model_config = Settings.model_config | {"env_prefix": ""}
+
+    openai_base_url: str = ""
+    openai_api_base: str = ""
+
+
+def load_settings(*, upstream_of_caller: bool = False) -> Settings:
+    """Flags win over the environment, and that over `.env`."""
+    flags, source = click.get_current_context().meta.get("flags", {}), ""
     try:
         settings = Settings(**flags)
-        unset: dict[str, Any] = {
-            name: value for name, value in fallbacks.items() if value and name not in settings.model_fields_set
-        }
-        return Settings(**flags, **unset) if unset else settings
+        if upstream_of_caller and "upstream" not in settings.model_fields_set:
+            caller = _CallersSettings()
+            if url := caller.openai_base_url or caller.openai_api_base:
+                base, mark, query = url.partition("?")
+                source = "OPENAI_BASE_URL"
+                # With `/responses` on its end, it is taken as it is, just as the caller would have taken it.
+                return Settings(
+                    **flags, upstream=f"{base.rstrip('/').removesuffix('/responses')}/responses{mark}{query}"
+                )
     except ValidationError as error:
-        raise click.ClickException(_first_problem(error)) from None
+        raise click.ClickException(_first_problem(error, source)) from None
     except (UnicodeError, OSError) as error:
         raise click.ClickException(f".env cannot be read as UTF-8 text: {error}") from None
+    return settings
 
 
 def unknown_variables() -> list[str]:
@@ -67,10 +83,8 @@ def unknown_variables() -> list[str]:
     return sorted(name for name in os.environ if name.upper().startswith(PREFIX) and name.upper() not in known)
 
 
-def _first_problem(error: ValidationError) -> str:
+def _first_problem(error: ValidationError, source: str) -> str:
     problem = error.errors()[0]
-    name = str(problem["loc"][0])
+    name, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
     value = "" if name in ("upstream", "admin_token") else f" {problem['input']!r}"  # these can hold secrets
-    return (
-        f"bad value{value} for {PREFIX}{name.upper()} ({_flag(name)}): {problem['msg'].removeprefix('Value error, ')}"
-    )
+    return f"bad value{value} for {source or f'{PREFIX}{name.upper()} ({_flag(name)})'}: {cause}"

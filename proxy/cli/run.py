@@ -96,7 +96,7 @@ def run(command: tuple[str, ...]) -> None:
     With no UPSTREAM set, your OPENAI_BASE_URL is the upstream. The exit status is the command's, except that it
     is 3 if the command exits 0 although its last turn lost a call.
     """
-    settings = load_settings(upstream=os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE", ""))
+    settings = load_settings(upstream_of_caller=True)
     summary, remarks = _Summary(), _Remarks()
     logging.basicConfig(handlers=[remarks])
     logging.captureWarnings(True)

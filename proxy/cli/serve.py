@@ -1,7 +1,9 @@
 """`turnguard serve`"""
 
+import gc
 import logging
 import resource
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -23,6 +25,7 @@ def serve() -> None:
     settings = load_settings()
     proxy = open_proxy(settings, start_logging())
     _allow_many_connections()
+    _favour_latency()
     log.info("Turnguard is listening on %s, in front of %s", proxy.address, settings.upstream.partition("?")[0])
     log.info("What it has done: %s/_turnguard/", proxy.url)
     log.info("export OPENAI_BASE_URL=%s/v1", proxy.url)
@@ -36,6 +39,14 @@ def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> Proxy
         return Proxy(settings, on_record)
     except StartError as error:
         raise click.ClickException(str(error)) from None
+
+
+def _favour_latency() -> None:
+    # A thread that reads a large body has to hand the GIL back at this interval, and the loop needs it for every token.
+    sys.setswitchinterval(0.0002)
+    # A full collection would walk every imported module while all streams wait.
+    gc.freeze()
+    gc.set_threshold(5000)
 
 
 def _allow_many_connections() -> None:

@@ -91,6 +91,10 @@ class Call(Item):
         self.whole = is_whole(body) and not self.fault
         self.suspect = self.whole and self.scanned and is_suspect(arguments)
 
+    def confirm(self, body: Json | None) -> None:
+        if body and body.get("status") == "incomplete" and not self.released:
+            self.whole = False
+
     def check_growth(self, size: int, endless_whitespace: bool = False) -> None:
         if endless_whitespace or size > self.policy.max_held_bytes:
             excess = "ran into endless whitespace" if endless_whitespace else "grew past MAX_HELD_BYTES"

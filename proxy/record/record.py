@@ -1,6 +1,6 @@
 """The record of a turn. It holds no prompt, output, argument or key."""
 
-import os
+import random
 from datetime import UTC, datetime
 from typing import Any, Literal
 from urllib.parse import quote
@@ -35,7 +35,7 @@ def bounded(value: object) -> str | None:
 
 
 class Record(msgspec.Struct, kw_only=True):
-    id: str = msgspec.field(default_factory=lambda: "turn_" + os.urandom(10).hex())
+    id: str = msgspec.field(default_factory=lambda: f"turn_{random.getrandbits(80):020x}")
     time: str = msgspec.field(default_factory=lambda: timestamp(datetime.now(UTC)))
     model: str | None = None
     client: str | None = None

@@ -19,10 +19,7 @@ class Draft:
         self.repairs: Counter[str] = Counter()
         self.answered_tools: list[str] = []
         self._fired: list[Heal] = []
-        # A trial on the outline costs little, and spares a healthy body from being read whole.
-        trial = self._history_of({"input": [dict(item) for item in request.outline]})
-        repair_up_front(trial, tools_as_text=tools_as_text)
-        if trial.repairs.total() and (history := self._open()):
+        if self._needs_repair(tools_as_text) and (history := self._open()):
             repair_up_front(history, tools_as_text=tools_as_text)
             self._save(history)
 
@@ -48,6 +45,15 @@ class Draft:
                 self._save(history)
                 return True
         return False
+
+    def _needs_repair(self, tools_as_text: bool) -> bool:
+        """A trial on the outline costs little, and spares a healthy body from being read whole."""
+        outline = self.request.outline
+        if not any("call_id" in item or "id" in item for item in outline):
+            return False
+        trial = self._history_of({"input": [dict(item) for item in outline]})
+        repair_up_front(trial, tools_as_text=tools_as_text)
+        return trial.repairs.total() > 0
 
     def _history_of(self, fields: Json) -> History:
         return History(fields, self.request.chained, self.request.declares_tools)

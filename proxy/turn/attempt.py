@@ -100,7 +100,10 @@ class Attempt:
         content_type, encoding = header(head.headers, b"content-type").lower(), encoding_of(head.headers)
         is_sse = head.status == 200 and ("text/event-stream" in content_type if content_type else self._request.stream)
         self._inflater = Inflater.of(encoding, self.guard.policy.read_limit)
-        self.is_opaque = bool(is_sse and self._request.background) or bool(encoding and not self._inflater)
+        # Reading a stream of an unknown kind to its end would only hold it up.
+        is_other_stream = head.status == 200 and self._request.stream and not is_sse and "json" not in content_type
+        is_undecodable = bool(encoding) and not self._inflater
+        self.is_opaque = is_other_stream or is_undecodable or (is_sse and self._request.background)
         if self.is_opaque:
             self.head = head
             self.guard.interrupt(Verdict(verdicts.BACKGROUND) if self._request.background else _NOT_UNDERSTOOD)
@@ -115,7 +118,7 @@ class Attempt:
         for frame in frames:
             event = events.parse(frame)
             heard_event = heard_event or event.type != events.COMMENT
-            if event.response is not None and not await self._is_mapped(as_text(event.response.id)):
+            if guard.outlet.spliced and event.response and not await self._is_mapped(as_text(event.response.id)):
                 guard.interrupt(_UNMAPPED)
             else:
                 guard.feed(event)
@@ -136,11 +139,10 @@ class Attempt:
 
     async def _is_mapped(self, real_id: str) -> bool:
         """A retry goes on under the id that the client has seen, so later requests will need the real one."""
-        outlet = self.guard.outlet
-        if not outlet.spliced or not self._request.stored or real_id in ("", self._mapped_id):
+        if not self._request.stored or real_id in ("", self._mapped_id):
             return True
         self._mapped_id = real_id
-        return await self._services.recorder.map_id(outlet.response_id, real_id)
+        return await self._services.recorder.map_id(self.guard.outlet.response_id, real_id)
 
     async def _read_whole(self, head: Head) -> None:
         data = await self._exchange.read(self._deadline())

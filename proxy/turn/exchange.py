@@ -5,7 +5,6 @@ breaks, so a reader that also waited for the client or the ledger would lose the
 """
 
 import asyncio
-from contextlib import aclosing
 from typing import Self
 
 from proxy.turn.messages import Head, Incoming
@@ -94,22 +93,24 @@ class Exchange:
         if self._consumer and not self._consumer.done():
             self._consumer.set_result(None)
 
+    def _take(self, chunk: bytes) -> asyncio.Future[None] | None:
+        self._chunks.append(chunk)
+        self._unread += len(chunk)
+        self._wake()
+        self._room = self._loop.create_future() if self._unread > _READ_AHEAD_BYTES else None
+        return self._room
+
     async def _read_eagerly(self, request: Incoming, body: Body) -> None:
         upstream = self._services.upstream
         try:
             if self.delay:
                 await asyncio.sleep(self.delay)
             reply = await upstream.send(request.method, request.path, request.query, request.headers, body)
-            async with aclosing(reply):
-                self.head = Head(reply.status_code, end_to_end(reply.headers.raw))
-                self._wake()
-                async for chunk in upstream.read(reply):
-                    self._chunks.append(chunk)
-                    self._unread += len(chunk)
-                    self._wake()
-                    if self._unread > _READ_AHEAD_BYTES:
-                        self._room = self._loop.create_future()
-                        await self._room
+            self.head = Head(
+                reply.status_code, end_to_end([(name.lower(), value) for name, value in reply.headers.raw])
+            )
+            self._wake()
+            await upstream.read(reply, self._take)
             self._ended = True
         except Exception as error:  # raised again by the reads, once what came before it has been taken
             self._error = error

@@ -20,7 +20,7 @@ from proxy.turn.pace import Pace
 from proxy.turn.relay import relay_body
 from proxy.turn.scribe import Scribe
 from proxy.turn.services import Services
-from proxy.upstream import Headers, header
+from proxy.upstream import Headers, header, with_retry_advice
 from proxy.wire.errors import Problem, delay_in_headers
 
 _LEAST_SILENCE_SECONDS = 0.05
@@ -118,10 +118,8 @@ class Turn:
             await scribe.finish(verdict, ending, ending.problem.status)
             return Head.of(ending.problem, scribe.headers([pair for pair in headers if pair[0] != b"content-type"]))
         assert head
-        if verdict.error and verdict.error.is_out_of_funds and not header(headers, b"x-should-retry"):
-            headers = [*headers, (b"x-should-retry", b"false")]
         await scribe.finish(verdict, ending, head.status)
-        return Head(head.status, scribe.headers(headers), ending.body)
+        return Head(head.status, scribe.headers(with_retry_advice(headers, verdict.error)), ending.body)
 
     def _released(self, attempt: Attempt) -> list[Head | bytes]:
         """What is in the outlet, behind the headers if they have not left yet."""

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from proxy.wire.codec import Json, as_object, as_text, encode, read_object
 
 _TRANSIENT = {"server_error", "request_timeout", "server_is_overloaded", "rate_limit_exceeded", "slow_down"}
-_OUT_OF_FUNDS = re.compile(r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded|usage_not_included")
+_OUT_OF_FUNDS = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded|usage_not_included|billing_hard_limit"
+)
 _SEARCHED_BYTES = 64 * 1024
 _ESCAPE = re.compile(r"\\+(?:u(00[2-7][0-9a-fA-F])|([nrt]))?")
 _NUMBER = r"\d{1,9}(?:\.\d{1,9})?"

@@ -106,7 +106,8 @@ def _read_input(raw: Raw) -> list[_Item] | str | None:
 
 
 def _outlined(items: object) -> list[Json]:
-    return objects_in(msgspec.to_builtins(items, enc_hook=bytes))
+    # The hook gets floats, which are kept as they were spelled. An outline has no use for them.
+    return objects_in(msgspec.to_builtins(items, enc_hook=lambda _: None))
 
 
 def _tools_within(holders: list[Json]) -> Iterator[Json]:

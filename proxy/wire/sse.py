@@ -1,6 +1,7 @@
 """Server-sent events as raw frames, so that what leaves can be the bytes that came."""
 
 import re
+from itertools import pairwise
 
 _BLANK_LINE = re.compile(rb"(?:\r\n|\r(?!\n)|\n)(?:\r\n|\r(?=[^\n])|\n)")
 _LONGEST_BLANK_LINE = len(b"\r\n\r\n")
@@ -14,23 +15,24 @@ class Framer:
         self.pending = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        searched = max(0, len(self.pending) - _LONGEST_BLANK_LINE + 1)
-        self.pending += chunk
-        ends = self._frame_ends(searched)
-        if not ends:
-            return []
-        whole = bytes(self.pending[: ends[-1]])
-        del self.pending[: ends[-1]]
-        return [whole[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+        if self.pending or b"\r" in chunk:
+            searched = max(0, len(self.pending) - _LONGEST_BLANK_LINE + 1)
+            self.pending += chunk
+            if self.pending.find(b"\r", searched) >= 0:
+                return self._cut_at_any_blank_line(searched)
+            if self.pending.find(b"\n\n", searched) < 0:
+                return []
+            chunk, self.pending = bytes(self.pending), bytearray()
+        *frames, rest = chunk.split(b"\n\n")
+        self.pending += rest
+        return [frame + b"\n\n" for frame in frames]
 
-    def _frame_ends(self, start: int) -> list[int]:
-        if self.pending.find(b"\r", start) >= 0:
-            return [blank.end() for blank in _BLANK_LINE.finditer(self.pending, start)]
-        # The usual line end. `find` is some twenty times faster than the pattern.
-        ends = []
-        while (start := self.pending.find(b"\n\n", start) + 2) > 1:
-            ends.append(start)
-        return ends
+    def _cut_at_any_blank_line(self, searched: int) -> list[bytes]:
+        """Lines may also end in CRLF or CR. The pattern is many times slower than a split."""
+        ends = [0, *(blank.end() for blank in _BLANK_LINE.finditer(self.pending, searched))]
+        frames = [bytes(self.pending[start:end]) for start, end in pairwise(ends)]
+        del self.pending[: ends[-1]]
+        return frames
 
 
 def field(frame: bytes, name: bytes) -> bytes | None:

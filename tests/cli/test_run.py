@@ -56,12 +56,17 @@ def test_success_after_a_lost_call_is_exit_3(turnguard, upstream):
     assert run_agent(turnguard, request()).returncode == 3
 
 
-def test_the_callers_base_url_becomes_the_upstream(turnguard, environment, upstream):
-    environment["OPENAI_BASE_URL"] = environment.pop("TURNGUARD_UPSTREAM")
-    # Should the fallback ever break, the default upstream is still not reached: this tunnel refuses.
-    environment |= {"https_proxy": upstream.url, "http_proxy": "", "ALL_PROXY": upstream.url}
+@pytest.mark.parametrize("place", ["environment", ".env"])
+def test_the_callers_base_url_becomes_the_upstream_as_it_is(turnguard, environment, upstream, tmp_path, place):
+    del environment["TURNGUARD_UPSTREAM"]
+    url = f"http://127.0.0.1:{upstream.port}/"
+    if place == ".env":
+        (tmp_path / ".env").write_text(f"OPENAI_BASE_URL={url}")
+    else:
+        environment["OPENAI_BASE_URL"] = url
+    environment["https_proxy"] = url  # so that even a broken fallback cannot leave loopback
     upstream.will_send(whole(say()))
-    assert (run_agent(turnguard, request()).returncode, upstream.received[0].target) == (0, "/api/v1/responses")
+    assert (run_agent(turnguard, request()).returncode, upstream.received[0].target) == (0, "/responses")
 
 
 @pytest.mark.parametrize(

@@ -128,6 +128,7 @@ _LEAKS = {
         '{"note":"All fine.} 贝壳assistant to=final 贝壳 Need close properly."}',
         '{\n    "price": 11\n}+#+#+#assistant to=system',
     ],
+    "json-string": ['{"note":"All fine.} to=functions.get_rate code {\\"a\\":1} Need fix."}'],
     "wrapper": [
         WRAPPER,
         f"Getting both rates.\n{WRAPPER}",
@@ -205,6 +206,8 @@ _CLEAN = {
         "- to=functions.get_rate: the header of a call\n- to=final: the answer",
         "| Header | Meaning |\n|---|---|\n| to=functions.get_rate | a call |",
         "**to=functions.get_rate** routes a call.",
+        "assistant to=final closes the turn.",
+        "Grep for assistant to=functions.get_rate",
         "The tool_uses array lists each recipient_name.",
     ],
     "code": [
@@ -232,6 +235,9 @@ _CLEAN = {
         "postfix/smtp[12]: to=<ops@example.org>, status=sent",
         "from=A\nto=B\nvia=C",
         "to=Oslo",
+        "from=draft\nto=final",
+        "[route]\nfrom=api\nto=functions.worker",
+        "[router] to=functions.billing",
     ],
     "json-answer": [
         '{"tool_uses":[]}',

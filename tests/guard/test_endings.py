@@ -153,6 +153,12 @@ def test_a_call_cut_by_a_limit_gives_way_to_a_notice(cut):
     assert json.loads(judge_whole(whole(*items, cut_by="content_filter"))[1].body)["output"] == played.items
 
 
+def test_a_call_is_cut_if_only_the_terminal_event_says_so():
+    made = call()
+    played = Played(stream(made, cut_by="max_output_tokens", output=[made | {"status": "incomplete"}]))
+    assert (played.calls, played.dropped) == ([], ["save_note"])
+
+
 def test_a_cut_call_can_fail_the_turn_for_good():
     played = Played(stream(cut_call(), cut_by="max_output_tokens"), on_cut_call="fail")
     assert (played.response["error"]["code"], played.reason) == ("invalid_prompt", "max_output_tokens")

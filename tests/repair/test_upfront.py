@@ -52,6 +52,7 @@ def test_a_call_made_by_a_program_is_answered_to_that_program():
         [{"id": "fc_1"}, result(call())],
         [{"type": "compaction", "encrypted_content": "x"}, result(call())],
         [cut_call(call_id="c"), {"type": "function_call_output", "call_id": "c", "output": "bad arguments"}],
+        [{"type": "function_call_output", "call_id": 0.5}],
         [{"type": ["odd"], "call_id": {}, "id": 4}, {"type": "function_call", "call_id": 7}],
     ],
 )
@@ -102,6 +103,11 @@ def test_tools_become_text_only_where_none_is_declared():
     ]
     assert "Water the plants" in items[1]["content"][0]["text"]
     assert items[2]["content"][1]["text"] == "17 bytes"
+
+
+def test_an_output_that_only_a_dropped_reference_could_have_hidden_becomes_text_too():
+    items, _ = repair({"id": "rs_1"}, call(), result(call()), tools=[], tools_as_text=True)
+    assert {item["type"] for item in items} == {"message"}
 
 
 keys = st.sampled_from("abcd")

@@ -149,6 +149,22 @@ def test_an_http_error_passes_once_and_unchanged(proxy, upstream):
     assert len(upstream.received) == 2
 
 
+def test_a_spent_quota_is_not_to_be_retried_on_other_routes_either(proxy, upstream):
+    upstream.will_send(plain(body := error_body("No.", "insufficient_quota"), 429))
+    answer = proxy.send("POST", "/v1/embeddings", json={})
+    assert (answer.json, answer.headers["x-should-retry"]) == (body, "false")
+
+
+def test_no_depth_of_nesting_breaks_a_turn(proxy, upstream):
+    upstream.answer, upstream.histories = lambda received: plain(b"no", 418), None
+    for depth in range(900, 1010, 3):
+        nested = "[" * depth + "]" * depth
+        for item in (f'"tools":{nested}', f'"other":{nested}'):
+            body = f'{{"input":[{{"type":"custom_tool_call","call_id":"c",{item}}}]}}'
+            assert proxy.send("POST", "/v1/responses", content=body).status == 418
+    assert len(upstream.received) == 74
+
+
 def test_a_body_past_the_limit_gets_413(start_proxy, upstream):
     proxy, body = start_proxy(max_body_bytes="10 kB"), json.dumps(request(ask("a" * 20_000))).encode()
     for options in (

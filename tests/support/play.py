@@ -36,23 +36,26 @@ def feed_bytes(guard, chunks):
             guard.feed(events.parse(frame))
 
 
-class Played(Seen):
+def play(*attempts, fields=None, **settings):
     """A whole turn. Each attempt is a list of events, or of bytes that arrive one by one."""
+    outlet, retried = Outlet(), []
+    for number, attempt in enumerate(attempts, 1):
+        guard = guard_for(fields, outlet, number < len(attempts), **settings)
+        feed_bytes(guard, [sse([step]) for step in attempt])
+        if not guard.verdict:
+            guard.interrupt(NO_TERMINAL_EVENT)
+        if not guard.may_retry or retry_delay(guard.verdict) is None:
+            break
+        retried.append(guard.verdict.reason)
+    ending = endings.end_stream(guard, guard.verdict, "turn_1")
+    return outlet.take() + ending.terminal, guard.verdict.reason, retried, ending
 
-    def __init__(self, *attempts, fields=None, **settings):
-        outlet, self.retried = Outlet(), []
-        for number, attempt in enumerate(attempts, 1):
-            guard = guard_for(fields, outlet, number < len(attempts), **settings)
-            feed_bytes(guard, [sse([step]) for step in attempt])
-            if not guard.verdict:
-                guard.interrupt(NO_TERMINAL_EVENT)
-            if not guard.may_retry or retry_delay(guard.verdict) is None:
-                break
-            self.retried.append(guard.verdict.reason)
-        self.reason = guard.verdict.reason
-        self.ending = endings.end_stream(guard, guard.verdict, "turn_1")
+
+class Played(Seen):
+    def __init__(self, *attempts, **options):
+        raw, self.reason, self.retried, self.ending = play(*attempts, **options)
         self.dropped = self.ending.dropped_calls
-        super().__init__(outlet.take() + self.ending.terminal)
+        super().__init__(raw)
 
 
 def judge_whole(response, fields=None, **settings):

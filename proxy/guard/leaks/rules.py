@@ -14,11 +14,11 @@ _DEBRIS = re.compile(r"[ \t?]*(?:[^\x00-\x7f。，、；！？][ \t]*)*(?:(?:jso
 _SENTENCE = re.compile(r"[.,:]? [a-z]+ [a-z]+|\.(?:\s|\Z)")
 _OTHER_SCRIPT = re.compile(rf"\s*{FOREIGN}")
 _INSIDE_A_FOREIGN_SENTENCE = re.compile(rf"{FOREIGN}(?<![。！？])\s*\Z")
-_WRAPPER = re.compile(r'\{\s*"tool_uses"\s*:\s*\[\s*\{\s*"(?:recipient_name|parameters)"')
+_WRAPPER = re.compile(r'\{\s*"tool_uses"\s*:\s*\[\s*\{\s*"(?:recipient|parameters")')
 _TOKEN = re.compile(rf"<\|(?:{CONTROL_TOKEN_NAMES})\|>(.*)", re.DOTALL)
 _JOINED_ON = re.compile(r"[\w{\[]|<\|")
 _STRIPPED = re.compile(r"assistant(?:final|analysis|commentary)(.*)", re.DOTALL)
-_OPENING_THOUGHT = re.compile(r"(?:analysis|commentary)(?:The|We|I|User|Need|Let['’]?s?)( [a-z].*)", re.DOTALL)
+_OPENING_THOUGHT = re.compile(r"(?:analysis|commentary)(?:The|We|I|User|Need|Let['’]?s?) (?!(?:is|and|or) )[a-z]")
 
 
 def _names_a_tool(site: Site) -> bool:
@@ -42,7 +42,7 @@ def header_with_role(site: Site) -> bool:
 
 def call_header_alone(site: Site) -> bool:
     """`I will check. to=functions.refresh`, with nothing or junk where the arguments belong."""
-    if not _CALL.match(site.recipient) or _SENTENCE.match(site.rest):
+    if not _CALL.match(site.recipient) or _SENTENCE.match(site.rest) or site.among_settings:
         return False
     if site.before.endswith(".") and site.rest.isascii():
         return False  # `mail.to=functions.notify`
@@ -54,7 +54,8 @@ def call_header_alone(site: Site) -> bool:
 
 def other_header_alone(site: Site) -> bool:
     """`to=container.exec code`"""
-    return (_names_a_tool(site) or site.recipient in _CHANNELS) and site.at_a_break and bool(_DEBRIS.match(site.rest))
+    known = _names_a_tool(site) or site.recipient in _CHANNELS
+    return known and site.at_a_break and not site.among_settings and bool(_DEBRIS.match(site.rest))
 
 
 def parallel_wrapper(site: Site) -> bool:
@@ -72,11 +73,16 @@ def control_token(site: Site) -> bool:
 
 
 def stripped_tokens(site: Site) -> bool:
-    """`analysisThe user asks….assistantfinalJupiter`: Harmony, after a server has deleted its tokens."""
-    found = _STRIPPED.match(site.marker) or _OPENING_THOUGHT.match(site.marker)
+    """`…briefly.assistantfinalJupiter`: Harmony, after a server has deleted its tokens."""
+    found = _STRIPPED.match(site.marker)
     if not found or TALK_AFTER.match(found[1]) or CODE_AFTER.match(found[1]):
         return False
     return site.at_a_break or site.glued or found[1][:1].isupper()
+
+
+def opening_thought(site: Site) -> bool:
+    """`analysisThe user asks…`: how such a text begins, in time to stop it at the head."""
+    return site.at_a_break and bool(_OPENING_THOUGHT.match(site.marker))
 
 
 RULES = (
@@ -87,4 +93,5 @@ RULES = (
     parallel_wrapper,
     control_token,
     stripped_tokens,
+    opening_thought,
 )

@@ -1,0 +1,11 @@
+"""Coverage-guided fuzzing: `python -m tests.fuzz.fuzz framer|guard|repair -max_total_time=300`. Needs atheris."""
+
+import sys
+
+import atheris
+
+with atheris.instrument_imports(include=["proxy"]):
+    from tests.fuzz.targets import TARGETS
+
+atheris.Setup([sys.argv[0], "-max_len=300", "-len_control=0", *sys.argv[2:]], TARGETS[sys.argv[1]])
+atheris.Fuzz()
