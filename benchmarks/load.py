@@ -1,0 +1,71 @@
+"""The client: each kind of work, and what it observes."""
+
+import asyncio
+import re
+import time
+from dataclasses import dataclass, field
+from functools import cache
+
+import aiohttp
+
+from benchmarks.upstream import MODEL, PROSE
+from proxy.wire.codec import Json, encode
+
+_STAMP = re.compile(rb'"obfuscation": ?"(\d{16})"')
+_HEAD_DELTAS = 10  # the leak head's, which are held on purpose
+_DEADLINE_SECONDS = 60
+
+
+@cache
+def body(deltas: int = 0, gap: float = 0, megabytes: int = 0, *, orphan: bool = False, model: str = MODEL) -> bytes:
+    """A history of that size has 2,000 items, and is full of escapes, as source code is."""
+    history: list[Json] = [{"role": "user", "content": PROSE}]
+    line = '    print("row", row["date"], sep="\\t")\n'
+    for number in range(1000 if megabytes else 0):
+        output = line * (megabytes * 1000 // len(encode(line)[1:-1]))
+        history += [
+            {"type": "function_call", "call_id": f"call_{number}", "name": "read", "arguments": '{"path":"a.py"}'},
+            {"type": "function_call_output", "call_id": f"call_{number}", "output": output},
+        ]
+    request = {"instructions": f"deltas={deltas} gap={gap}", "model": model, "stream": deltas > 0}
+    return encode(request | {"input": history[:-1] if orphan else history})
+
+
+@dataclass
+class Load:
+    session: aiohttp.ClientSession
+    port: int
+    failed: int = 0
+    latencies_ms: list[float] = field(default_factory=list)
+    """From upstream's write of a delta to the client's read of it."""
+    first_text_ms: list[float] = field(default_factory=list)
+
+    async def turn(self, request: bytes) -> None:
+        sent_at, deltas, recent = time.monotonic(), 0, b""
+        try:
+            async with (
+                asyncio.timeout(_DEADLINE_SECONDS),
+                self.session.post(f"http://127.0.0.1:{self.port}/v1/responses", data=request) as response,
+            ):
+                async for chunk in response.content.iter_any():
+                    now, recent = time.monotonic(), recent[-50_000:] + chunk
+                    for stamp in map(int, _STAMP.findall(chunk) if len(chunk) < 50_000 else ()):
+                        deltas += 1
+                        if stamp and deltas == 1:
+                            self.first_text_ms.append((now - sent_at) * 1000)
+                        if stamp and deltas > _HEAD_DELTAS:
+                            self.latencies_ms.append(now * 1000 - stamp / 1000)
+            self.failed += response.status != 200 or b'"total_tokens"' not in recent
+        except (aiohttp.ClientError, TimeoutError):
+            self.failed += 1
+
+    async def one_by_one(self, request: bytes, turns: int) -> None:
+        for _ in range(turns):
+            await self.turn(request)
+
+    async def at_once(self, request: bytes, streams: int, opened_within: float) -> None:
+        async def after(delay: float) -> None:
+            await asyncio.sleep(delay)
+            await self.turn(request)
+
+        await asyncio.gather(*(after(opened_within * number / streams) for number in range(streams)))

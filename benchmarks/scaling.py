@@ -1,0 +1,103 @@
+"""What ten times the input costs, in one process and with no sockets: `python -m benchmarks.scaling`."""
+
+import gc
+import time
+from collections.abc import Callable
+from functools import partial
+
+from benchmarks.upstream import MODEL, frames
+from proxy.guard import endings
+from proxy.guard.guard import Guard
+from proxy.guard.leaks.arguments import is_suspect
+from proxy.guard.leaks.scanner import Scanner
+from proxy.guard.outlet import Outlet
+from proxy.guard.policy import Policy
+from proxy.repair.draft import Draft
+from proxy.settings import Settings
+from proxy.wire import events, sse
+from proxy.wire.codec import Json, encode
+from proxy.wire.request import Request
+
+Task = Callable[[], object]
+_POLICY = Policy.of(Settings.model_construct(), Request(encode({"model": MODEL})))
+_HOSTILE = ["to=a ", "to=functions.a is ", "`", '"to=a', "<|", "+#", "assistant ", "{ ", "\n", "t"]
+
+
+def guard_stream(data: bytes, read_size: int = 16_384) -> None:
+    guard, framer = Guard(_POLICY, Outlet(), retries_left=False), sse.Framer()
+    for start in range(0, len(data), read_size):
+        for frame in framer.feed(data[start : start + read_size]):
+            guard.feed(events.parse(frame))
+    assert guard.verdict
+    assert guard.terminal
+    endings.end_stream(guard, guard.verdict, "turn")
+
+
+def scan(text: str, piece: int) -> None:
+    scanner = Scanner()
+    for start in range(0, len(text), piece):
+        scanner.feed(text[start : start + piece])
+    assert scanner.leak is None
+    is_suspect(text)
+
+
+def call(number: int, arguments: str = '{"a":1}') -> Json:
+    return {
+        "type": "function_call",
+        "call_id": f"c{number}",
+        "name": "f",
+        "arguments": arguments,
+        "status": "completed",
+    }
+
+
+def stream_of(items: list[Json], deltas_each: int = 0) -> bytes:
+    written = []
+    for index, item in enumerate(items):
+        delta = events.write("response.function_call_arguments.delta", output_index=index, delta="words ")
+        written += [events.write(events.ITEM_ADDED, output_index=index, item=item), *[delta] * deltas_each]
+        written.append(events.write(events.ITEM_DONE, output_index=index, item=item))
+    written.append(events.write(events.COMPLETED, response={"output": items}))
+    return b"".join(event.frame for event in written)
+
+
+def repair(body: bytes) -> None:
+    assert Draft(Request(body)).changed
+
+
+# Each makes a task of this size.
+TASKS: dict[str, Callable[[int], Task]] = {
+    "text deltas": lambda n: partial(guard_stream, b"".join(frames(5 * n))),
+    "calls in a response": lambda n: partial(guard_stream, stream_of([call(each) for each in range(n)])),
+    "reasoning items in a response": lambda n: partial(guard_stream, stream_of([{"type": "reasoning"}] * n)),
+    "calls left out": lambda n: partial(guard_stream, stream_of([call(each, "{" * (each % 2)) for each in range(n)])),
+    "argument deltas": lambda n: partial(guard_stream, stream_of([call(0)], 5 * n)),
+    "argument size": lambda n: partial(guard_stream, stream_of([call(0, f'"{"words " * 100 * n}"')]), 1400),
+    "orphans in a history": lambda n: partial(repair, encode({"input": [call(each) for each in range(n)]})),
+    **{
+        f"hostile text {unit!r}, {'whole' if piece > 3 else 'in pieces'}": partial(
+            lambda unit, piece, n: partial(scan, "x " + unit * 2 * n, piece), unit, piece
+        )
+        for unit in _HOSTILE
+        for piece in (3, 10**9)
+    },
+}
+
+
+def seconds(task: Task) -> float:
+    gc.collect()
+    started = time.process_time()
+    task()
+    return time.process_time() - started
+
+
+def main() -> None:
+    gc.disable()
+    for name, make in TASKS.items():
+        tasks = make(1000), make(10_000)
+        small, large = map(min, zip(*([seconds(task) for task in tasks] for _ in range(5)), strict=True))
+        print(f"{large / small:5.1f}x  {large * 1000:7.1f} ms  {name}")
+
+
+if __name__ == "__main__":
+    main()
