@@ -1,0 +1,67 @@
+# An agent with Turnguard as a native sidecar (Kubernetes 1.29 or later): it starts before the agent, stops after
+# it, and does not keep the Job from completing. Build both images, and push them where the cluster can pull them.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: agent
+spec:
+  template:
+    spec:
+      restartPolicy: Never
+      # A Service named turnguard would otherwise set TURNGUARD_PORT to a URL.
+      enableServiceLinks: false
+      # The sidecar gets what is left of this once the agent has stopped.
+      terminationGracePeriodSeconds: 60
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+        seccompProfile:
+          type: RuntimeDefault
+      initContainers:
+        - name: turnguard
+          image: turnguard:0.1.0
+          restartPolicy: Always
+          env:
+            - name: TURNGUARD_UPSTREAM
+              value: https://api.openai.com/v1
+            # A repair takes about five times its body in memory.
+            - name: TURNGUARD_MAX_BODY_BYTES
+              value: 64MiB
+          ports:
+            - name: turnguard
+              containerPort: 8742
+          startupProbe:
+            httpGet: {path: /_turnguard/health, port: turnguard}
+            periodSeconds: 1
+            failureThreshold: 30
+          readinessProbe:
+            httpGet: {path: /_turnguard/health, port: turnguard}
+          livenessProbe:
+            httpGet: {path: /_turnguard/health, port: turnguard}
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 50m, memory: 128Mi}
+            limits: {cpu: "1", memory: 512Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - name: ledger
+              mountPath: /data
+      containers:
+        - name: agent
+          image: turnguard-example-agent:0.1.0
+          env:
+            - name: OPENAI_BASE_URL
+              value: http://127.0.0.1:8742/v1
+            - name: MODEL
+              value: gpt-5.4
+            - name: OPENAI_API_KEY
+              valueFrom:
+                secretKeyRef: {name: openai, key: api-key}
+      volumes:
+        # Gone with the pod. Every record is in the container's log too; use a claim to keep the ledger itself.
+        - name: ledger
+          emptyDir: {}
