@@ -6,14 +6,17 @@ import resource
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
 from proxy.cli.logs import start_logging
 from proxy.cli.options import load_settings, setting_flags, unknown_variables
 from proxy.record.record import Record
-from proxy.server.runner import Proxy, StartError
 from proxy.settings import Settings
+
+if TYPE_CHECKING:
+    from proxy.server.runner import Proxy
 
 log = logging.getLogger("turnguard")
 
@@ -34,7 +37,11 @@ def serve() -> None:
     proxy.serve_forever()
 
 
-def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> Proxy:
+def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> "Proxy":
+    # Imported late: the server's libraries take most of a second to load, and `log` and `show` need none of them.
+    from proxy.server.runner import Proxy
+    from proxy.server.startup import StartError
+
     try:
         return Proxy(settings, on_record)
     except StartError as error:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from proxy.guard import verdict as verdicts
 from proxy.guard.guard import Guard
-from proxy.guard.items import Call, Item, Message
-from proxy.guard.outlet import Outlet
+from proxy.guard.items import Call, Item
+from proxy.guard.message import Message
 from proxy.guard.verdict import Verdict
+from proxy.guard.writing import close_clean, write_message
 from proxy.wire import events
 from proxy.wire.codec import Buffer, Json, encode, read_object
 from proxy.wire.errors import Problem
-from proxy.wire.events import Event
 from proxy.wire.items import NOTICE_ID_PREFIX, message, text_part, tool_name
 
 _MOST_NAMES = 16
@@ -42,7 +42,7 @@ def end_stream(guard: Guard, verdict: Verdict, turn_id: str) -> Ending:
         _release_all_but(guard, left_out)
     ending, notice = _account(guard, left_out), _notice(guard, verdict, turn_id)
     if notice:
-        _write_message(outlet, notice, _next_index(guard, left_out))
+        write_message(outlet, notice, _next_index(guard, left_out))
     listed = guard.response.output if guard.response else None
     ending.filled_output = not listed and not verdict.error and any(item.done for item in guard.output.items)
     output = _final_output(guard, left_out, notice, fill=ending.filled_output)
@@ -94,7 +94,7 @@ def _release_what_a_failure_owes(guard: Guard, *, upstream_events: bool) -> None
     """The envelope, and the rest of any whole call that has begun to leave, which interleaving can strand."""
     guard.queue.release_envelope()
     for event, item, _ in guard.queue.entries:
-        if upstream_events if item is None else isinstance(item, Call) and item.released:
+        if (item is None and upstream_events) or (isinstance(item, Call) and item.released):
             guard.outlet.send(event)
 
 
@@ -125,7 +125,7 @@ def _release_all_but(guard: Guard, left_out: set[Item]) -> None:
         if event.output_index is not None and (shift := bisect_left(gaps, event.output_index)):
             event = events.rewrite(event, output_index=event.output_index - shift)
         if isinstance(item, Message) and item.fault and mark > item.cleared:
-            _close_clean(guard.outlet, item, event)
+            close_clean(guard.outlet, item, event)
             closed.add(item)
         else:
             guard.outlet.send(event)
@@ -133,41 +133,14 @@ def _release_all_but(guard: Guard, left_out: set[Item]) -> None:
                 item.shown = max(item.shown, mark)
 
 
-def _close_clean(outlet: Outlet, leaked: Message, first_withheld: Event) -> None:
-    """End a message with the text that came before its leak."""
-    place = _place(first_withheld.item_id or leaked.body.get("id"), first_withheld.output_index)
-    text = leaked.clean_text()
-    if unsent := text[max(0, leaked.shown - leaked.part_start) :]:
-        outlet.write(events.TEXT_DELTA, **place, content_index=leaked.part_index, delta=unsent, logprobs=[])
-    _write_close(outlet, leaked.clean_body(), place, leaked.part_index, text)
-
-
 def _notice(guard: Guard, verdict: Verdict, turn_id: str) -> Json | None:
-    if not guard.cut_calls:
+    if not verdict.truncated or not guard.output.cut_calls:
         return None
     text = (
         f"[turnguard] The response was cut off ({verdict.reason}), so these tool calls were dropped "
-        f"and did not run: {_listed([tool_name(call.body) for call in guard.cut_calls])}."
+        f"and did not run: {_listed([tool_name(call.body) for call in guard.output.cut_calls])}."
     )
     return {"id": NOTICE_ID_PREFIX + turn_id, "status": "completed", **message("assistant", text_part(text))}
-
-
-def _write_message(outlet: Outlet, item: Json, index: int) -> None:
-    place, text = _place(item["id"], index), item["content"][0]["text"]
-    outlet.write(events.ITEM_ADDED, output_index=index, item=item | {"status": "in_progress", "content": []})
-    outlet.write(events.PART_ADDED, **place, content_index=0, part=text_part(""))
-    outlet.write(events.TEXT_DELTA, **place, content_index=0, delta=text, logprobs=[])
-    _write_close(outlet, item, place, 0, text)
-
-
-def _write_close(outlet: Outlet, item: Json, place: Json, part: int, text: str) -> None:
-    outlet.write(events.TEXT_DONE, **place, content_index=part, text=text, logprobs=[])
-    outlet.write(events.PART_DONE, **place, content_index=part, part=text_part(text))
-    outlet.write(events.ITEM_DONE, **{name: value for name, value in place.items() if name != "item_id"}, item=item)
-
-
-def _place(item_id: object, index: int | None) -> Json:
-    return {"item_id": item_id} | ({} if index is None else {"output_index": index})
 
 
 def _gaps(left_out: set[Item]) -> list[int]:

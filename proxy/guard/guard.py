@@ -2,28 +2,24 @@
 
 Each event teaches its item something (`items`), joins the queue, and leaves through the outlet when the queue's
 rules allow. The guard only ever releases or withholds. It gives a verdict early when a fault has doomed the
-attempt, and otherwise when the response ends. The turn then tries again, or has `endings` finish the stream,
+attempt, and otherwise when the response ends (`judge`). The turn then tries again, or has `endings` finish the stream,
 which is the only place where anything is left out or added.
 
 A reply in one piece is a response that ends with all its items unseen, so it is judged by the same code.
 """
 
-import re
-
-from proxy.guard import verdict as verdicts
 from proxy.guard.items import Call, Item
+from proxy.guard.judge import judge, truncation_of
 from proxy.guard.outlet import Outlet
 from proxy.guard.output import Output
 from proxy.guard.policy import Policy
 from proxy.guard.queue import Queue
-from proxy.guard.verdict import Verdict, fault
+from proxy.guard.verdict import NO_TERMINAL_EVENT, SUSPECT, Verdict, too_large, upstream_failed
 from proxy.wire import events
-from proxy.wire.codec import as_object, as_text
+from proxy.wire.codec import as_text
 from proxy.wire.errors import ApiError
 from proxy.wire.events import Event, Response
-from proxy.wire.items import is_surely_whole
 
-_USABLE_REASON = re.compile(r"(?!(?:stop|tool_calls|pending)\Z)[\w.-]{1,64}", re.ASCII)
 _ENDS = events.TERMINAL | events.ERRORS | {events.DONE_MARKER}
 _ITEM_COST = 256
 
@@ -39,9 +35,9 @@ class Guard:
         """Upstream's latest word on the response."""
         self.terminal: Event | None = None
         self.error: ApiError | None = None
-        self.cut_calls: list[Call] = []
         self._retries_left = retries_left
         self._remembered = 0
+        """Bytes of items that are kept until the end. The terminal event would repeat them, so its limit is theirs."""
         outlet.begin_attempt()
 
     @property
@@ -81,12 +77,12 @@ class Guard:
 
     def interrupt(self, verdict: Verdict) -> None:
         """The attempt is over with no response to judge. An error that upstream has reported says more."""
-        self.verdict = self._upstream_failed(self.error, "upstream reported an error") if self.error else verdict
+        self.verdict = upstream_failed(self.error, "upstream reported an error") if self.error else verdict
 
     def unfinished_frame(self, size: int) -> None:
         """Upstream has sent this much without ending an event."""
         if size > self.policy.read_limit:
-            last = self.output.items[-1] if self.output.items else None
+            last = self.output.last
             if isinstance(last, Call) and not last.done:
                 last.check_growth(size)
             self.verdict = (last and last.fault) or too_large("an event")
@@ -96,10 +92,10 @@ class Guard:
         self._note(response)
         self.output.reconcile(response.output)
         if status == "failed":
-            stated = ApiError.from_event({"error": response.error}) if response.error else None
-            self.verdict = self._upstream_failed(self.error or stated or ApiError.from_event({}))
+            self.verdict = upstream_failed(self.error or ApiError.from_event({"error": response.error}))
         else:
-            self.verdict = self._judge(self._truncation(response, status))
+            truncation = truncation_of(response, status, self.policy)
+            self.verdict = judge(self.output, truncation, self.policy, may_retry=self.may_retry)
 
     def _note(self, response: Response) -> None:
         self.response = response
@@ -123,15 +119,15 @@ class Guard:
         if item.fault:
             # After a call the turn may yet go on without the bad item. The end of the response will tell.
             calls = self.output.calls
-            may_go_on = calls and calls[0].position < item.position and not _is_runaway(item)
+            may_go_on = calls and calls[0].position < item.position and not item.runaway
             return None if may_go_on else item.fault
         if max(mark, self._remembered) > 2 * self.policy.read_limit:
             return too_large("a response")
-        return _SUSPECT if isinstance(item, Call) and item.suspect and self.may_retry else None
+        return SUSPECT if isinstance(item, Call) and item.suspect and self.may_retry else None
 
     def _overflow(self) -> None:
         # A growing call has a limit of its own. Releasing what is ahead of it would give up its retry.
-        last = self.output.items[-1] if self.output.items else None
+        last = self.output.last
         limit = self.policy.max_held_bytes + (last.size if isinstance(last, Call) and not last.released else 0)
         if self.queue.size <= limit:
             return
@@ -141,59 +137,3 @@ class Guard:
             if isinstance(blocking, Call):
                 blocking.check_growth(self.queue.size)
             self.verdict = (blocking and blocking.fault) or too_large("text that could not be cleared")
-
-    def _truncation(self, response: Response, status: str) -> str | None:
-        if status == "incomplete":
-            reason = as_text(as_object(response.incomplete_details).get("reason"))
-            return reason if _USABLE_REASON.fullmatch(reason) else verdicts.TRUNCATED_WITHOUT_REASON
-        # Local servers call a truncated response completed.
-        used, limit = as_object(response.usage).get("output_tokens"), self.policy.max_output_tokens
-        return "max_output_tokens" if limit and isinstance(used, int) and used >= limit else None
-
-    def _judge(self, truncation: str | None) -> Verdict:
-        items, calls = self.output.items, self.output.calls
-        last = items[-1] if items else None
-        if truncation and isinstance(last, Call) and not last.released and not is_surely_whole(last.body):
-            last.whole = False
-        for call in calls:
-            if not call.whole and not call.fault:
-                if truncation:
-                    self.cut_calls.append(call)
-                else:
-                    call.fault = fault(
-                        verdicts.MALFORMED, "upstream completed a response with a call that is not whole"
-                    )
-
-        faulty = [item for item in items if item.fault]
-        first_fault = faulty[0].fault if faulty else None
-        if first_fault:
-            after_whole_call = any(call.whole and call.position < faulty[0].position for call in calls)
-            if not after_whole_call or any(map(_is_runaway, faulty)):
-                return first_fault
-        if self.may_retry and any(call.suspect for call in calls):
-            return _SUSPECT
-        if truncation and (self.cut_calls or not first_fault):
-            unexplained = truncation == verdicts.TRUNCATED_WITHOUT_REASON and bool(self.cut_calls)
-            failure = (
-                "the response was cut off in a tool call" if self.cut_calls and self.policy.fail_on_cut_call else None
-            )
-            return Verdict(truncation, failure, truncated=True, retryable=unexplained or bool(first_fault))
-        if first_fault:
-            return Verdict(first_fault.reason, retryable=True)
-        return Verdict(verdicts.TOOL_CALLS if calls else verdicts.STOP)
-
-    @staticmethod
-    def _upstream_failed(error: ApiError, failure: str | None = None) -> Verdict:
-        return Verdict(verdicts.UPSTREAM_ERROR, failure, error, retryable=error.is_transient)
-
-
-NO_TERMINAL_EVENT = fault(verdicts.STREAM_CUT, "upstream ended the stream with no terminal event")
-_SUSPECT = fault(verdicts.LEAK, "a call's arguments seem to hold the model's internal call syntax")
-
-
-def _is_runaway(item: Item) -> bool:
-    return isinstance(item, Call) and item.runaway
-
-
-def too_large(what: str) -> Verdict:
-    return Verdict(verdicts.UPSTREAM_ERROR, f"upstream sent {what} larger than MAX_HELD_BYTES")

@@ -2,7 +2,8 @@
 
 from collections import defaultdict, deque
 
-from proxy.guard.items import Call, Item, Message, Reasoning
+from proxy.guard.items import Call, Item, Reasoning
+from proxy.guard.message import Message
 from proxy.guard.policy import Policy
 from proxy.wire import events
 from proxy.wire.codec import Json, as_text
@@ -35,6 +36,15 @@ class Output:
         self._scanned = policy.scans(policy.model)
         self._by_key: dict[int | str, Item] = {}
 
+    @property
+    def last(self) -> Item | None:
+        return self.items[-1] if self.items else None
+
+    @property
+    def cut_calls(self) -> list[Call]:
+        """Once the response is judged: the calls that a truncation left unfinished."""
+        return [call for call in self.calls if not call.whole and not call.fault]
+
     def note_model(self, model: str) -> None:
         """A deployment's name can hide the model, so the one that upstream reports counts too."""
         self._scanned = self._scanned or self._policy.scans(model)
@@ -51,7 +61,7 @@ class Output:
             return item
         implied_type = _TYPE_BY_EVENT.get(event.type.removeprefix("response.").partition(".")[0])
         if not keys and event.type != events.ITEM_ADDED:
-            return self.items[-1] if self.items and (implied_type or body) else None
+            return self.last if implied_type or body else None
         item = self._add(body or {"type": implied_type})
         item.output_index = event.output_index
         self._by_key |= dict.fromkeys([*keys, *ids], item)

@@ -12,7 +12,8 @@ An item with a fault blocks the queue. What is still here when the attempt ends 
 from collections import deque
 from typing import NamedTuple
 
-from proxy.guard.items import Call, Item, Message, Reasoning
+from proxy.guard.items import Call, Item, Reasoning
+from proxy.guard.message import Message
 from proxy.guard.outlet import Outlet
 from proxy.guard.output import Output
 from proxy.guard.policy import Policy
@@ -90,7 +91,7 @@ class Queue:
             led_to = self._first_that_stands_alone(item.position)
             return led_to is not item and self._is_ready(led_to, forced)
         if isinstance(item, Call):
-            return item.whole and (forced or item is not self._output.items[-1])
+            return item.whole and (forced or item is not self._output.last)
         return item.has_clean_head if isinstance(item, Message) else True
 
     def _first_that_stands_alone(self, start: int) -> Item:

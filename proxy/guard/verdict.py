@@ -37,6 +37,20 @@ def fault(reason: str, failure: str) -> Verdict:
     return Verdict(reason, failure, retryable=True)
 
 
+def upstream_failed(error: ApiError, failure: str | None = None) -> Verdict:
+    return Verdict(UPSTREAM_ERROR, failure, error, retryable=error.is_transient)
+
+
+def too_large(what: str) -> Verdict:
+    return Verdict(UPSTREAM_ERROR, f"upstream sent {what} larger than MAX_HELD_BYTES")
+
+
+NO_TERMINAL_EVENT = fault(STREAM_CUT, "upstream ended the stream with no terminal event")
+LEAKED = fault(LEAK, "the model wrote its internal call syntax as text")
+SUSPECT = fault(LEAK, "a call's arguments seem to hold the model's internal call syntax")
+NOT_WHOLE = fault(MALFORMED, "upstream completed a response with a call that is not whole")
+
+
 def retry_delay(verdict: Verdict, stated_in_headers: float | None = None) -> float | None:
     """The seconds to wait before a retry that the turn is free to make, or None if there is to be none."""
     if not verdict.retryable:

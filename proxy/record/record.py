@@ -89,9 +89,7 @@ class Record(msgspec.Struct, kw_only=True):
             b"x-turnguard-finish-reason": self.finish_reason,
             b"x-turnguard-attempts": str(self.attempts),
             b"x-turnguard-repairs": ", ".join(f"{kind}={count}" for kind, count in self.repairs.items()),
-            b"x-turnguard-dropped-calls": dropped
-            if len(dropped) <= _LONGEST_HEADER
-            else dropped[:_LONGEST_HEADER].rpartition(",")[0],
+            b"x-turnguard-dropped-calls": f"{dropped},"[:_LONGEST_HEADER].rpartition(",")[0],
         }
         return [(name, value.encode()) for name, value in values.items() if value]
 

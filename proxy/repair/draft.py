@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from proxy.repair.heals import HEALS, Case, Heal
+from proxy.repair.heals import HEALS, Heal
 from proxy.repair.history import History
+from proxy.repair.mends import Case
 from proxy.repair.upfront import repair_up_front
 from proxy.wire.codec import Buffer, Json
 from proxy.wire.errors import ApiError

@@ -80,6 +80,7 @@ def tools_as_text(history: History) -> int:
     calls = history.where(is_client_call)
     keys = set(map(key_of, calls)) - {""}
     history.drop(item for item, after in pairwise(history.items) if is_reasoning(item) and is_client_call(after))
+    quoted_calls = history.replace(calls, lambda call: [wording.quoted_call(call)])
     # An output whose call upstream holds has to stay an output.
     outputs = history.where(lambda item: is_output(item) and answered_key(item) in keys) + orphan_outputs(history)
-    return quote_outputs(history, outputs) + history.replace(calls, lambda call: [wording.quoted_call(call)])
+    return quoted_calls + quote_outputs(history, outputs)

@@ -1,30 +1,24 @@
-"""The proxy as a running server: start-up checks, the ASGI app, and a shutdown that lets streams finish."""
+"""The proxy as a running server: the ASGI app, and a shutdown that lets streams finish."""
 
 import asyncio
-import errno
-import ipaddress
 import logging
-import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
-from urllib.parse import urlsplit
 
 import anyio.lowlevel
-import httpx
 import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from proxy.record.record import Record
 from proxy.record.recorder import Recorder
-from proxy.server import admin
+from proxy.server import admin, startup
 from proxy.server.delivery import Client
 from proxy.server.routing import route
-from proxy.settings import PREFIX, Settings
+from proxy.settings import Settings
 from proxy.turn.services import Services
-from proxy.upstream import Upstream
 
 # Longer than the SDKs keep an idle connection, so that it is never the proxy that closes one under a request.
 _KEEP_ALIVE_SECONDS = 120
@@ -34,15 +28,11 @@ _EXPECTED = ("ASGI callable returned without completing", "Unsupported upgrade",
 logging.getLogger("uvicorn.error").addFilter(lambda entry: not str(entry.msg).startswith(_EXPECTED))
 
 
-class StartError(Exception):
-    """Its text is one line that names the cause."""
-
-
 class Proxy(uvicorn.Server):
     """Listens from the moment that it is made, and serves once it is run."""
 
     def __init__(self, settings: Settings, on_record: Callable[[Record], None]) -> None:
-        self._socket = _listen(settings.host, settings.port)
+        self._socket = startup.listen(settings.host, settings.port)
         host, port = self._socket.getsockname()[:2]
         reachable = (
             "127.0.0.1" if host == "0.0.0.0" else "[::1]" if host == "::" else f"[{host}]" if ":" in host else host
@@ -50,12 +40,9 @@ class Proxy(uvicorn.Server):
         self.address = f"{settings.host}:{port}"
         self.url = f"http://{reachable}:{port}"
         self.requests = 0
-        if _is_own_address(settings.upstream, host, port):
-            raise StartError(
-                f"{PREFIX}UPSTREAM is the proxy itself ({self.address}); set it to the API behind the proxy"
-            )
+        startup.refuse_own_address(settings.upstream, host, port)
         recorder = Recorder(settings.ledger, settings.retention_days, on_record)
-        self._services = Services(settings, _upstream(settings.upstream), recorder)
+        self._services = Services(settings, startup.reach_upstream(settings.upstream), recorder)
         self._admin = admin.admin_app(self._services)
         config = uvicorn.Config(
             self._app,
@@ -116,49 +103,3 @@ class Proxy(uvicorn.Server):
         await asyncio.gather(*self.server_state.tasks, return_exceptions=True)
         await services.recorder.close()
         await services.upstream.close()
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
-    except (OSError, TypeError) as error:
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise StartError(
-                f"port {port} on {host} is already in use; choose another with --port or {PREFIX}PORT"
-            ) from None
-        raise StartError(f"cannot listen on {PREFIX}HOST {host!r}, {PREFIX}PORT {port}: {error}") from None
-
-
-def _is_own_address(upstream: str, host: str, port: int) -> bool:
-    url = urlsplit(upstream)
-    if (url.port or (443 if url.scheme == "https" else 80)) != port:
-        return False
-    try:
-        addresses = {ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(url.hostname, port)}
-    except OSError:
-        return False
-    own = ipaddress.ip_address(host)
-    return any(
-        each == own or each.is_unspecified or (own.is_unspecified and _is_this_machine(each)) for each in addresses
-    )
-
-
-def _is_this_machine(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:
-    try:
-        socket.create_server(
-            (str(address), 0), family=socket.AF_INET6 if address.version == 6 else socket.AF_INET
-        ).close()
-    except OSError:
-        return False
-    return True
-
-
-def _upstream(url: str) -> Upstream:
-    try:
-        return Upstream(url)
-    except OSError as error:
-        raise StartError(f"SSL_CERT_FILE ({os.environ.get('SSL_CERT_FILE')}) cannot be loaded: {error}") from None
-    except (ValueError, httpx.InvalidURL):
-        raise StartError("HTTPS_PROXY or HTTP_PROXY is not an http:// or https:// URL") from None

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from proxy.guard import verdict as verdicts
-from proxy.guard.guard import NO_TERMINAL_EVENT, Guard, too_large
-from proxy.guard.verdict import Verdict, fault
+from proxy.guard.guard import Guard
+from proxy.guard.verdict import NO_TERMINAL_EVENT, Verdict, fault, too_large
 from proxy.turn.exchange import FOREVER, Exchange
 from proxy.turn.messages import Head
 from proxy.turn.pace import Pace

@@ -105,8 +105,9 @@ def test_tools_become_text_only_where_none_is_declared():
     assert items[2]["content"][1]["text"] == "17 bytes"
 
 
-def test_an_output_that_only_a_dropped_reference_could_have_hidden_becomes_text_too():
-    items, _ = repair({"id": "rs_1"}, call(), result(call()), tools=[], tools_as_text=True)
+@pytest.mark.parametrize("history", [[{"id": "rs_1"}, call()], [{"type": "mcp_approval_request", "call_id": "b"}]])
+def test_an_output_that_is_orphaned_by_turning_tools_into_text_becomes_text_too(history):
+    items, _ = repair(*history, result(call(call_id="b")), tools=[], tools_as_text=True)
     assert {item["type"] for item in items} == {"message"}
 
 

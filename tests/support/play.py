@@ -3,10 +3,10 @@
 import json
 
 from proxy.guard import endings
-from proxy.guard.guard import NO_TERMINAL_EVENT, Guard
+from proxy.guard.guard import Guard
 from proxy.guard.outlet import Outlet
 from proxy.guard.policy import Policy
-from proxy.guard.verdict import retry_delay
+from proxy.guard.verdict import NO_TERMINAL_EVENT, retry_delay
 from proxy.settings import Settings
 from proxy.wire import events
 from proxy.wire.request import Request
