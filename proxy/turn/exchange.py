@@ -10,9 +10,11 @@ from typing import Self
 from proxy.turn.messages import Head, Incoming
 from proxy.turn.services import Services
 from proxy.upstream import Body, UpstreamError, end_to_end
+from proxy.wire.codec import Buffer
 
 FOREVER = float("inf")
 _READ_AHEAD_BYTES = 512 * 1024
+_LARGE_BODY_BYTES = 256 * 1024
 
 
 class Stopped(UpstreamError):
@@ -25,6 +27,7 @@ class Exchange:
         self.head: Head | None = None
         self.delay = delay
         self._services = services
+        self._has_large_body = isinstance(body, Buffer) and len(body) > _LARGE_BODY_BYTES
         self._loop = asyncio.get_running_loop()
         self._chunks: list[bytes] = []
         self._unread = 0
@@ -44,7 +47,8 @@ class Exchange:
         """Closes the connection unless the reply has ended. It awaits nothing, so no cancellation skips it."""
         self._services.on_stop.discard(self._wake)
         self._reader.cancel()
-        self._error = None  # its traceback would keep the request's body alive in a cycle
+        if self._has_large_body and not self._ended:
+            self._services.collect_garbage_soon()
         if self._timer:
             self._timer.cancel()
 

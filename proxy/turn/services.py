@@ -1,11 +1,15 @@
 """What all the requests of one proxy share."""
 
+import asyncio
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from proxy.record.recorder import Recorder
 from proxy.settings import Settings
 from proxy.upstream import Upstream
+
+_COLLECTION_DELAY_SECONDS = 0.2
 
 
 @dataclass
@@ -15,6 +19,18 @@ class Services:
     recorder: Recorder
     stopping: bool = False
     on_stop: set[Callable[[], None]] = field(default_factory=set)
+    _collection_is_due: bool = False
+
+    def collect_garbage_soon(self) -> None:
+        """A broken exchange leaves cycles of tracebacks that hold its body. The collector counts objects, not bytes."""
+
+        def collect() -> None:
+            self._collection_is_due = False
+            gc.collect()
+
+        if not self._collection_is_due:
+            self._collection_is_due = True
+            asyncio.get_running_loop().call_later(_COLLECTION_DELAY_SECONDS, collect)
 
     def stop(self) -> None:
         """End every open exchange: the grace period of a shutdown is over."""

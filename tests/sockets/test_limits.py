@@ -13,8 +13,8 @@ import pytest
 
 from proxy.upstream import zstd
 from tests.support.running import wait_for
-from tests.support.script import TEXT, call, request, say, sse, stream, think, unfinished
-from tests.support.upstream import Reply
+from tests.support.script import TEXT, ask, call, request, say, sse, stream, think, unfinished
+from tests.support.upstream import RESET, Reply
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 
@@ -68,6 +68,14 @@ def test_an_upstream_that_never_stops_gets_a_clear_failure(proxy, upstream, repl
 def test_a_request_that_is_a_bomb_gets_413(proxy, upstream, encoding):
     answer = proxy.send("POST", "/v1/responses", content=bomb(encoding), headers={"content-encoding": encoding})
     assert (answer.status, upstream.received) == (413, [])
+
+
+def test_large_bodies_do_not_pile_up_behind_broken_turns(proxy, upstream):
+    upstream.answer, upstream.histories = (
+        lambda received: upstream.received.clear() or [*unfinished(call()), RESET],
+        None,
+    )
+    assert [proxy.turn(ask("x" * 8 * MIB)).told("finish-reason") for _ in range(30)] == ["stream_cut"] * 30
 
 
 @pytest.mark.parametrize("path", ["responses", "files"])
