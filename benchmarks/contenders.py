@@ -23,7 +23,7 @@ _CACHE = Path(__file__).parents[1] / ".cache"
 _PORTKEY = _CACHE / "portkey/node_modules/@portkey-ai/gateway/build/start-server.js"
 _LITELLM = _CACHE / "litellm/bin/litellm"
 _NGINX = """
-daemon off; master_process off; pid nginx.pid; worker_rlimit_nofile 8192;
+daemon off; master_process off; user root; pid nginx.pid; worker_rlimit_nofile 8192;
 events { worker_connections 4096; }
 http {
     access_log off; client_max_body_size 0; client_body_buffer_size 128m; keepalive_requests 1000000;

@@ -88,6 +88,8 @@ class Output:
 
     def _match(self, entries: list[object]) -> list[Item | None]:
         """By id; and where ids are missing or rotate, by order within a type."""
+        if not self.items:
+            return [None] * len(entries)
         by_id = {_identity(item.body): item for item in self.items if _identity(item.body)}
         matches = [by_id.pop(_identity(entry), None) if isinstance(entry, dict) else None for entry in entries]
         matched = set(matches)

@@ -1,9 +1,10 @@
 """What the settings and the request together ask of the guard."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
+
+from msgspec import Struct
 
 from proxy.settings import Settings
 from proxy.wire.codec import as_text
@@ -14,8 +15,7 @@ _LEAST_READ_LIMIT = 1024 * 1024
 _LONGEST_MODEL_NAME = 256
 
 
-@dataclass(frozen=True, slots=True)
-class Policy:
+class Policy(Struct, frozen=True):
     hold_all: bool
     live_reasoning: bool
     fail_on_cut_call: bool

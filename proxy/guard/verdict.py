@@ -1,6 +1,6 @@
 """How an attempt ended, and the rule for trying again."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from proxy.wire.errors import ApiError
 
@@ -21,8 +21,7 @@ DEFAULT_DELAY_SECONDS = 0.5
 MAX_DELAY_SECONDS = 10
 
 
-@dataclass(frozen=True, slots=True)
-class Verdict:
+class Verdict(Struct, frozen=True):
     reason: str
     failure: str | None = None
     """What went wrong, if the proxy has to end the turn as a failure."""

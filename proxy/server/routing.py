@@ -3,9 +3,9 @@
 import re
 from collections.abc import AsyncIterator
 from contextlib import aclosing
-from dataclasses import replace
 from urllib.parse import quote, unquote
 
+from msgspec.structs import replace
 from starlette.types import Scope
 
 from proxy.turn.intake import Intake, Refused

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterable, Callable
-from dataclasses import replace
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from proxy.repair.draft import Draft
 from proxy.turn.messages import Incoming

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterable
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from proxy.guard import endings
 from proxy.guard import verdict as verdicts
@@ -140,7 +141,7 @@ class Turn:
     def _max_silence(self) -> float:
         silence = self._services.settings.max_silence_seconds
         with suppress(ValueError):
-            if (timeout := float(header(self._incoming.headers, b"x-stainless-read-timeout"))) > 0:
+            if (timeout := float(header(self._incoming.headers, b"x-stainless-read-timeout") or 0)) > 0:
                 return min(silence, max(timeout / 2, _LEAST_SILENCE_SECONDS))
         return silence
 

@@ -1,15 +1,15 @@
 """What passes between the server and a turn."""
 
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from proxy.upstream import Headers
 from proxy.wire.codec import Buffer
 from proxy.wire.errors import Problem
 
 
-@dataclass(frozen=True, slots=True)
-class Incoming:
+class Incoming(Struct, frozen=True):
     method: str
     path: str
     """As it came, less a leading `/v1`."""
@@ -17,8 +17,7 @@ class Incoming:
     headers: Headers
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
+class Head(Struct, frozen=True):
     status: int
     headers: Headers
     body: Buffer | None = None

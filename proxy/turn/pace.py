@@ -32,8 +32,6 @@ class Pace:
             self.heartbeat_at = self._spoke_at + self._max_silence
         elif now >= self._spoke_at + self._max_silence and not guard.outlet.frames and not guard.verdict:
             guard.outlet.comment()  # upstream's own comments, which reset the timers that count bytes, are held
-        if not guard.verdict:
-            self.on_timer(guard, now)
 
     def on_timer(self, guard: Guard, now: float) -> None:
         if now >= self.heartbeat_at:

@@ -1,7 +1,8 @@
 """Requests and replies that pass through unguarded."""
 
 from collections.abc import AsyncIterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from proxy.turn.exchange import Exchange
 from proxy.turn.messages import DropConnection, Head, Incoming, Reply

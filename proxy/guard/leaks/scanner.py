@@ -24,7 +24,8 @@ _MARKERS = [
     r"to=[A-Za-z_]",
     r"<\|[a-z]{3,9}\|>",
     r'\{\s{0,16}"tool_uses"',
-    r"(?:analysis|commentary)[A-Z]",
+    "analysis[A-Z]",
+    "commentary[A-Z]",
     *_STRIPPED_TOKENS,
 ]
 # Every beginning of a marker, and of what leads into one.
@@ -32,10 +33,12 @@ _UNFINISHED = [
     *map(_any_start_of, ["to=", *_STRIPPED_TOKENS, *(f"{role} " for role in ROLES)]),
     r"<(?:\|[a-z]{0,9}\|?)?",
     r"\{\s{0,16}(?:" + _any_start_of('"tool_uses') + ")?",
-    r"[+#【】]",
+    *map(re.escape, "+#【】"),
 ]
-# The first character stands alone, ahead of the rest, so that `re` can skip to it.
-_CANDIDATE = re.compile(rf"[tac<{{+#【】](?<=(?=(?P<marker>{'|'.join(_MARKERS)})|(?:{'|'.join(_UNFINISHED)})\Z).)")
+_LONGEST_UNFINISHED = 27
+# Every branch starts with a plain character, which lets `re` skip ahead.
+_MARKER = re.compile("|".join(_MARKERS))
+_UNFINISHED_END = re.compile("|".join(rf"{start}\Z" for start in _UNFINISHED))
 _LETTERS = frozenset(string.ascii_letters)
 
 
@@ -64,16 +67,16 @@ class Scanner:
             return
         self.length += self._text.write(piece)
         window = self._undecided + piece
-        found = _CANDIDATE.search(window)
-        while found:
-            position = self.length - len(window) + found.start()
-            if not (self._passes(position, last) if found["marker"] else last):
-                self._undecided = window[found.start() :]
-                self._hold(position)
-                return
-            found = _CANDIDATE.search(window, found.end())
-        self._undecided = ""
-        self.clean = self.length
+        offset, start = self.length - len(window), 0
+        while (found := _MARKER.search(window, start)) and self._passes(offset + found.start(), last):
+            start = found.start() + 1
+        if not found and not last:
+            found = _UNFINISHED_END.search(window, max(start, len(window) - _LONGEST_UNFINISHED))
+        if found:
+            self._undecided = window[found.start() :]
+            self._hold(offset + found.start())
+        else:
+            self._undecided, self.clean = "", self.length
 
     def _hold(self, position: int) -> None:
         before = self.text(max(0, position - BEFORE_CHARS), position)
