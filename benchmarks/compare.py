@@ -14,7 +14,7 @@ import aiohttp
 import click
 import uvloop
 
-from benchmarks.contenders import DIRECT, RELAY, TURNGUARD, Running, installed, started
+from benchmarks.contenders import DIRECT, KEY, RELAY, TURNGUARD, Running, installed, started
 from benchmarks.load import Load, body
 from benchmarks.upstream import UNSCANNED_MODEL
 
@@ -88,7 +88,7 @@ WORK = {
 
 async def _measure(work: Work, proxy: Running, upstream_port: int) -> Figures:
     routing = {"x-portkey-provider": "openai", "x-portkey-custom-host": f"http://127.0.0.1:{upstream_port}/v1"}
-    headers = {"authorization": "Bearer sk-none", "content-type": "application/json", **routing}
+    headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json", **routing}
     async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as session:
         await Load(session, proxy.port).one_by_one(body(20), 3)  # warms up
         load = Load(session, proxy.port)
@@ -132,7 +132,7 @@ def _report(work: Work, rounds: dict[str, list[Figures]]) -> None:
 
 
 @click.command()
-@click.option("--rounds", default=5, show_default=True)
+@click.option("--rounds", default=3, show_default=True)
 @click.option("--no-peers", is_flag=True, help="Compare only with the bare relay.")
 @click.argument("kinds", nargs=-1, type=click.Choice(list(WORK)))
 def main(rounds: int, no_peers: bool, kinds: tuple[str, ...]) -> None:

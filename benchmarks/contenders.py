@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
@@ -18,6 +19,8 @@ import psutil
 from benchmarks.upstream import MODEL
 
 DIRECT, RELAY, TURNGUARD = "no proxy", "bare relay", "Turnguard"
+KEY = f"sk-{secrets.token_hex(32)}"
+"""LiteLLM does not start without a key of its own."""
 
 _CACHE = Path(__file__).parents[1] / ".cache"
 _PORTKEY = _CACHE / "portkey/node_modules/@portkey-ai/gateway/build/start-server.js"
@@ -90,7 +93,8 @@ def _command(name: str, port: int, upstream_port: int, folder: Path) -> list[obj
         case "Portkey":
             return ["node", _PORTKEY, f"--port={port}", "--headless"]
     model = {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "sk-none"}
-    (folder / "litellm.yaml").write_text(json.dumps({"model_list": [{"model_name": MODEL, "litellm_params": model}]}))
+    config = {"model_list": [{"model_name": MODEL, "litellm_params": model}], "general_settings": {"master_key": KEY}}
+    (folder / "litellm.yaml").write_text(json.dumps(config))
     return [_LITELLM, "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", port]
 
 

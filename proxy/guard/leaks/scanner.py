@@ -39,6 +39,7 @@ _LONGEST_UNFINISHED = 27
 # Every branch starts with a plain character, which lets `re` skip ahead.
 _MARKER = re.compile("|".join(_MARKERS))
 _UNFINISHED_END = re.compile("|".join(rf"{start}\Z" for start in _UNFINISHED))
+_EITHER = re.compile(f"{_MARKER.pattern}|{_UNFINISHED_END.pattern}")
 _LETTERS = frozenset(string.ascii_letters)
 
 
@@ -67,6 +68,9 @@ class Scanner:
             return
         self.length += self._text.write(piece)
         window = self._undecided + piece
+        if len(window) < _LONGEST_UNFINISHED and not _EITHER.search(window):  # nearly every token
+            self._undecided, self.clean = "", self.length
+            return
         offset, start = self.length - len(window), 0
         while (found := _MARKER.search(window, start)) and self._passes(offset + found.start(), last):
             start = found.start() + 1
@@ -82,8 +86,10 @@ class Scanner:
         before = self.text(max(0, position - BEFORE_CHARS), position)
         lead_in = lead_in_of(before)
         # Every tenth word ends in the `t` of `to=`. That is watched, but is no reason to delay the word.
-        ends_a_word = before[-1:] in _LETTERS and not lead_in and len(self._undecided) < 4 and self._undecided.isalpha()
-        self.clean = self.length if ends_a_word else max(self.clean, position - len(lead_in))
+        if before[-1:] in _LETTERS and not lead_in and len(self._undecided) < 4 and self._undecided.isalpha():
+            self.clean = self.length
+        else:
+            self.clean = max(self.clean, position - len(lead_in))
 
     def _passes(self, position: int, last: bool) -> bool:
         """Whether the marker here is harmless. False also while there is too little text to tell."""
