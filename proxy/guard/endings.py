@@ -8,7 +8,7 @@ from proxy.guard.guard import Guard
 from proxy.guard.items import Call, Item
 from proxy.guard.message import Message
 from proxy.guard.verdict import Verdict
-from proxy.guard.writing import close_clean, write_message
+from proxy.guard.writing import stand_in_for, write_message
 from proxy.wire import events
 from proxy.wire.codec import Buffer, Json, encode, read_object
 from proxy.wire.errors import Problem
@@ -117,16 +117,16 @@ def _left_out(guard: Guard) -> set[Item]:
 
 
 def _release_all_but(guard: Guard, left_out: set[Item]) -> None:
-    gaps = _gaps(left_out)
-    closed: set[Item] = set()
-    for event, item, mark in guard.queue.entries:
-        if item in left_out or item in closed:
+    gaps, entries = _gaps(left_out), guard.queue.entries
+    last_entries = {entry.item: entry for entry in entries}
+    for entry in entries:
+        event, item, mark = entry
+        if item in left_out:
             continue
         if event.output_index is not None and (shift := bisect_left(gaps, event.output_index)):
             event = events.rewrite(event, output_index=event.output_index - shift)
         if isinstance(item, Message) and item.fault and mark > item.cleared:
-            close_clean(guard.outlet, item, event)
-            closed.add(item)
+            stand_in_for(guard.outlet, item, event, is_last=entry is last_entries[item])
         else:
             guard.outlet.send(event)
             if item:

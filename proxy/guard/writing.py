@@ -8,13 +8,14 @@ from proxy.wire.events import Event
 from proxy.wire.items import text_part
 
 
-def close_clean(outlet: Outlet, leaked: Message, first_withheld: Event) -> None:
-    """End a message with the text that came before its leak."""
-    place = _place(first_withheld.item_id or leaked.body.get("id"), first_withheld.output_index)
-    text = leaked.clean_text()
-    if unsent := text[max(0, leaked.shown - leaked.part_start) :]:
+def stand_in_for(outlet: Outlet, leaked: Message, withheld: Event, *, is_last: bool) -> None:
+    """The rest of the clean text replaces the first withheld event, and the message's end replaces the last."""
+    place = _place(withheld.item_id or leaked.body.get("id"), withheld.output_index)
+    if leaked.shown < leaked.cleared and (unsent := leaked.clean_text()[max(0, leaked.shown - leaked.part_start) :]):
         outlet.write(events.TEXT_DELTA, **place, content_index=leaked.part_index, delta=unsent, logprobs=[])
-    _write_close(outlet, leaked.clean_body(), place, leaked.part_index, text)
+        leaked.shown = leaked.cleared
+    if is_last:
+        _write_close(outlet, leaked.clean_body(), place, leaked.part_index, leaked.clean_text())
 
 
 def write_message(outlet: Outlet, item: Json, index: int) -> None:

@@ -122,6 +122,11 @@ def test_an_open_message_after_a_whole_call_is_closed_with_its_clean_text(piece,
     assert json.loads(judge_whole(whole(*items))[1].body)["output"] == played.items
 
 
+def test_a_message_that_is_closed_clean_ends_where_upstream_ended_it():
+    played = Played(as_llama_cpp(stream(call(), say(f"{TEXT}\n{LEAK}"))))
+    assert [item["type"] for item in played.response["output"]] == ["function_call", "message"]
+
+
 def test_runaway_whitespace_fails_even_after_a_whole_call():
     items = call(), call("{" + "\n" * 17_000 + "}")
     assert Played(stream(*items, piece=500)).response["status"] == "failed"
