@@ -28,7 +28,9 @@ ACCEPTABLE = {"limit": ("notice, then done", "error, then done"), "lasting": ("e
 
 def documented(client, case):
     """The manual's table is the record of the results, so it cannot go stale."""
-    lines = (Path(__file__).parents[2] / "docs/clients.md").read_text().splitlines()
+    lines = (
+        (Path(__file__).parents[2] / "docs/clients.md").read_text().partition("## The client matrix")[2].splitlines()
+    )
     (row,) = [line.split("|")[2:-1] for line in lines if line.startswith(f"| {client} |")]
     cell = [outcome.strip(" *") for outcome in row[CASES.index(case)].split("→")]
     return [cell[0], cell[-1]]
