@@ -100,13 +100,13 @@ class Ledger:
         with self._naming_the_cause():
             if not self.path.exists():
                 return []
-            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", BUSY_SECONDS, uri=True)) as database:
+            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", timeout=BUSY_SECONDS, uri=True)) as database:
                 return database.execute(sql, parameters).fetchall() if self._version(database) else []
 
     def _open_for_writing(self) -> sqlite3.Connection:
         self._query("SELECT 1", ())  # refuses a file that is not ours before anything can change it
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        database = self._writer = sqlite3.connect(self.path, BUSY_SECONDS)
+        database = self._writer = sqlite3.connect(self.path, timeout=BUSY_SECONDS)
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("PRAGMA synchronous = FULL")
         with database:
