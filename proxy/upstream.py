@@ -26,8 +26,9 @@ Headers = list[tuple[bytes, bytes]]
 Body = Buffer | AsyncIterable[bytes]
 
 CONNECT_SECONDS = 10
+# Up to this size, a body is read or written in one step of the event loop.
+SMALL_BODY_BYTES = 256 * 1024
 _MAX_HEADER_BYTES = 64 * 1024
-_SLICE_BYTES = 256 * 1024
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     b"transfer-encoding upgrade host expect".split()
@@ -71,6 +72,10 @@ def without(headers: Headers, names: Collection[bytes]) -> Headers:
     return [(name, value) for name, value in headers if name not in names]
 
 
+def without_own(headers: Headers) -> Headers:
+    return [(name, value) for name, value in headers if not name.startswith(b"x-turnguard-")]
+
+
 def end_to_end(headers: Headers) -> Headers:
     """Names must be in lower case."""
     named = header(headers, b"connection").lower().replace(",", " ").encode("latin-1").split()
@@ -81,8 +86,7 @@ def forwardable(headers: Headers) -> Headers:
     """A client's headers, as upstream is to get them."""
     return [
         (name, _decodable(value) if name == b"accept-encoding" else value)
-        for name, value in end_to_end(headers)
-        if not name.startswith(b"x-turnguard-")
+        for name, value in without_own(end_to_end(headers))
     ]
 
 
@@ -154,7 +158,7 @@ class _VerbatimRequest(httpx.Request):
         pairs = [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in headers]
         self.headers = CIMultiDict(pairs)  # type: ignore[assignment]
         self.extensions = {"timeout": {"connect": CONNECT_SECONDS}}
-        if isinstance(body, Buffer) and len(body) <= _SLICE_BYTES:
+        if isinstance(body, Buffer) and len(body) <= SMALL_BODY_BYTES:
             self._content = bytes(body)
         else:
             self.stream = _slices(body) if isinstance(body, Buffer) else body  # type: ignore[assignment]
@@ -163,8 +167,8 @@ class _VerbatimRequest(httpx.Request):
 async def _slices(body: Buffer) -> AsyncIterator[memoryview]:
     """Written whole, a large body would be copied and encrypted in one step of the event loop."""
     view = memoryview(body)
-    for start in range(0, len(view), _SLICE_BYTES):
-        yield view[start : start + _SLICE_BYTES]
+    for start in range(0, len(view), SMALL_BODY_BYTES):
+        yield view[start : start + SMALL_BODY_BYTES]
 
 
 class Upstream:

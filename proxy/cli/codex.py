@@ -6,7 +6,6 @@ from pathlib import PurePath
 
 _CODEX = re.compile(r"codex(?:\.js|@.*)?")
 _LAUNCHERS = {"npx", "bunx", "pnpx", "pnpm", "yarn", "node", "env", "timeout", "nice", "nohup", "time"}
-_CONFIG_FLAG = re.compile(r"-c|--config")
 
 
 def through_proxy(command: Sequence[str], base_url: str, environment: Mapping[str, str]) -> list[str]:

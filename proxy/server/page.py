@@ -17,7 +17,7 @@ _RECENT_TURNS = 100
 _HOUR = "%Y-%m-%dT%H"
 # How many bars a period has, and how many hours a bar.
 _PERIODS = {"day": (24, 1), "week": (28, 6), "month": (30, 24)}
-_PLOTTED_AS = {"lost": "lost", "failed": "failed", "saved": "saved", "repaired": "repaired"}
+_PLOTTED = ("lost", "failed", "saved", "repaired")
 _HEADERS = {
     "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'",
     "cache-control": "no-store",
@@ -73,5 +73,5 @@ def _bars(ledger: Ledger, count: int, hours: int) -> list[Bar]:
     counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
     for hour, outcome, turns in ledger.counts_by_hour(timestamp(start)):
         moment = datetime.strptime(hour, _HOUR).replace(tzinfo=UTC)
-        counts[(moment - start) // width][_PLOTTED_AS.get(outcome, "other")] += turns
+        counts[(moment - start) // width][outcome if outcome in _PLOTTED else "other"] += turns
     return [Bar(start + position * width, counts[position]) for position in range(count)]

@@ -54,7 +54,7 @@ class Attempt:
             elif self.head.is_sse:
                 data = await self._exchange.read(self._deadline())
                 if data:
-                    await self._feed(self._inflater.feed(data) if self._inflater else data)
+                    await self._feed(self._decoded(data))
                 elif data is None:
                     self._on_timer()
                 else:
@@ -73,7 +73,10 @@ class Attempt:
             yield self._after_terminal
         with suppress(UpstreamError, TooLarge):
             while data := await self._exchange.read(self._now() + LINGER_SECONDS):
-                yield self._inflater.feed(data) if self._inflater else data
+                yield self._decoded(data)
+
+    def _decoded(self, data: bytes) -> bytes:
+        return self._inflater.feed(data) if self._inflater else data
 
     def _stalls_at(self) -> float:
         if self.head is None and not self._request.stream:
@@ -148,7 +151,7 @@ class Attempt:
         data = await self._exchange.read(self._deadline())
         if data:
             self._heard_at = self._now()
-            self.body += self._inflater.feed(data) if self._inflater else data
+            self.body += self._decoded(data)
             if len(self.body) > self.guard.policy.read_limit:
                 raise TooLarge
         elif data is None:

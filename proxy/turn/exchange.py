@@ -9,12 +9,11 @@ from typing import Self
 
 from proxy.turn.messages import Head, Incoming
 from proxy.turn.services import Services
-from proxy.upstream import Body, UpstreamError, end_to_end
+from proxy.upstream import SMALL_BODY_BYTES, Body, UpstreamError, end_to_end
 from proxy.wire.codec import Buffer
 
 FOREVER = float("inf")
 _READ_AHEAD_BYTES = 512 * 1024
-_LARGE_BODY_BYTES = 256 * 1024
 
 
 class Stopped(UpstreamError):
@@ -27,7 +26,7 @@ class Exchange:
         self.head: Head | None = None
         self.delay = delay
         self._services = services
-        self._has_large_body = isinstance(body, Buffer) and len(body) > _LARGE_BODY_BYTES
+        self._has_large_body = isinstance(body, Buffer) and len(body) > SMALL_BODY_BYTES
         self._loop = asyncio.get_running_loop()
         self._chunks: list[bytes] = []
         self._unread = 0

@@ -9,15 +9,12 @@ from msgspec.structs import replace
 from proxy.repair.draft import Draft
 from proxy.turn.messages import Incoming
 from proxy.turn.services import Services
-from proxy.upstream import TooLarge, encoding_of, forwardable, header, unpack, without
+from proxy.upstream import SMALL_BODY_BYTES, TooLarge, encoding_of, forwardable, header, unpack, without
 from proxy.wire.codec import Buffer
 from proxy.wire.errors import ApiError, Problem
 from proxy.wire.request import Request
 
 T = TypeVar("T")
-
-# Below this size, reading a body takes less time than handing it to a thread.
-_INLINE_BYTES = 256 * 1024
 
 
 class Refused(Exception):
@@ -73,4 +70,4 @@ async def _gather(pieces: AsyncIterable[bytes], declared_length: int, limit: int
 
 async def _work_on(body: Buffer, work: Callable[[], T]) -> T:
     """A large body is worked on in a thread, so that other streams keep moving."""
-    return work() if len(body) <= _INLINE_BYTES else await asyncio.to_thread(work)
+    return work() if len(body) <= SMALL_BODY_BYTES else await asyncio.to_thread(work)

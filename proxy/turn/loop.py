@@ -21,7 +21,7 @@ from proxy.turn.pace import Pace
 from proxy.turn.relay import relay_body
 from proxy.turn.scribe import Scribe
 from proxy.turn.services import Services
-from proxy.upstream import Headers, header, with_retry_advice
+from proxy.upstream import Headers, header, with_retry_advice, without
 from proxy.wire.errors import Problem, delay_in_headers
 
 _LEAST_SILENCE_SECONDS = 0.05
@@ -117,7 +117,7 @@ class Turn:
             ending = endings.end_whole(attempt.guard, verdict, scribe.record.id, attempt.body)
         if ending.problem:
             await scribe.finish(verdict, ending, ending.problem.status)
-            return Head.of(ending.problem, scribe.headers([pair for pair in headers if pair[0] != b"content-type"]))
+            return Head.of(ending.problem, scribe.headers(without(headers, (b"content-type",))))
         assert head
         await scribe.finish(verdict, ending, head.status)
         return Head(head.status, scribe.headers(with_retry_advice(headers, verdict.error)), ending.body)

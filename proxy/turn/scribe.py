@@ -14,7 +14,7 @@ from proxy.repair.draft import Draft
 from proxy.turn.attempt import Attempt
 from proxy.turn.messages import Incoming
 from proxy.turn.pace import Pace
-from proxy.upstream import Headers, header
+from proxy.upstream import Headers, header, without_own
 from proxy.wire.items import tool_name
 
 
@@ -34,7 +34,7 @@ class Scribe:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self.record.finish_reason == PENDING:
-            crashed = kind is not None and issubclass(kind, Exception) and not issubclass(kind, ConnectionError)
+            crashed = kind is not None and issubclass(kind, Exception)
             verdict = Verdict(verdicts.PROXY_ERROR if crashed else verdicts.CLIENT_CLOSED)
             lost = endings.abandon(self.attempt.guard, verdict).dropped_calls if self.attempt else []
             self._hand_in(verdict, Ending(dropped_calls=lost))
@@ -67,8 +67,7 @@ class Scribe:
         """Upstream's headers, with this proxy's in place of any from another one further on."""
         if self.record.finish_reason == PENDING:
             self._note_repairs()
-        others = [(name, value) for name, value in upstreams or [] if not name.startswith(b"x-turnguard-")]
-        return others + self.record.headers()
+        return without_own(upstreams or []) + self.record.headers()
 
     async def finish(self, verdict: Verdict, ending: Ending, status: int) -> None:
         self.record.status = status
