@@ -78,7 +78,7 @@ def without_own(headers: Headers) -> Headers:
 
 def end_to_end(headers: Headers) -> Headers:
     """Names must be in lower case."""
-    named = header(headers, b"connection").lower().replace(",", " ").encode("latin-1").split()
+    named = [token.strip() for name, value in headers if name == b"connection" for token in value.lower().split(b",")]
     return without(headers, _HOP_BY_HOP.union(named) if named else _HOP_BY_HOP)
 
 

@@ -48,7 +48,7 @@ def test_target_headers_and_body_reach_upstream_as_they_came(proxy, upstream):
     body, reply = b'{ "input" : "caf\\u00e9", "n":1.50 }', json.dumps(whole(say()), indent=1).encode()
     upstream.will_send(plain(reply, headers=[("set-cookie", "a=1"), ("set-cookie", "b=2"), ("x-big", "x" * 20_000)]))
     headers = [("session_id", "s"), ("x-tag", "one"), ("x-tag", "twö".encode()), ("accept-encoding", "br")]
-    hop_by_hop = [("connection", "x-hop"), ("x-hop", "1"), ("x-turnguard-hold", "head")]
+    hop_by_hop = [("connection", "keep-alive"), ("connection", "x-hop"), ("x-hop", "1"), ("x-turnguard-hold", "head")]
     response = raw_request(proxy, "POST", "/v1/a%2Fb/responses?q=%7e{x}&q=", headers + hop_by_hop, body).getresponse()
     (received,) = upstream.received
     assert (received.target, received.body) == ("/api/v1/a%2Fb/responses?q=%7e{x}&q=", body)
