@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr, field_validator
+from pydantic import BeforeValidator, ByteSize, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 PREFIX = "TURNGUARD_"
@@ -24,16 +24,24 @@ class Settings(BaseSettings):
     upstream: str = Field("https://api.openai.com/v1", description="Base URL of the API behind the proxy.")
     host: str = Field("127.0.0.1", min_length=1, description="Address to listen on.")
     port: int = Field(8742, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
+    mode: Annotated[Literal["guard", "observe"], _AnyCase] = Field(
+        "guard", description="'observe' changes no traffic, and records what guarding would have done."
+    )
+    label: str | None = Field(None, description="Put on the record of each turn that brings no x-turnguard-label.")
     max_retries: int = Field(1, ge=0, description="Times that a turn may be generated again, for all causes together.")
+    retry_after_text: Annotated[bool, _AnyCase] = Field(
+        True, description="Retry behind a preamble or other output that the client already has."
+    )
     hold: Annotated[Literal["head", "all"], _AnyCase] = Field(
-        "head", description="'all' holds each response until it ends, so that faults after text can be retried too."
+        "head", description="'all' holds each response until it ends, so that even a fault in an answer is retried."
     )
     reasoning: Annotated[Literal["hold", "live"], _AnyCase] = Field(
-        "hold", description="'live' streams reasoning summaries at once, which gives up the retry."
+        "hold", description="'live' streams reasoning summaries at once, even those of an attempt that then fails."
     )
-    on_cut_call: Annotated[Literal["notice", "fail"], _AnyCase] = Field(
-        "notice", description="When a limit cuts a call off: add a message that says so, or fail the turn."
+    on_cut_call: Annotated[Literal["retry", "notice", "fail"], _AnyCase] = Field(
+        "retry", description="When a limit cuts a call off: tell the model once, add a notice, or fail the turn."
     )
+    websockets: Annotated[bool, _AnyCase] = Field(True, description="Serve WebSockets; if false, they get 426.")
     max_silence_seconds: _Seconds = Field(30, description="Longest wait for an event that holding may cause a client.")
     idle_seconds: _Seconds = Field(600, description="Silence from upstream after which a stream counts as stalled.")
     leak_models: Annotated[tuple[str, ...], NoDecode] = Field(
@@ -46,13 +54,22 @@ class Settings(BaseSettings):
     )
     max_body_bytes: _Bytes = Field(ByteSize(512 * _MIB), description="Largest turn request, after decompression.")
     max_held_bytes: _Bytes = Field(ByteSize(64 * _MIB), description="Most that is held of one response.")
-    ledger: Path = Field(
+    max_buffered_bytes: _Bytes = Field(
+        ByteSize(1024 * _MIB), description="Most that all turns together keep in memory."
+    )
+    ledger: Path | SecretStr = Field(
         default_factory=lambda: platformdirs.user_state_path("turnguard") / "turns.db",
-        description="The SQLite file of records; turns.db in your state folder unless set.",
+        description="A SQLite file or a postgresql:// URL; turns.db in your state folder unless set.",
     )
     retention_days: float = Field(30, ge=0, allow_inf_nan=False, description="Days to keep records; 0 keeps them all.")
     admin_token: SecretStr | None = Field(None, description="Token for the records; without one, loopback only.")
     shutdown_grace_seconds: float = Field(20, ge=0, le=3600, description="Time that open turns get to end on SIGTERM.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_the_default(cls, typed: dict[str, object]) -> dict[str, object]:
+        """Compose passes an unset variable as an empty one. Only for LEAK_MODELS does empty mean something."""
+        return {name: value for name, value in typed.items() if name == "leak_models" or str(value).strip()}
 
     @field_validator("upstream")
     @classmethod
@@ -80,15 +97,16 @@ class Settings(BaseSettings):
             else typed
         )
 
-    @field_validator("ledger")
+    @field_validator("ledger", mode="plain")
     @classmethod
-    def _as_file(cls, typed: Path) -> Path:
-        path = typed.expanduser().absolute()
+    def _as_file_or_database(cls, typed: object) -> Path | SecretStr:
+        text = str(typed).strip()
+        scheme, is_url, rest = text.partition("://")
+        if is_url:
+            if scheme.lower() not in ("postgresql", "postgres"):
+                raise ValueError("it must be a file, or a URL that starts with postgresql://")
+            return SecretStr(f"postgresql://{rest}")
+        path = Path(text).expanduser().absolute()
         if path.is_dir():
             raise ValueError(f"it must name a file, such as {path / 'turns.db'}")
         return path
-
-    @field_validator("admin_token", mode="before")
-    @classmethod
-    def _empty_is_none(cls, typed: object) -> object:
-        return typed.strip() or None if isinstance(typed, str) else typed

@@ -98,7 +98,7 @@ def _decodable(accepted: bytes) -> bytes:
 
 def with_retry_advice(headers: Headers, error: ApiError | None) -> Headers:
     """The SDKs retry every 429, though waiting does not refill a quota."""
-    if error and error.is_out_of_funds and not header(headers, b"x-should-retry"):
+    if error and error.status == 429 and error.is_out_of_funds and not header(headers, b"x-should-retry"):
         return [*headers, (b"x-should-retry", b"false")]
     return headers
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import click
 from rich.console import Console
@@ -40,7 +41,7 @@ def _as_timestamp(_context: click.Context, _option: click.Parameter, typed: str 
 @contextmanager
 def _open_ledger() -> Iterator[Ledger]:
     try:
-        yield Ledger(load_settings().ledger)
+        yield Ledger(Path(str(load_settings().ledger)))
     except LedgerError as error:
         raise click.ClickException(str(error)) from None
 

@@ -86,5 +86,5 @@ def unknown_variables() -> list[str]:
 def _first_problem(error: ValidationError, source: str) -> str:
     problem = error.errors()[0]
     name, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
-    value = "" if name in ("upstream", "admin_token") else f" {problem['input']!r}"  # these can hold secrets
+    value = "" if name in ("upstream", "admin_token", "ledger") else f" {problem['input']!r}"  # these can hold secrets
     return f"bad value{value} for {source or f'{PREFIX}{name.upper()} ({_flag(name)})'}: {cause}"

@@ -12,6 +12,7 @@ from pathlib import Path
 from proxy.record.ledger import BUSY_SECONDS, Alias, Ledger, LedgerError
 from proxy.record.metrics import Metrics
 from proxy.record.record import Record, timestamp
+from proxy.settings import Settings
 
 BATCH_SECONDS = 0.1
 MAX_WAITING_RECORDS = 10_000
@@ -24,11 +25,11 @@ log = logging.getLogger("turnguard")
 
 
 class Recorder:
-    def __init__(self, path: Path, retention_days: float, listener: Callable[[Record], None]) -> None:
-        self.ledger = Ledger(path)
+    def __init__(self, settings: Settings, listener: Callable[[Record], None]) -> None:
+        self.ledger = Ledger(Path(str(settings.ledger)))
         self.metrics = Metrics()
         self._listener = listener
-        self._retention = timedelta(min(retention_days, _LONGEST_RETENTION_DAYS))
+        self._retention = timedelta(min(settings.retention_days, _LONGEST_RETENTION_DAYS))
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._waiting: deque[Record] = deque(maxlen=MAX_WAITING_RECORDS)
         """Not yet on disk. They stay here while the ledger cannot be written."""

@@ -1,7 +1,6 @@
 """The proxy's own routes, under `/_turnguard/`."""
 
 import base64
-import ipaddress
 import secrets
 from contextlib import suppress
 from typing import Annotated
@@ -12,16 +11,18 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
 
 from proxy.record.ledger import LedgerError
+from proxy.record.recorder import Recorder
+from proxy.server.origins import is_loopback
 from proxy.server.page import page_routes
-from proxy.turn.services import Services
+from proxy.settings import Settings
 from proxy.wire.errors import Problem
 
 PREFIX = "/_turnguard"
 MAX_LIMIT = 10_000
 
 
-def admin_app(services: Services) -> FastAPI:
-    recorder, token = services.recorder, services.settings.admin_token
+def admin_app(recorder: Recorder, settings: Settings) -> FastAPI:
+    token = settings.admin_token
 
     async def may_read_records(request: Request) -> None:
         if token is None and not _is_local(request):
@@ -94,13 +95,4 @@ def _is_local(request: Request) -> bool:
     """The `Host` counts too: a web page can have its own name resolve to 127.0.0.1."""
     host = request.headers.get("host", "").lower()
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    return (
-        request.client is not None and _is_loopback(request.client.host) and (name == "localhost" or _is_loopback(name))
-    )
-
-
-def _is_loopback(address: str) -> bool:
-    try:
-        return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
-    except ValueError:
-        return False
+    return request.client is not None and is_loopback(request.client.host) and is_loopback(name)

@@ -41,9 +41,10 @@ class Proxy(uvicorn.Server):
         self.url = f"http://{reachable}:{port}"
         self.requests = 0
         startup.refuse_own_address(settings.upstream, host, port)
-        recorder = Recorder(settings.ledger, settings.retention_days, on_record)
+        recorder = Recorder(settings, on_record)
+        self.recorder = recorder
         self._services = Services(settings, startup.reach_upstream(settings.upstream), recorder)
-        self._admin = admin.admin_app(self._services)
+        self._admin = admin.admin_app(recorder, settings)
         config = uvicorn.Config(
             self._app,
             interface="asgi3",

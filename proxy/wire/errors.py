@@ -6,7 +6,12 @@ from dataclasses import dataclass
 
 from proxy.wire.codec import Json, as_object, as_text, encode, read_object
 
-_TRANSIENT = {"server_error", "request_timeout", "server_is_overloaded", "rate_limit_exceeded", "slow_down"}
+_TRANSIENT = re.compile(
+    r"server_error|request_timeout|server_is_overloaded|rate_limit_exceeded|slow_down|too_many_requests|no_capacity"
+    r"|429|5\d\d"
+)
+# Gateways give these the type `server_error` too.
+_LASTING = re.compile(r"invalid_(?!request_error)|context_length|content_filter|_policy|not_found")
 _OUT_OF_FUNDS = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded|usage_not_included|billing_hard_limit"
 )
@@ -25,10 +30,15 @@ class ApiError:
     status: int
     code: str
     message: str
+    kind: str
+    """The error's `type`."""
+    param: str
     text: str
     """The whole body without JSON's escapes, however often gateways have wrapped it."""
     delay: float | None
     """The seconds that upstream asks to wait, if it says."""
+    is_transient: bool
+    """Whether the same request may succeed in a moment."""
 
     @classmethod
     def from_http(cls, status: int, body: bytes) -> "ApiError":
@@ -42,20 +52,20 @@ class ApiError:
     def _read(cls, payload: Json, body: bytes, status: int | None) -> "ApiError":
         nested = as_object(payload.get("error"))
         detail = nested or payload
-        code = as_text(detail.get("code")) or as_text(nested.get("type"))
+        given, kind = detail.get("code"), as_text(nested.get("type"))
+        code = as_text(given) or kind or (str(given) if type(given) is int else "")
         message = as_text(detail.get("message")) or as_text(payload.get("detail")) or as_text(payload.get("error"))
         text = _ESCAPE.sub(_unescape, body[:_SEARCHED_BYTES].decode(errors="replace"))
         delay = delay_in_headers(as_object(detail.get("headers")))
-        status = status or (500 if code in _TRANSIENT else 400)
-        return cls(status, code, message, text, _delay_in_words(text) if delay is None else delay)
-
-    @property
-    def is_transient(self) -> bool:
-        return self.code in _TRANSIENT
+        delay = _delay_in_words(text) if delay is None else delay
+        says_transient = any(_TRANSIENT.fullmatch(str(sign)) for sign in (given, kind, payload.get("status")))
+        transient = says_transient and not _LASTING.search(f"{code} {kind}") and not _OUT_OF_FUNDS.search(text)
+        status = status or (500 if transient else 400)
+        return cls(status, code, message, kind, as_text(detail.get("param")), text, delay, transient)
 
     @property
     def is_out_of_funds(self) -> bool:
-        return self.status == 429 and _OUT_OF_FUNDS.search(self.text) is not None
+        return _OUT_OF_FUNDS.search(self.text) is not None
 
 
 def _unescape(found: re.Match[str]) -> str:

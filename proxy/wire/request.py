@@ -36,6 +36,11 @@ class _Outline(msgspec.Struct, gc=False):
 
 
 class _Fields(msgspec.Struct, gc=False):
+    type: Any = None
+    stream_id: Any = None
+    generate: Any = None
+    text: Any = None
+    prompt_cache_key: Any = None
     model: Any = None
     stream: Any = None
     background: Any = None
@@ -63,8 +68,17 @@ class Request:
     """What the proxy needs to know of a request. An unreadable body has no fields and no items."""
 
     def __init__(self, body: Buffer) -> None:
-        fields = _read_fields(body) or _Fields()
+        read = _read_fields(body)
+        fields = read or _Fields()
         self.body = body
+        self.readable = read is not None
+        self.type = as_text(fields.type)
+        """Of a WebSocket frame."""
+        self.stream_id = as_text(fields.stream_id)
+        self.generates = fields.generate is not False
+        self.asks_for_json = as_text(as_object(as_object(fields.text).get("format")).get("type")).startswith("json")
+        self.prompt_cache_key = as_text(fields.prompt_cache_key)
+        self.conversation_id = as_text(fields.conversation) or as_text(as_object(fields.conversation).get("id"))
         self.model = as_text(fields.model)
         self.stream = fields.stream is True
         self.background = fields.background is True

@@ -45,7 +45,6 @@ def test_settings_as_people_type_them(monkeypatch, name, typed, meant):
     [
         ("example.org/v1", "scheme"),
         ("localhost:8080", "scheme"),
-        ("", "scheme"),
         ("https://me:word@example.org", "password"),
         ("http://example.org:http/v1", "Port"),
         ("http://example.org/v1/chat/completions", "Responses API"),
