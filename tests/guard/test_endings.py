@@ -228,3 +228,45 @@ def test_a_leak_in_a_later_part_of_a_message_is_caught():
     message["content"] += say(LEAK)["content"]
     assert Played(stream(message)).reason == "scaffolding_leak"
     assert Played(stream(call(), message)).response["output"][1]["content"][0]["text"] == TEXT
+
+
+def test_the_status_inside_a_completed_event_counts():
+    def called_completed(events):
+        return [*events[:-1], events[-1] | {"type": "response.completed"}]
+
+    failed = stream(think(), call(), status="failed", error={"code": "invalid_prompt"})
+    played = Played(called_completed(failed))
+    assert (played.reason, played.calls) == ("upstream_error", [])
+    played = Played(called_completed(stream(cut_call(), cut_by="content_filter")))
+    assert (played.reason, played.dropped) == ("content_filter", ["save_note"])
+
+
+def test_a_failed_reply_in_one_piece_delivers_no_call():
+    said = say()
+    _, ending = judge_whole(whole(said, call(), status="failed", error={"code": "invalid_prompt"}))
+    assert (json.loads(ending.body)["output"], ending.dropped_calls) == ([said], ["save_note"])
+
+
+def test_a_failure_lists_what_the_client_has():
+    items = [think(), say()]
+    assert Played(unfinished(*items, call())).response["output"] == items
+
+
+@pytest.mark.parametrize("place", ["response.output_text.done", "response.output_item.done", "response.completed"])
+def test_final_text_that_differs_from_the_deltas_is_scanned(place):
+    clean = say("Yes.")
+    leaked = {event["type"]: event for event in stream(say(LEAK) | {"id": clean["id"]})}
+    events = [leaked[place] if event["type"] == place else event for event in stream(clean)]
+    assert Played(events).reason == "scaffolding_leak"
+
+
+def test_a_refusal_streams_like_text():
+    opening = stream(say())[:3]
+    events = [*opening, {"type": "response.refusal.delta", "output_index": 0, "content_index": 0, "delta": "No"}]
+    assert Played(events).of_type("response.refusal.delta") == events[-1:]
+
+
+def test_a_compaction_is_no_effect():
+    good = stream(call())
+    played = Played(unfinished({"type": "compaction", "id": "cmp_1"}, call()), good, hold="all")
+    assert played.bytes == sse(good)

@@ -189,3 +189,16 @@ def test_a_retry_whose_id_cannot_be_mapped_fails_unless_nothing_is_stored(start_
 def test_an_http_error_after_the_headers_have_left_becomes_the_failure_ending(proxy, upstream):
     answer = proxy.turn(**cut_behind_its_envelope(upstream, plain(error_body("Spent.", "insufficient_quota"), 429)))
     assert (answer.response["error"], answer.dropped) == ({"code": "insufficient_quota", "message": "Spent."}, True)
+
+
+def test_a_refusal_after_released_items_is_not_healed(proxy, upstream):
+    upstream.will_send([*stream(say())[:-1], error_event("invalid_encrypted_content")], stream(say()))
+    answer = proxy.turn(think(), ask())
+    assert (answer.response["status"], len(upstream.received)) == ("failed", 1)
+
+
+def test_a_heartbeat_that_would_fall_due_in_a_retrys_wait_goes_before_it(proxy, upstream):
+    busy = [*stream()[:2], error_event("slow_down", "Try again in 700ms.")]
+    upstream.will_send(busy, stream(say()))
+    answer = proxy.turn(headers={"x-stainless-read-timeout": "1"})
+    assert (answer.response["id"], answer.text) == (busy[0]["response"]["id"], TEXT)
