@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.guard.leaks.arguments import is_suspect
+from proxy.guard.leaks.recipients import leaked_tools
 from proxy.guard.leaks.scanner import Scanner, find_leak
 from proxy.guard.leaks.site import AFTER_CHARS, BEFORE_CHARS
-from tests.guard.leak_samples import CLEAN, LEAKS, PARAGRAPH, TOOL_NAMES
+from tests.guard.leak_samples import CLEAN, LEAKS, PARAGRAPH, TOOL_NAMES, WRAPPER
 
 
 def scan(pieces):
@@ -72,3 +73,20 @@ def test_ordinary_words_are_not_delayed():
 )
 def test_arguments_are_suspect_only_with_junk_beside_a_header(arguments, suspect):
     assert is_suspect(arguments) is suspect
+
+
+@pytest.mark.parametrize(
+    ("text", "tools"),
+    [
+        ("to=functions.open_ticket 山 to=functions.get_rate to=functions.open_ticket", ["open_ticket", "get_rate"]),
+        ("to=functions.get_rate风车json", ["get_rate"]),
+        ("to=get_rate.", ["get_rate"]),
+        ("to=functions.bank.get_rate {}", ["get_rate"]),
+        ("to=functions.files.read {}", ["files.read"]),
+        (f"to=multi_tool_use.parallel {WRAPPER}", ["get_rate"]),
+        (json.dumps(WRAPPER), ["get_rate"]),
+        ('to=functions.get_rates {"then":"open_ticket"} assistant to=final', []),
+    ],
+)
+def test_only_declared_tools_are_named_as_leaked(text, tools):
+    assert leaked_tools(text, {*TOOL_NAMES, "files.read"}) == tools
