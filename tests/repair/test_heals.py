@@ -233,3 +233,29 @@ def test_healing_has_a_last_round():
 
 def test_every_heal_can_be_told_in_words():
     assert {heal.name for heal in HEALS} <= set(REPAIRS)
+
+
+@pytest.mark.parametrize("message", ["cyber_policy: this tool use was flagged", "invalid_prompt: no tools are defined"])
+def test_nothing_is_guessed_on_a_policy_refusal(message):
+    assert Healing(*BROKEN, tools=[]).after(message) is None
+
+
+def test_widening_keeps_the_id_that_reasoning_leads_to():
+    first, second, loose, led = say(), say(), say(), say()
+    healing = Healing(first, ask(), second, ask(), loose, ask(), R, led)
+    healing.after(unled(first))
+    assert healing.after(unled(second))[-4:] == [no_id(loose), ask(), R, led]
+
+
+def test_widening_keeps_reasoning_that_needs_no_stored_copy():
+    bare = [think(encrypted_content=None) for _ in range(3)]
+    healing = Healing(*[item for each in bare for item in (each, ask())], R, M)
+    healing.after(unknown(bare[0]))
+    assert healing.after(unknown(bare[1])) == [ask(), ask(), ask(), R, M]
+
+
+def test_the_firing_of_one_rule_does_not_widen_another():
+    lost, foreign = think(), think()
+    healing = Healing(lost, ask(), foreign, ask(), R, M)
+    healing.after(stranded(lost))
+    assert healing.after(undecryptable(foreign)) == [ask(), ask(), R, M]
