@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import dropwhile, pairwise, takewhile
 
 from proxy.wire.codec import Json, as_text
 from proxy.wire.items import is_client_call, is_message, is_output, message, type_of
@@ -53,6 +53,18 @@ class History:
         whole = [item for item in targets if not is_reasoning(item) and type_of(item) != "item_reference"]
         return drop_ids(whole) + self.drop_reasoning([item for item in targets if is_reasoning(item)])
 
+    def is_followed_up(self, target: Json) -> bool:
+        """Whether the model went on after this item, which was then a preamble or a search, and not its answer."""
+        return not all(map(is_reasoning, self._rest_of_response(target)))
+
+    def is_superseded(self, target: Json) -> bool:
+        """Whether the model began anew after this item, as it does behind an attempt that died."""
+        rest = self._rest_of_response(target)
+        return any(map(is_reasoning, rest)) and not all(map(is_reasoning, rest))
+
+    def _rest_of_response(self, target: Json) -> list[Json]:
+        return list(takewhile(_is_the_models, list(dropwhile(lambda item: item is not target, self.items))[1:]))
+
     def loose_ids(self) -> list[Json]:
         """The items whose `id` can go without stranding the reasoning before them."""
         items = self.items
@@ -75,6 +87,11 @@ def is_reasoning(item: Json) -> bool:
 
 def stands_without_id(item: Json) -> bool:
     return type_of(item) == "message" or _is_keyed_call(item) or (is_output(item) and "call_id" in item)
+
+
+def _is_the_models(item: Json) -> bool:
+    kind = type_of(item)
+    return is_message(item, "assistant") or is_reasoning(item) or kind == "item_reference" or kind.endswith("_call")
 
 
 def _is_keyed_call(item: Json) -> bool:

@@ -27,9 +27,12 @@ class Case:
     said: dict[str, str]
     """The named groups of the rule's pattern."""
     widened: bool
+    remembered: list[Json] | None = None
 
     def named(self) -> list[Json]:
         """The items that the refusal points at, by position or by id."""
+        if self.remembered:
+            return self.remembered
         if position := self.said.get("position"):
             return self.history.items[int(position) : int(position) + 1]
         return self.history.where(lambda item: item.get("id") == self.said["id"])
@@ -75,12 +78,16 @@ def forget_id(case: Case) -> int:
 
 
 def forget_unknown_item(case: Case) -> int:
+    references = [item for item in case.named() if type_of(item) == "item_reference" and not is_reasoning(item)]
+    if references and not case.remembered:
+        return case.history.drop(list(filter(case.history.is_followed_up, references)))
+    dropped = case.history.drop(list(filter(case.history.is_followed_up, references)))
     # Reasoning that carries its own content needs no stored copy, unless upstream has just asked for one.
     even_encrypted = any(item.get("encrypted_content") for item in case.named())
     targets = case.named_or_all(
         lambda item: is_reasoning(item) and (even_encrypted or not item.get("encrypted_content"))
     )
-    return case.history.forget_ids(targets + (case.history.loose_ids() if case.widened else []))
+    return dropped + case.history.forget_ids(targets + (case.history.loose_ids() if case.widened else []))
 
 
 def drop_undecryptable_reasoning(case: Case) -> int:

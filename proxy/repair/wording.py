@@ -8,7 +8,12 @@ from proxy.wire.items import CALL_TYPES, message, text_part, tool_name, type_of
 
 INTERRUPTED = "This tool call was interrupted. It has no result, and it may not have run."
 CUT_OFF = "This tool call was cut off before its arguments were complete. It did not run."
+LIMIT_REACHED = (
+    "The output token limit cut this call off, and no call of that response ran. "
+    "Write less in one call, or split the work over several."
+)
 
+_EMPTIED = {"function_call": {"arguments": "{}"}, "custom_tool_call": {"input": ""}}
 _BOOKKEEPING = {"type", "id", "call_id", "status", "name"}
 _PART_TYPES = {"input_text", "input_image", "input_file", "input_audio"}
 
@@ -17,6 +22,15 @@ def failed_output(call: Json, text: str) -> Json:
     call_type = CALL_TYPES[type_of(call)]
     output = {"type": call_type.output_type, call_type.output_key: call[call_type.call_key], **call_type.failure(text)}
     return output | {"caller": call["caller"]} if call.get("caller") else output
+
+
+def cut_by_the_limit(call: Json) -> list[Json]:
+    """The call, emptied, and the output that tells the model. Nothing if the call cannot stand in a history."""
+    emptied = _EMPTIED.get(type_of(call))
+    if not emptied or not as_text(call.get("call_id")) or not as_text(call.get("name")):
+        return []
+    kept = {name: call[name] for name in ("type", "call_id", "name", "namespace", "caller") if call.get(name)}
+    return [kept | emptied, failed_output(call, LIMIT_REACHED)]
 
 
 def quoted_call(call: Json) -> Json:
