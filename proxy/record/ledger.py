@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from proxy.record.record import Record, read_record
+from proxy.record.record import Outcome, Record, read_record
 
 BUSY_SECONDS = 1
 
@@ -37,6 +37,12 @@ class Alias(NamedTuple):
     shown_id: str
     real_id: str
     time: str
+
+
+def _read(text: str, outcome: Outcome) -> Record:
+    record = read_record(text)
+    record.stored_outcome = outcome
+    return record
 
 
 class Ledger:
@@ -72,19 +78,21 @@ class Ledger:
     def turns(self, *, limit: int, since: str = "", problems: bool = False, after: int = 0) -> list[tuple[int, Record]]:
         """The newest records, newest first, each with its position in the ledger."""
         rows = self._query(
-            "SELECT position, record FROM turns WHERE position > ? AND +time >= ? AND (outcome != 'ok' OR NOT ?) "
+            "SELECT position, record, outcome FROM turns "
+            "WHERE position > ? AND +time >= ? AND (outcome != 'ok' OR NOT ?) "
             "ORDER BY position DESC LIMIT ?",
             (after, since, problems, limit),
         )
-        return [(position, read_record(record)) for position, record in rows]
+        return [(position, _read(*row)) for position, *row in rows]
 
     def find(self, turn_or_response_id: str) -> Record | None:
-        rows = self._query("SELECT record FROM turns WHERE id = ?", (turn_or_response_id,)) or self._query(
-            "SELECT record FROM turns WHERE response_id IN (?1, (SELECT shown_id FROM aliases WHERE real_id = ?1)) "
+        rows = self._query("SELECT record, outcome FROM turns WHERE id = ?", (turn_or_response_id,)) or self._query(
+            "SELECT record, outcome FROM turns "
+            "WHERE response_id IN (?1, (SELECT shown_id FROM aliases WHERE real_id = ?1)) "
             "ORDER BY position DESC LIMIT 1",
             (turn_or_response_id,),
         )
-        return read_record(rows[0][0]) if rows else None
+        return _read(*rows[0]) if rows else None
 
     def real_id(self, shown_id: str) -> str:
         rows = self._query("SELECT real_id FROM aliases WHERE shown_id = ?", (shown_id,))

@@ -2,9 +2,10 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from proxy.record.record import FAULT_REASONS, GOOD_REASONS, Record
+from proxy.record.record import Record
+from proxy.wire.reasons import Reason
 
-_KNOWN_REASONS = GOOD_REASONS | FAULT_REASONS | {"max_output_tokens", "content_filter", "incomplete"}
+_KNOWN_REASONS = frozenset(Reason) - {Reason.PENDING}
 _HELD_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 
 
@@ -12,6 +13,9 @@ class Metrics:
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
         self.streams = Gauge("turnguard_streams_in_flight", "Streaming turns that are open.", registry=registry)
+        self.unguarded = Counter(
+            "turnguard_unguarded_requests", "Generations that passed unguarded.", ["kind"], registry=registry
+        )
         turns = Counter("turnguard_turns", "Turns that have ended.", ["finish_reason"], registry=registry)
         # Made now, so that a rate over the first fault of a kind does not miss it.
         self._turns = {reason: turns.labels(reason) for reason in sorted(_KNOWN_REASONS | {"other"})}
@@ -28,7 +32,7 @@ class Metrics:
             self._retries.labels(cause if cause in _KNOWN_REASONS else "other").inc()
         for kind, count in record.repairs.items():
             self._repairs.labels(kind).inc(count)
-        if record.dropped_calls:
+        if record.dropped_calls and record.lost_a_call:
             self._dropped.inc(len(record.dropped_calls))
         if record.stream:
             self._held.observe(record.held_ms / 1000)

@@ -2,20 +2,21 @@
 
 import random
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 from urllib.parse import quote
 
 import msgspec
 
 from proxy.wire.codec import Json
+from proxy.wire.reasons import ASKED_FOR_BY_CLIENT, FAULTS, GOOD, Reason
 
-PENDING = "pending"
-Outcome = Literal["lost", "failed", "truncated", "suspect", "saved", "repaired", "ok"]
+PENDING = Reason.PENDING
+Outcome = Literal["lost", "failed", "abandoned", "truncated", "suspect", "saved", "repaired", "ok"]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
-GOOD_REASONS = frozenset({"stop", "tool_calls", "background", "client_closed"})
-FAULT_REASONS = frozenset(
-    {"scaffolding_leak", "malformed_call", "stream_cut", "stalled", "upstream_error", "refused", "proxy_error"}
-)
+_ENDED_BY_CLIENT = ASKED_FOR_BY_CLIENT | {Reason.CLIENT_CLOSED}
+# The proxy's own notice comes back in every later request of its session, and is no sign of trouble.
+_ROUTINE_REPAIRS = frozenset({"notice"})
 
 MOST_NAMES = 64
 _LONGEST_VALUE = 200
@@ -49,7 +50,10 @@ class Record(msgspec.Struct, kw_only=True):
     response_id: str | None = None
     upstream_response_id: str | None = None
     upstream_request_id: str | None = None
-    finish_reason: str = PENDING
+    finish_reason: str = Reason.PENDING
+    stored_outcome: Outcome | None = msgspec.field(default=None, name="outcome")
+    """Set on a record that was read back: it keeps the outcome that the release which wrote it gave it."""
+    output_released: bool = False
     error_code: str | None = None
     error_param: str | None = None
     attempts: int = 0
@@ -69,29 +73,39 @@ class Record(msgspec.Struct, kw_only=True):
     held_ms: int = 0
 
     @property
-    def lost_a_call(self) -> bool:
-        """A leak is a call that was written as text, so it too never ran."""
-        return bool(self.dropped_calls) or self.finish_reason == "scaffolding_leak"
-
-    @property
     def outcome(self) -> Outcome:
         """The worst thing that happened to the turn."""
-        if self.lost_a_call:
+        if self.stored_outcome:
+            return self.stored_outcome
+        reason = self.finish_reason
+        if reason == Reason.CLIENT_CLOSED and not self.output_released:
+            return "abandoned"
+        # A leak is a call that was written as text, so it too never ran.
+        if reason == Reason.LEAK or (self.dropped_calls and reason not in ASKED_FOR_BY_CLIENT):
             return "lost"
-        if self.finish_reason not in GOOD_REASONS:
-            return "failed" if self.finish_reason in FAULT_REASONS else "truncated"
+        if reason not in GOOD and not self.salvaged:
+            return "failed" if reason in FAULTS else "truncated"
         if self.suspect_calls:
             return "suspect"
-        if self.finish_reason == "client_closed":
-            return "repaired" if self.repairs else "ok"
-        return "saved" if self.retried else "repaired" if self.repairs else "ok"
+        if self.salvaged or (self.retried and reason not in _ENDED_BY_CLIENT):
+            return "saved"
+        return "ok" if _ROUTINE_REPAIRS.issuperset(self.repairs) else "repaired"
+
+    @property
+    def lost_a_call(self) -> bool:
+        return self.outcome == "lost"
+
+    @property
+    def is_problem(self) -> bool:
+        """An observed turn that went well is a problem too, if guarding would have changed it."""
+        return self.outcome != "ok" or not _ROUTINE_REPAIRS.issuperset(self.would)
 
     def add_usage(self, usage: object) -> None:
         if isinstance(usage, dict):
             self.usage = _summed(self.usage or {}, usage, _USAGE_DEPTH)
 
     def json(self) -> bytes:
-        return _encode(self)
+        return _encode(msgspec.structs.replace(self, stored_outcome=self.outcome))
 
     def headers(self) -> list[tuple[bytes, bytes]]:
         dropped = ",".join(quote(name, safe="") for name in self.dropped_calls)

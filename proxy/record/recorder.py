@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import Literal
 
 from proxy.record.ledger import BUSY_SECONDS, Alias, Ledger, LedgerError
 from proxy.record.metrics import Metrics
 from proxy.record.record import Record, timestamp
+from proxy.record.story import UNGUARDED
 from proxy.settings import Settings
 
 BATCH_SECONDS = 0.1
@@ -28,6 +30,8 @@ class Recorder:
     def __init__(self, settings: Settings, listener: Callable[[Record], None]) -> None:
         self.ledger = Ledger(Path(str(settings.ledger)))
         self.metrics = Metrics()
+        self.open_turns: dict[str, Record] = {}
+        self.unguarded: Counter[str] = Counter()
         self._listener = listener
         self._retention = timedelta(min(settings.retention_days, _LONGEST_RETENTION_DAYS))
         self._thread = ThreadPoolExecutor(1, "ledger")
@@ -38,7 +42,26 @@ class Recorder:
         self._prune_at = 0.0
         self._trouble = ""
 
+    def open(self, record: Record, traceparent: str = "") -> None:
+        """A turn has begun. Its owner goes on filling in the record, and ends with `add`."""
+        self.open_turns[record.id] = record
+        if record.stream:
+            self.metrics.streams.inc()
+
+    def note(self, record: Record, kind: Literal["heal", "retry"], name: str) -> None:
+        log.debug("%s: %s (%s)", record.id, kind, name)
+
+    def count_unguarded(self, kind: str) -> None:
+        """A generation has passed through with no guard and no record."""
+        if not self.unguarded[kind]:
+            log.warning("%s pass through unguarded: only the Responses API is guarded", UNGUARDED[kind])
+        self.unguarded[kind] += 1
+        self.metrics.unguarded.labels(kind).inc()
+
     def add(self, record: Record) -> None:
+        """A turn has ended, whether or not it was opened."""
+        if self.open_turns.pop(record.id, None) and record.stream:
+            self.metrics.streams.dec()
         self.metrics.count(record)
         self._listener(record)
         self._waiting.append(record)

@@ -37,6 +37,11 @@ REPAIRS = {
     "control_tokens": "quoted control tokens were escaped",
     "empty_output": "the final output was empty, and was filled with the streamed items",
 }
+UNGUARDED = {
+    "chat_completions": "Chat Completions requests",
+    "completions": "Completions requests",
+    "tunnel": "WebSockets to other APIs",
+}
 
 
 def printable(text: str) -> str:

@@ -26,8 +26,8 @@ def test_reading_a_ledger_that_does_not_exist_makes_none(ledger):
 
 
 def test_records_are_filtered_found_and_pruned(ledger):
-    old = Record(time="2026-01-01T00:00:00.000Z", finish_reason="stalled")
-    new = Record(time="2026-02-01T00:00:00.000Z", finish_reason="stop", response_id="resp_shown")
+    old = Record(time="2026-01-01T00:00:00.000Z", finish_reason="stalled", stored_outcome="failed")
+    new = Record(time="2026-02-01T00:00:00.000Z", finish_reason="stop", response_id="resp_shown", stored_outcome="ok")
     ledger.write([old, new], [Alias("resp_shown", "resp_real", new.time), Alias("resp_old", "x", old.time)])
     assert ledger.turns(limit=5) == [(2, new), (1, old)]
     assert ledger.turns(limit=5, problems=True) == [(1, old)]
