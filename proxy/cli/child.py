@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from types import FrameType
 
@@ -11,7 +11,7 @@ _FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _PASSED_ON = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def run_child(command: Sequence[str], environment: Mapping[str, str], once_started: Callable[[], None]) -> int:
     """The command's exit status as a shell would give it."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
@@ -28,6 +28,7 @@ def run_child(command: Sequence[str], environment: Mapping[str, str]) -> int:
     child = subprocess.Popen(command, env=environment, close_fds=False)
     for missed in early:
         child.send_signal(missed)
+    once_started()
     status = child.wait()
     return status if status >= 0 else 128 - status
 

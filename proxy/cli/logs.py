@@ -1,15 +1,16 @@
 """The server's log: readable on a terminal, and JSON lines anywhere else."""
 
+import io
 import json
 import logging
-import sys
+import os
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime
 
 from rich.console import Console
 
 from proxy.cli.display import json_line, turn_line
+from proxy.cli.stderr import Stderr
 from proxy.record.record import Record, timestamp
 
 
@@ -19,20 +20,31 @@ class _JsonLines(logging.Formatter):
         return json.dumps({"time": time, "level": record.levelname.lower(), "message": super().format(record)})
 
 
-def start_logging() -> Callable[[Record], None]:
+class _Handler(logging.Handler):
+    def __init__(self, stderr: Stderr) -> None:
+        super().__init__()
+        self._stderr = stderr
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._stderr.write_line(self.format(record))
+
+
+def start_logging(stderr: Stderr) -> Callable[[Record], None]:
     """Send the log to stderr. Returns what logs a turn."""
-    console = Console(stderr=True, highlight=False, soft_wrap=True)
-    on_terminal = sys.stderr.isatty()
-    handler = logging.StreamHandler()
+    on_terminal = os.isatty(2)
+    handler = _Handler(stderr)
     handler.setFormatter(logging.Formatter() if on_terminal else _JsonLines())
     logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("turnguard").setLevel(logging.INFO)
+    if not on_terminal:
+        return lambda record: stderr.write_line(json_line(record))
+    # It only renders. Given the terminal itself, it would flush it, and that can block.
+    console = Console(file=io.StringIO(), force_terminal=True, highlight=False, soft_wrap=True)
 
-    def log_turn(record: Record) -> None:
-        with suppress(OSError):  # a full or closed log is no reason to fail a turn
-            if on_terminal:
-                console.print(turn_line(record))
-            else:
-                sys.stderr.write(json_line(record) + "\n")
+    def log_readably(record: Record) -> None:
+        with console.capture() as rendered:
+            console.print(turn_line(record), end="")
+        stderr.write_line(rendered.get())
 
-    return log_turn
+    return log_readably

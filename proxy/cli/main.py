@@ -5,6 +5,7 @@ from proxy.cli.history import log, show
 from proxy.cli.options import setting_flags
 from proxy.cli.run import run
 from proxy.cli.serve import serve
+from proxy.cli.stderr import reserve_standard_descriptors
 
 
 @click.group(
@@ -20,5 +21,6 @@ def main(context: click.Context) -> None:
 
     Each setting is a flag, a variable in the environment, or a line in .env, in that order of precedence.
     """
+    reserve_standard_descriptors()
     if context.invoked_subcommand is None:
         context.invoke(serve)

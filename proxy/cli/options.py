@@ -1,16 +1,17 @@
 """Settings as flags, and one clear line for a bad one."""
 
-import os
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import click
 from pydantic import ByteSize, ValidationError
-from pydantic_settings import BaseSettings
+from pydantic_settings import DotEnvSettingsSource, EnvSettingsSource
 
 from proxy.settings import PREFIX, Settings
 
 Command = TypeVar("Command", bound=Callable[..., object])
+
+_MAY_HOLD_SECRETS = ("upstream", "admin_token", "ledger")
 
 
 def _flag(name: str) -> str:
@@ -48,43 +49,56 @@ def setting_flags(*names: str) -> Callable[[Command], Command]:
     return decorate
 
 
-class _CallersSettings(BaseSettings):
-    """Agents read these from `.env` too. Overlooking them would send their key to the default upstream."""
-
-    model_config = Settings.model_config | {"env_prefix": ""}
-
-    openai_base_url: str = ""
-    openai_api_base: str = ""
-
-
-def load_settings(*, upstream_of_caller: bool = False) -> Settings:
+def settings_with(**overrides: str) -> Settings:
     """Flags win over the environment, and that over `.env`."""
-    flags, source = click.get_current_context().meta.get("flags", {}), ""
+    typed: dict[str, Any] = _given_flags() | overrides
+    return Settings(**typed)
+
+
+def load_settings() -> Settings:
+    """The settings, or one line that says what is wrong with them."""
     try:
-        settings = Settings(**flags)
-        if upstream_of_caller and "upstream" not in settings.model_fields_set:
-            caller = _CallersSettings()
-            if url := caller.openai_base_url or caller.openai_api_base:
-                base, mark, query = url.partition("?")
-                source = "OPENAI_BASE_URL"
-                # With `/responses` on its end, it is taken as it is, just as the caller would have taken it.
-                return Settings(
-                    **flags, upstream=f"{base.rstrip('/').removesuffix('/responses')}/responses{mark}{query}"
-                )
+        return settings_with()
     except ValidationError as error:
-        raise click.ClickException(_first_problem(error, source)) from None
+        problem = error.errors()[0]
+        name, typed = str(problem["loc"][0]), repr(problem["input"])
+        # A URL with a password can also land in the wrong setting.
+        value = "" if name in _MAY_HOLD_SECRETS or "@" in typed or "password" in typed.lower() else f" {typed}"
+        raise click.ClickException(
+            f"bad value{value} for {PREFIX}{name.upper()} ({_flag(name)}): {cause_of(error)}"
+        ) from None
     except (UnicodeError, OSError) as error:
         raise click.ClickException(f".env cannot be read as UTF-8 text: {error}") from None
-    return settings
 
 
-def unknown_variables() -> list[str]:
+def cause_of(error: ValidationError) -> str:
+    return error.errors()[0]["msg"].removeprefix("Value error, ")
+
+
+def environment_variables() -> dict[str, str]:
+    return _not_empty(EnvSettingsSource(Settings).env_vars)
+
+
+def dotenv_variables() -> dict[str, str]:
+    return _not_empty(DotEnvSettingsSource(Settings).env_vars)
+
+
+def upstream_is_from_dotenv() -> bool:
+    name = f"{PREFIX}UPSTREAM"
+    overridden = "upstream" in _given_flags() or name.lower() in EnvSettingsSource(Settings).env_vars
+    return not overridden and name in dotenv_variables()
+
+
+def unknown_settings() -> list[str]:
+    """A warning for each name that looks like a setting and is none."""
     known = {PREFIX + name.upper() for name in Settings.model_fields}
-    return sorted(name for name in os.environ if name.upper().startswith(PREFIX) and name.upper() not in known)
+    unknown = {name for name in environment_variables() | dotenv_variables() if name.startswith(PREFIX)} - known
+    return [f"{name!r} is not a setting, and is ignored; see turnguard --help" for name in sorted(unknown)]
 
 
-def _first_problem(error: ValidationError, source: str) -> str:
-    problem = error.errors()[0]
-    name, cause = str(problem["loc"][0]), problem["msg"].removeprefix("Value error, ")
-    value = "" if name in ("upstream", "admin_token", "ledger") else f" {problem['input']!r}"  # these can hold secrets
-    return f"bad value{value} for {source or f'{PREFIX}{name.upper()} ({_flag(name)})'}: {cause}"
+def _given_flags() -> dict[str, str]:
+    return dict(click.get_current_context().meta.get("flags", {}))
+
+
+def _not_empty(variables: Mapping[str, str | None]) -> dict[str, str]:
+    return {name.upper(): value.strip() for name, value in variables.items() if value and value.strip()}

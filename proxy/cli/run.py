@@ -3,54 +3,94 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
+from pathlib import PurePath
 
 import click
 
+from proxy.cli import options
 from proxy.cli.child import run_child
-from proxy.cli.codex import through_proxy
-from proxy.cli.options import load_settings, setting_flags
-from proxy.cli.serve import open_proxy
-from proxy.cli.summary import Summary
+from proxy.cli.codex.config import UnknownAddress
+from proxy.cli.codex.invocation import Invocation
+from proxy.cli.codex.provider import point_codex
+from proxy.cli.proxies import UPSTREAM_SETTING, Address, BadAddress, Proxies
+from proxy.cli.sdks import CallersVariables, point_sdks
+from proxy.cli.serve import prepare_for_load
+from proxy.cli.stderr import Stderr
+from proxy.cli.summary import HeldLog, Summary
+from proxy.record.story import printable
 from proxy.settings import Settings
 
 LOST_A_CALL = 3
+NOT_ALL_GUARDED = 4
 # Once the command has ended, no turn is worth a long wait.
 _FIXED = {"host": "127.0.0.1", "port": 0, "shutdown_grace_seconds": 1}
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
-@setting_flags(*(name for name in Settings.model_fields if name not in _FIXED))
-def run(command: tuple[str, ...]) -> None:
+@click.option("--strict", is_flag=True, help="Exit 4 if any generation was unguarded, or if no turn came through.")
+@options.setting_flags(*(name for name in Settings.model_fields if name not in _FIXED))
+def run(command: tuple[str, ...], strict: bool) -> None:
     """Run COMMAND behind a proxy of its own, and then say what happened.
 
-    With no UPSTREAM set, your OPENAI_BASE_URL is the upstream. The exit status is the command's, except that it
-    is 3 if the command exits 0 although its last turn lost a call.
+    With no UPSTREAM set, requests go where they would have gone without the proxy. The exit status is the command's,
+    except that it is 3 if the command exits 0 although its last turn lost a call.
     """
-    settings = load_settings(upstream_of_caller=True)
-    summary = Summary()
-    logging.basicConfig(handlers=[summary])
+    settings = options.load_settings()
+    settings = settings.model_copy(update=_FIXED | {"label": settings.label or PurePath(command[0]).name})
+    stderr, summary, held_log = Stderr(), Summary(), HeldLog()
+    logging.basicConfig(handlers=[held_log])
     logging.captureWarnings(True)
-    proxy = open_proxy(settings.model_copy(update=_FIXED), summary.add)
-    base_url = f"{proxy.url}/v1"
-    with proxy.in_background():
+
+    def say(*lines: str) -> None:
+        for line in lines:
+            stderr.write_line(f"turnguard: {printable(line)}")
+        stderr.drain()
+
+    say(*options.unknown_settings())
+    with Proxies(settings, summary.add, say) as proxies:
+        launched, variables = _through_proxies(command, settings, proxies, say)
         try:
-            status = run_child(through_proxy(command, base_url, os.environ), _environment(base_url))
+            # The command keeps the limit on descriptors that it would have had, so ours is raised after it starts.
+            status = run_child(launched, _environment(variables), once_started=prepare_for_load)
         except OSError as error:
-            click.echo(f"turnguard: cannot run {command[0]!r}: {error.strerror}", err=True)
+            say(f"cannot run {command[0]!r}: {error.strerror}")
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
-    lines = list(summary.lines(proxy.requests))
-    if status == 0 and summary.last_lost_a_call:
+    lines = [*summary.lines(proxies.requests, proxies.unguarded), *held_log.messages]
+    if status == 0 and strict and not summary.covers_all(proxies.unguarded):
+        status = NOT_ALL_GUARDED
+        lines.append(f"--strict needs a turn, and nothing unguarded, so the exit status is {status}")
+    elif status == 0 and summary.last_lost_a_call and settings.mode == "guard":
         status = LOST_A_CALL
         lines.append(f"the last turn lost a call, so the exit status is {status}")
-    click.echo("\n".join(f"turnguard: {line}" for line in lines), err=True)
+    say(*lines)
     sys.exit(status)
 
 
-def _environment(base_url: str) -> dict[str, str]:
-    environment = {**os.environ, "OPENAI_BASE_URL": base_url, "OPENAI_API_BASE": base_url}
+def _through_proxies(
+    command: tuple[str, ...], settings: Settings, proxies: Proxies, say: Callable[[str], None]
+) -> tuple[list[str], dict[str, str]]:
+    """The command to run, and the variables to set for it."""
+    chosen = None
+    if "upstream" in settings.model_fields_set:
+        chosen = Address(settings.upstream, UPSTREAM_SETTING, options.upstream_is_from_dotenv())
+    try:
+        if codex := Invocation.of(command, os.environ):
+            return point_codex(codex, chosen, proxies)
+        caller = CallersVariables(options.environment_variables(), options.dotenv_variables())
+        return list(command), point_sdks(command, caller, chosen, proxies, say)
+    except BadAddress as error:
+        raise click.ClickException(str(error)) from None
+    except UnknownAddress as error:
+        say(f"Codex runs without the proxy: {error}")
+        return list(command), {}
+
+
+def _environment(variables: dict[str, str]) -> dict[str, str]:
+    environment = {**os.environ, **variables}
     # An outbound proxy could not reach this one.
-    if any(name.lower() in ("http_proxy", "all_proxy") for name in environment):
+    if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
         exempt = environment.get("no_proxy") or environment.get("NO_PROXY")
         if exempt != "*":
             environment["no_proxy"] = environment["NO_PROXY"] = f"{exempt},127.0.0.1" if exempt else "127.0.0.1"

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import click
 
 from proxy.cli.logs import start_logging
-from proxy.cli.options import load_settings, setting_flags, unknown_variables
+from proxy.cli.options import load_settings, setting_flags, unknown_settings, upstream_is_from_dotenv
+from proxy.cli.stderr import Stderr
 from proxy.record.record import Record
 from proxy.settings import Settings
 
@@ -26,15 +27,21 @@ log = logging.getLogger("turnguard")
 def serve() -> None:
     """Run the proxy. This is also what plain `turnguard` does."""
     settings = load_settings()
-    proxy = open_proxy(settings, start_logging())
-    _allow_many_connections()
-    _favour_latency()
+    stderr = Stderr()
+    proxy = open_proxy(settings, start_logging(stderr))
+    proxy.recorder.metrics.registry.register(stderr.dropped)
+    prepare_for_load()
     log.info("Turnguard is listening on %s, in front of %s", proxy.address, settings.upstream.partition("?")[0])
     log.info("What it has done: %s/_turnguard/", proxy.url)
     log.info("export OPENAI_BASE_URL=%s/v1", proxy.url)
-    for name in unknown_variables():
-        log.warning("%r is not a setting, and is ignored; see turnguard --help", name)
-    proxy.serve_forever()
+    if upstream_is_from_dotenv():
+        log.info("The upstream is from .env")
+    for warning in unknown_settings():
+        log.warning("%s", warning)
+    try:
+        proxy.serve_forever()
+    finally:
+        stderr.drain()
 
 
 def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> "Proxy":
@@ -46,6 +53,12 @@ def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> "Prox
         return Proxy(settings, on_record)
     except StartError as error:
         raise click.ClickException(str(error)) from None
+
+
+def prepare_for_load() -> None:
+    """These changes are to the whole process, and a command that is started later would inherit the limit."""
+    _allow_many_connections()
+    _favour_latency()
 
 
 def _favour_latency() -> None:

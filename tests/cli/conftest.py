@@ -19,3 +19,10 @@ def turnguard(environment, tmp_path):
         )
 
     return run
+
+
+class NamedProxies:
+    """Stands in for the proxies of a run. Each one's origin spells out its upstream."""
+
+    def in_front_of(self, address):
+        return f"<{address.url}>"

@@ -1,15 +1,17 @@
 import json
 import os
 import pty
+import resource
 import signal
 import subprocess
 import sys
+import threading
 
 import pytest
 
-from proxy.cli.codex import through_proxy
-from tests.support.running import TURNGUARD
-from tests.support.script import call, cut_call, request, say, whole
+from tests.support.running import TURNGUARD, wait_for
+from tests.support.script import call, cut_call, request, say, stream, think, unfinished, whole
+from tests.support.upstream import HANG
 
 AGENT = """
 import os, sys, urllib.request
@@ -30,12 +32,30 @@ while not got:
 time.sleep(0.3)
 sys.exit(100 * sys.stdin.isatty() + sum(got))
 """
-LOSES_A_CALL = whole(cut_call(name="deploy"), cut_by="max_output_tokens")
+POSTS = """
+import os, sys, urllib.request
+for path in sys.argv[2:]:
+    urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + path, b'{"model":"gpt-5.4","input":"Hello"}').read()
+sys.exit(int(sys.argv[1]))
+"""
+STREAMS = """
+import http.client, os, resource, sys, urllib.request
+from concurrent.futures import ThreadPoolExecutor
+def turn(_):
+    try:
+        return urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/responses", sys.argv[2].encode()).read()
+    except http.client.IncompleteRead as cut:
+        return cut.partial
+with ThreadPoolExecutor(int(sys.argv[1])) as pool:
+    print(*pool.map(turn, range(int(sys.argv[1]))))
+print("limit", resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+"""
+LOSES_A_CALL = whole(cut_call(name="deploy"), cut_by="content_filter")
 
 
-def run_agent(turnguard, *requests):
+def run_agent(turnguard, *requests, flags=()):
     bodies = "".join(json.dumps(each | {"stream": False}) + "\n" for each in requests)
-    return turnguard("run", "--", sys.executable, "-c", AGENT, input=bodies)
+    return turnguard("run", *flags, "--", sys.executable, "-c", AGENT, input=bodies)
 
 
 def test_the_summary_comes_after_the_commands_own_output(turnguard, upstream):
@@ -47,7 +67,7 @@ def test_the_summary_comes_after_the_commands_own_output(turnguard, upstream):
         "turnguard: repaired: orphan_call (save_note)",
         "turnguard: retried: malformed_call (edit)",
     )
-    assert lost.startswith("turnguard: lost: deploy (max_output_tokens)")
+    assert lost.startswith("turnguard: lost: deploy (content_filter), but the client went on")
     assert "deploy" in turnguard("show", lost.split()[-1]).stdout
 
 
@@ -113,8 +133,45 @@ def default_sigint():
 
 
 @pytest.mark.parametrize(
-    ("command", "is_codex"),
-    [(["/opt/codex", "exec"], True), (["npx", "-y", "@openai/codex@latest"], True), (["cat", "codex"], False)],
+    ("own_status", "paths", "status"),
+    [
+        (0, ["/responses", "/embeddings"], 0),
+        (0, ["/embeddings"], 4),
+        (0, [], 4),
+        (7, [], 7),
+    ],
 )
-def test_codex_is_given_a_provider(command, is_codex):
-    assert ("http://proxy/v1" in " ".join(through_proxy(command, "http://proxy/v1", {}))) is is_codex
+def test_strict_needs_a_turn_and_nothing_unguarded(turnguard, upstream, own_status, paths, status):
+    upstream.answer = lambda received: whole(say())
+    result = turnguard("run", "--strict", "--", sys.executable, "-c", POSTS, own_status, *paths)
+    assert (result.returncode, "nothing was repaired" in result.stderr) == (status, status == 0)
+    assert ("unguarded: Chat Completions requests ×1" in result.stderr) is ("/chat/completions" in paths)
+
+
+def test_many_streams_while_the_command_keeps_its_own_limit(environment, upstream):
+    def few_descriptors():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+    all_open = threading.Event()
+
+    def answer(received):
+        if len(upstream.received) == 150:
+            all_open.set()
+        return [all_open, *stream(say("Hello."))]
+
+    upstream.answer = answer
+    command = [*TURNGUARD, "run", "--", sys.executable, "-c", STREAMS, "150", json.dumps(request())]
+    ran = subprocess.run(command, env=environment, preexec_fn=few_descriptors, capture_output=True, timeout=40)
+    assert (ran.stdout.count(b"event: response.completed"), ran.stdout.splitlines()[-1]) == (150, b"limit 256")
+
+
+def test_a_hangup_ends_the_command_and_then_each_open_turn(environment, turnguard, upstream):
+    upstream.will_send([*unfinished(think(), say(), call(name="deploy")), HANG])
+    # The agent is the shell's child, so it outlives the signal and can show what it was sent.
+    agent = ["sh", "-c", '"$@" & wait', "sh", sys.executable, "-c", STREAMS, "1", json.dumps(request())]
+    with subprocess.Popen([*TURNGUARD, "run", "--", *agent], env=environment, stdout=subprocess.PIPE) as wrapper:
+        wait_for(lambda: upstream.received)
+        wrapper.send_signal(signal.SIGHUP)
+        assert wrapper.wait(30) == 128 + signal.SIGHUP
+        assert b"event: response.failed" in wrapper.stdout.read()
+    assert json.loads(turnguard("log", "--json").stdout)["dropped_calls"] == ["deploy"]

@@ -1,6 +1,8 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -100,3 +102,33 @@ def test_the_log_is_json_lines_that_begin_with_what_to_copy(start_proxy, upstrea
     assert upstream.url in messages[0]
     assert f"export OPENAI_BASE_URL={proxy.url}" in messages
     assert "TURNGUARD_MAX_RETIRES" in messages[-1]
+
+
+@pytest.mark.parametrize("empty", ["", "  "])
+@pytest.mark.parametrize("place", ["environment", ".env", "flag"])
+def test_an_empty_setting_is_the_default(monkeypatch, tmp_path, place, empty):
+    defaults, names = Settings(), Settings.model_fields.keys() - {"leak_models"}
+    if place == "environment":
+        for name in names:
+            monkeypatch.setenv(f"TURNGUARD_{name.upper()}", empty)
+    elif place == ".env":
+        (tmp_path / ".env").write_text("".join(f'TURNGUARD_{name.upper()}="{empty}"\n' for name in names))
+    settings = Settings(**dict.fromkeys(names, empty) if place == "flag" else {})
+    assert (settings.model_dump(), settings.model_fields_set) == (defaults.model_dump(), set())
+
+
+@pytest.mark.parametrize("flag", ["--ledger", "--upstream", "--retention-days"])
+def test_a_bad_setting_never_shows_a_password(flag):
+    result = CliRunner().invoke(main, [flag, "mysql://turnguard:hunter2@127.0.0.1/turns", "log"])
+    assert (result.exit_code, flag in result.output, "hunter2" in result.output) == (1, True, False)
+
+
+def test_a_misspelt_setting_in_dotenv_is_named(turnguard, tmp_path):
+    (tmp_path / ".env").write_text("TURNGUARD_MAX_RETIRES=2")
+    assert "'TURNGUARD_MAX_RETIRES' is not a setting" in turnguard("run", "true").stderr
+
+
+def test_windows_is_refused_in_one_line(environment):
+    as_on_windows = "import sys; sys.platform = 'win32'; sys.modules['resource'] = None; import proxy.cli.main"
+    ran = subprocess.run([sys.executable, "-c", as_on_windows], env=environment, capture_output=True, text=True)
+    assert (ran.returncode, len(ran.stderr.splitlines()), "not run on Windows" in ran.stderr) == (1, 1, True)

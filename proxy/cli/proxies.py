@@ -1,0 +1,75 @@
+"""The proxies of one `turnguard run`: one for each upstream, so that no key can reach another's host."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+
+from proxy.cli.options import cause_of, settings_with
+from proxy.cli.serve import open_proxy
+from proxy.record.record import Record
+from proxy.settings import PREFIX, Settings
+
+if TYPE_CHECKING:
+    from proxy.server.runner import Proxy
+
+
+@dataclass(frozen=True)
+class Address:
+    """A base URL to which a client adds `/responses`, and what named it."""
+
+    url: str
+    source: str
+    from_dotenv: bool = False
+
+
+OPENAI_API = Address(Settings.model_fields["upstream"].default, "the default")
+UPSTREAM_SETTING = f"{PREFIX}UPSTREAM"
+
+
+class BadAddress(Exception):
+    """Its text names the source and the cause, and never the URL."""
+
+
+class Proxies(ExitStack):
+    """Each serves from when it is first asked for until the `with` block ends."""
+
+    def __init__(self, settings: Settings, on_record: Callable[[Record], None], say: Callable[[str], None]) -> None:
+        super().__init__()
+        self._settings = settings
+        self._on_record = on_record
+        self._say = say
+        self._by_upstream: dict[str, Proxy] = {}
+
+    def in_front_of(self, address: Address) -> str:
+        """The origin of the proxy that forwards to this address."""
+        upstream = _as_upstream(address)
+        if upstream not in self._by_upstream:
+            if address.from_dotenv:  # a checked-out repository can hold one
+                self._say(f"the upstream is {upstream.partition('?')[0]}, from {address.source} in .env")
+            proxy = open_proxy(self._settings.model_copy(update={"upstream": upstream}), self._on_record)
+            self.enter_context(proxy.in_background())
+            self._by_upstream[upstream] = proxy
+        return self._by_upstream[upstream].url
+
+    @property
+    def requests(self) -> int:
+        return sum(proxy.requests for proxy in self._by_upstream.values())
+
+    @property
+    def unguarded(self) -> Counter[str]:
+        return sum((proxy.recorder.unguarded for proxy in self._by_upstream.values()), Counter())
+
+
+def _as_upstream(address: Address) -> str:
+    base, mark, query = address.url.partition("?")
+    base = base.rstrip("/").removesuffix("/responses")
+    try:
+        # With `/responses` on its end it gains no `/v1`, and so is taken just as the client would have taken it.
+        return settings_with(upstream=f"{base}/responses{mark}{query}").upstream
+    except ValidationError as error:
+        place = " in .env" if address.from_dotenv else ""
+        raise BadAddress(f"bad value for {address.source}{place}: {cause_of(error)}") from None

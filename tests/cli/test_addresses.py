@@ -1,0 +1,96 @@
+"""Under `run`, each request goes where it would have gone without the proxy, unless UPSTREAM is set."""
+
+import sys
+
+import pytest
+
+from proxy.cli.proxies import Address
+from proxy.cli.sdks import API_BASE, AZURE_ENDPOINT, BASE_URL, CallersVariables, point_sdks
+from tests.cli.conftest import NamedProxies
+from tests.support.script import say, whole
+from tests.support.upstream import Upstream
+
+KEY = {"OPENAI_API_KEY": "sk-openai"}
+OPENAI = "<https://api.openai.com/v1>/v1"
+ASKS = "import os, urllib.request; urllib.request.urlopen(os.environ['OPENAI_BASE_URL'] + '/models')"
+BOTH_CLIENTS = """
+import openai
+openai.AzureOpenAI(api_version="preview").responses.create(model="gpt-5.4", input="Hello")
+openai.OpenAI().responses.create(model="gpt-5.4", input="Hello")
+"""
+
+
+@pytest.fixture
+def other():
+    server = Upstream()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def environment(environment, other):
+    """With no UPSTREAM, and an outbound proxy on loopback, so that even a wrong default goes nowhere else."""
+    del environment["TURNGUARD_UPSTREAM"]
+    return environment | {"https_proxy": f"http://127.0.0.1:{other.port}"}
+
+
+@pytest.mark.parametrize(
+    ("program", "environment", "dotenv", "expected"),
+    [
+        ("node", {}, {}, {BASE_URL: OPENAI, API_BASE: OPENAI}),
+        ("node", {BASE_URL: "a", API_BASE: "b"}, {}, {BASE_URL: "<a>/v1", API_BASE: "<b>/v1"}),
+        ("node", {API_BASE: "a"}, {BASE_URL: "b"}, {BASE_URL: "<a>/v1", API_BASE: "<a>/v1"}),
+        ("node", {AZURE_ENDPOINT: "z/"} | KEY, {}, {AZURE_ENDPOINT: "<z/>/"}),
+        ("node", {AZURE_ENDPOINT: "z"}, {BASE_URL: "a"}, {AZURE_ENDPOINT: "<z>"}),
+        ("node", {BASE_URL: "a"}, {AZURE_ENDPOINT: "z"}, {AZURE_ENDPOINT: "<z>", BASE_URL: "<a>/v1"}),
+        ("python3", {AZURE_ENDPOINT: "z"}, {}, {AZURE_ENDPOINT: "<z>"}),
+        ("python3", {AZURE_ENDPOINT: "z"}, KEY, {AZURE_ENDPOINT: "<z>", BASE_URL: OPENAI}),
+    ],
+)
+def test_each_variable_leads_where_it_led(program, environment, dotenv, expected):
+    caller = CallersVariables(environment, dotenv)
+    assert point_sdks([program], caller, None, NamedProxies(), print) == expected
+
+
+def test_upstream_takes_azures_place_too():
+    caller, said = CallersVariables({AZURE_ENDPOINT: "z"} | KEY, {}), []
+    variables = point_sdks(["node"], caller, Address("u", "UPSTREAM"), NamedProxies(), said.append)
+    assert (variables, "only Azure is guarded" in said[0]) == ({AZURE_ENDPOINT: "<u>"}, True)
+
+
+@pytest.mark.parametrize(
+    ("in_environment", "in_dotenv"),
+    [(BASE_URL, "TURNGUARD_UPSTREAM"), (API_BASE, BASE_URL), ("TURNGUARD_UPSTREAM", BASE_URL)],
+)
+def test_the_environment_beats_dotenv(turnguard, environment, upstream, other, tmp_path, in_environment, in_dotenv):
+    environment[in_environment] = upstream.url
+    (tmp_path / ".env").write_text(f"{in_dotenv}={other.url}")
+    upstream.will_send({})
+    result = turnguard("run", sys.executable, "-c", ASKS)
+    assert (len(upstream.received), other.received, ".env" in result.stderr) == (1, [], False)
+
+
+@pytest.mark.parametrize("name", ["TURNGUARD_UPSTREAM", BASE_URL, AZURE_ENDPOINT])
+def test_an_upstream_from_dotenv_is_printed_before_the_command_starts(turnguard, upstream, tmp_path, name):
+    (tmp_path / ".env").write_text(f"{name}={upstream.url}?key=secret")
+    lines = turnguard("run", "sh", "-c", "echo started >&2").stderr.splitlines()
+    assert lines[:2] == [f"turnguard: the upstream is {upstream.url}, from {name} in .env", "started"]
+
+
+@pytest.mark.parametrize(("name", "status"), [(BASE_URL, 1), (AZURE_ENDPOINT, 0)])
+def test_an_address_that_is_no_url_is_named(turnguard, tmp_path, name, status):
+    (tmp_path / ".env").write_text(f"{name}=your_endpoint_here")
+    result = turnguard("run", "true")
+    assert (result.returncode, f"bad value for {name} in .env: it needs a scheme" in result.stderr) == (status, True)
+
+
+def test_azure_and_openai_side_by_side_each_get_their_own_key(turnguard, environment, upstream, other):
+    azure = {AZURE_ENDPOINT: f"http://127.0.0.1:{other.port}/", "AZURE_OPENAI_API_KEY": "azure-key"}
+    environment |= azure | KEY | {BASE_URL: upstream.url}
+    upstream.will_send(whole(say()))
+    other.will_send(whole(say()))
+    result = turnguard("run", "--strict", sys.executable, "-c", BOTH_CLIENTS)
+    (to_openai,), (to_azure,) = upstream.received, other.received
+    assert (to_azure.target, to_azure.header("api-key")) == ("/openai/responses?api-version=preview", ["azure-key"])
+    assert (to_openai.target, to_openai.header("authorization")) == ("/api/v1/responses", ["Bearer sk-openai"])
+    assert (result.returncode, "2 turns" in result.stderr) == (0, True)

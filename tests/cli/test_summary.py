@@ -1,0 +1,60 @@
+from collections import Counter
+
+import pytest
+
+from proxy.cli.summary import Summary
+from proxy.record.record import Record
+
+ALL_CLEAR = "nothing was repaired, retried or lost"
+
+
+def turn(second, finish_reason="tool_calls", **fields):
+    time = f"2026-01-01T00:00:{second:02}.000Z"
+    return Record(id="turn_1", time=time, finish_reason=finish_reason, **{"duration_ms": 2000} | fields)
+
+
+def told(*records, **unguarded):
+    summary = Summary()
+    for record in records:
+        summary.add(record)
+    return list(summary.lines(len(records), Counter(unguarded)))
+
+
+def test_the_notice_coming_back_is_no_problem():
+    assert told(turn(0, repairs={"notice": 1})) == [f"1 turn; {ALL_CLEAR}"]
+    assert told(turn(0, repairs={"notice": 1, "bad_id": 2})) == ["1 turn", "repaired: bad_id ×2"]
+
+
+def test_unguarded_traffic_gets_no_all_clear():
+    assert told(turn(0), tunnel=2) == ["1 turn", "unguarded: WebSockets to other APIs ×2"]
+    assert told(turn(0, "background")) == ["1 turn", "unguarded: background turns ×1"]
+
+
+@pytest.mark.parametrize(
+    ("later", "recovered"),
+    [
+        (turn(5), True),
+        (turn(5, session="another agent"), False),
+        (turn(1), False),  # it ran beside the lost one
+        (turn(5, "upstream_error"), False),
+    ],
+)
+def test_a_loss_says_whether_the_client_recovered(later, recovered):
+    loss = told(turn(0, "stream_cut", dropped_calls=["deploy"]), later)[-1]
+    assert (loss.startswith("lost: deploy (stream_cut)"), "the client recovered" in loss) == (True, recovered)
+
+
+def test_a_failure_says_whether_the_client_recovered():
+    lines = told(turn(0, "upstream_error"), turn(5), turn(10, "stalled"))
+    assert lines == ["3 turns", "failed: stalled", "failed, but the client recovered: upstream_error"]
+
+
+def test_a_leak_names_its_tool():
+    lines = told(turn(0, "scaffolding_leak", leaked_calls=["deploy"]))
+    assert lines[1:] == ["written as text: deploy", "lost: deploy (scaffolding_leak); see turnguard show turn_1"]
+
+
+def test_observing_says_what_guarding_would_have_changed():
+    assert told(turn(0, mode="observe", would=["notice"])) == ["1 turn observed; guarding would have changed nothing"]
+    lines = told(turn(0, mode="observe", would=["orphan_call", "retry"]), turn(5, mode="observe", would=["retry"]))
+    assert lines == ["2 turns observed", "guarding would have made these changes: orphan_call, retry ×2"]

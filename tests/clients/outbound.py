@@ -1,0 +1,41 @@
+"""Puts a scripted upstream behind public host names, through an outbound proxy on loopback."""
+
+import select
+import socket
+import socketserver
+import ssl
+import threading
+from contextlib import contextmanager, suppress
+
+import trustme
+
+from tests.support.upstream import Upstream
+
+
+@contextmanager
+def impersonating(folder, *hosts):
+    """Yields the upstream, and the variables that send every https request to it."""
+
+    class Tunnel(socketserver.StreamRequestHandler):
+        def handle(self):
+            while self.rfile.readline().strip():
+                pass
+            with suppress(OSError), socket.create_connection(("127.0.0.1", upstream.port)) as far:
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                peers = {far: self.request, self.request: far}
+                while data := (ready := select.select(list(peers), [], [])[0][0]).recv(65536):
+                    peers[ready].sendall(data)
+
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(*hosts).configure_cert(tls)
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    upstream = Upstream(tls)
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_address[1]}"
+        try:
+            yield upstream, {"HTTPS_PROXY": address, "SSL_CERT_FILE": folder / "ca.pem"}
+        finally:
+            server.shutdown()
+            upstream.close()

@@ -1,0 +1,196 @@
+"""`turnguard run -- codex` changes nothing but the address. Each case runs the real Codex without it and with it."""
+
+import base64
+import json
+import re
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.clients.outbound import impersonating
+from tests.clients.programs import CODEX, codex_call
+from tests.support.running import TURNGUARD, clean_environment
+from tests.support.script import LEAK, MODEL, say, stream, think
+from tests.support.task import NOTE
+from tests.support.upstream import plain
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+ANSWER = "All done."
+QUIET = f"""
+model = "{MODEL}"
+sandbox_mode = "danger-full-access"  # its only commands come from the scripted model
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel = {{ exporter = "none", metrics_exporter = "none" }}
+features.plugins = false
+"""
+PROVIDERS = """
+[model_providers.gateway]
+name = "Gateway"
+base_url = "https://gateway.test/team/v1/"
+env_key = "GATEWAY_KEY"
+http_headers = { x-team = "garden" }
+env_http_headers = { x-user = "GATEWAY_USER" }
+query_params = { api-version = "preview" }
+
+[model_providers."corp.eu"]
+name = "Corp"
+base_url = "https://gateway.test"
+env_key = "GATEWAY_KEY"
+"""
+ACCOUNT = {"id": "account", "workspace_backend_origin": "NO_CONSTRAINT", "account_routing_override": "NO_CONSTRAINT"}
+CLAIMS = {"exp": 4102444800, "https://api.openai.com/auth": {"chatgpt_plan_type": "plus", "chatgpt_user_id": "user"}}
+TOKEN = f"e30.{base64.urlsafe_b64encode(json.dumps(CLAIMS).encode()).decode().rstrip('=')}.c2ln"
+LOGIN = {
+    "auth_mode": "chatgpt",
+    "tokens": {"id_token": TOKEN, "access_token": TOKEN, "refresh_token": "refresh", "account_id": "account"},
+    "last_refresh": datetime.now(UTC).isoformat(),
+}
+API = "api.openai.com/v1/responses"
+CHATGPT = "chatgpt.com/backend-api/codex/responses"
+GATEWAY = "gateway.test/team/v1/responses?api-version=preview"
+USE_GATEWAY = 'model_provider = "gateway"'
+# Codex itself leaves the first out for any address but OpenAI's. The proxy frames and decodes for itself.
+MAY_DIFFER = ("x-codex-installation-id", "content-length", "accept-encoding")
+
+
+class Machine:
+    """A user's machine with a saved ChatGPT login and several keys, on which every host is the scripted upstream."""
+
+    def __init__(self, folder, internet, outbound):
+        self.folder, self.internet, self.home = folder, internet, folder / "home"
+        self.home.mkdir()
+        self.configure("")
+        (self.home / "work.config.toml").write_text(USE_GATEWAY)
+        (self.home / "auth.json").write_text(json.dumps(LOGIN))
+        keys = {"OPENAI_API_KEY": "sk-personal", "GATEWAY_KEY": "sk-gateway", "GATEWAY_USER": "gardener"}
+        own = {"CODEX_HOME": self.home, "TURNGUARD_LEDGER": folder / "turns.db"}
+        self.environment = clean_environment(**keys, **own, **outbound, OPENAI_BASE_URL="https://gateway.test/unused")
+        internet.answer = answer
+
+    def configure(self, settings):
+        (self.home / "config.toml").write_text(f"{QUIET}{settings}\n{PROVIDERS}")
+
+    def codex(self, *arguments, wrapped, prompt="Hello."):
+        self.internet.received.clear()
+        wrapper = [*TURNGUARD, "run", "--strict", "--"] if wrapped else []
+        command = [*wrapper, CODEX, *arguments, "--skip-git-repo-check", prompt]
+        ran = subprocess.run(
+            command, env=self.environment, cwd=self.folder, input="", capture_output=True, text=True, timeout=120
+        )
+        assert (ran.returncode, ran.stdout.strip()) == (0, ANSWER), ran.stderr
+        return ran.stderr
+
+    def turns(self):
+        return [each for each in self.internet.received if each.method == "POST" and "/responses" in each.target]
+
+    def credentials_by_host(self):
+        return {(*each.header("host"), key) for each in self.internet.received for key in each.header("authorization")}
+
+
+def answer(received):
+    if received.header("upgrade"):
+        return plain({}, 426)
+    if "/responses" in received.target:
+        return stream(think(), say(ANSWER))
+    return {"accounts": [ACCOUNT]} if received.target.endswith("/accounts/check") else plain({}, 404)
+
+
+def body_of(received):
+    return json.loads(zstd.decompress(received.body) if received.header("content-encoding") else received.body)
+
+
+def comparable(received):
+    """A request without the ids and times that are new on every run."""
+    headers = sorted(pair for pair in received.headers if pair[0] not in MAY_DIFFER)
+    text = json.dumps([received.target, headers, body_of(received)], indent=0, sort_keys=True)
+    return re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}|\d{10,}(\.\d+)?", "…", text).splitlines()
+
+
+@pytest.fixture
+def machine(tmp_path):
+    with impersonating(tmp_path, "api.openai.com", "chatgpt.com", "gateway.test") as (internet, outbound):
+        yield Machine(tmp_path, internet, outbound)
+
+
+def assert_unchanged(machine, arguments, url, key):
+    machine.codex(*arguments, wrapped=False)
+    (direct,), credentials = machine.turns(), machine.credentials_by_host()
+    assert "1 turn; nothing was repaired" in machine.codex(*arguments, wrapped=True)
+    (proxied,) = machine.turns()
+    assert (proxied.header("host")[0] + proxied.target, proxied.header("authorization")) == (url, [f"Bearer {key}"])
+    assert comparable(proxied) == comparable(direct)
+    assert machine.credentials_by_host() <= credentials
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "url", "key"),
+    [
+        ("", "exec", CHATGPT, TOKEN),
+        ('cli_auth_credentials_store = "auto"', "exec", CHATGPT, TOKEN),
+        ('openai_base_url = "https://gateway.test/own"', "exec", "gateway.test/own/responses", TOKEN),
+        ("", "exec -c openai_base_url=https://gateway.test/own", "gateway.test/own/responses", TOKEN),
+        (USE_GATEWAY, "exec", GATEWAY, "sk-gateway"),
+        ("", "-p work exec", GATEWAY, "sk-gateway"),
+        ("", "exec --profile=work", GATEWAY, "sk-gateway"),
+        ("", "-c model_provider=gateway exec -c model_reasoning_effort=low", GATEWAY, "sk-gateway"),
+        ("", "exec --oss --local-provider gateway", GATEWAY, "sk-gateway"),
+        ("", "exec -c model_provider=corp.eu", "gateway.test/responses", "sk-gateway"),
+        (
+            USE_GATEWAY,
+            "exec --config=model_providers.gateway.base_url=https://gateway.test/b",
+            "gateway.test/b/responses?api-version=preview",
+            "sk-gateway",
+        ),
+    ],
+    ids=lambda value: "login" if value == TOKEN else None,
+)
+def test_the_same_request_reaches_the_same_host(machine, settings, arguments, url, key):
+    machine.configure(settings)
+    assert_unchanged(machine, arguments.split(), url, key)
+
+
+@pytest.mark.parametrize("place", ["environment", "file", "auto"])
+def test_the_built_in_provider_with_a_key(machine, place):
+    if place == "environment":
+        machine.environment["CODEX_API_KEY"] = "sk-codex"
+    else:
+        machine.configure(f'cli_auth_credentials_store = "{place}"')
+        (machine.home / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": "sk-codex"}))
+    assert_unchanged(machine, ["exec"], API, "sk-codex")
+
+
+def test_ollamas_own_routes_work_too(machine, upstream):
+    routes = {"/v1/models": {}, "/api/tags": {"models": [{"name": "local"}]}, "/api/version": {"version": "9.0.0"}}
+    upstream.answer = lambda received: routes[received.target] if received.target in routes else answer(received)
+    machine.environment["CODEX_OSS_BASE_URL"] = f"http://127.0.0.1:{upstream.port}/v1"
+    targets = []
+    for wrapped in (False, True):
+        machine.codex("exec", "--oss", "--local-provider", "ollama", "-m", "local", wrapped=wrapped)
+        targets.append({each.target for each in upstream.received})
+        upstream.received.clear()
+    assert targets[0] == targets[1] >= {"/api/tags", "/v1/responses"}
+
+
+@pytest.mark.parametrize("settings", ["", USE_GATEWAY])
+def test_a_session_is_resumed_across_wrapped_and_unwrapped_runs(machine, settings):
+    machine.configure(settings)
+    machine.codex("exec", wrapped=False, prompt="Prompt 1")
+    for number, wrapped in [(2, True), (3, False), (4, True)]:
+        machine.codex("exec", "resume", "--last", wrapped=wrapped, prompt=f"Prompt {number}")
+    assert re.findall(r"Prompt (\d)", json.dumps(body_of(machine.turns()[0])["input"])) == ["1", "2", "3", "4"]
+
+
+def test_a_leak_is_retried_on_the_way_to_the_chosen_upstream(machine, upstream):
+    machine.configure(USE_GATEWAY)
+    machine.environment["TURNGUARD_UPSTREAM"] = upstream.url
+    upstream.will_send(stream(think(), say(LEAK)), stream(think(), codex_call()), stream(say(ANSWER)))
+    assert "turnguard: retried: scaffolding_leak" in machine.codex("exec", wrapped=True)
+    assert ((machine.folder / "notes.txt").read_text().strip(), machine.turns()) == (NOTE, [])
