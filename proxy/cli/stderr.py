@@ -12,7 +12,7 @@ from collections import deque
 from prometheus_client import Counter
 
 MOST_WAITING_LINES = 1000
-_BATCH_SECONDS = 0.02
+_BATCH_SECONDS = 0.1
 _DRAIN_SECONDS = 1
 
 log = logging.getLogger("turnguard")

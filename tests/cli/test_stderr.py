@@ -54,7 +54,7 @@ def started_with(kind, arguments, environment):
             os.close(descriptors.pop(0))
     with subprocess.Popen(command, env=environment, stderr=descriptors[-1]) as process:
         try:
-            yield process, descriptors[0]
+            yield process, descriptors
         finally:
             process.kill()
             for descriptor in filter(None, descriptors):
@@ -70,11 +70,11 @@ def serving(kind, environment):
     with socket.create_server(("127.0.0.1", 0)) as vacated:
         port = vacated.getsockname()[1]
     with (
-        started_with(kind, ["serve", "--port", str(port)], environment) as (process, reader),
+        started_with(kind, ["serve", "--port", str(port)], environment) as (process, descriptors),
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=20) as client,
     ):
         wait_for(is_listening)
-        yield process, reader, client
+        yield process, descriptors, client
 
 
 def dropped_lines(client):
@@ -101,10 +101,20 @@ def test_run_ends_with_the_commands_status(environment, upstream, kind):
 
 def test_the_log_goes_on_once_it_is_read(environment, upstream):
     upstream.will_send(whole(say()))
-    with serving("pipe full", environment) as (_, reader, client), open(reader, closefd=False) as log:
+    with serving("pipe full", environment) as (_, (reader, _), client), open(reader, closefd=False) as log:
         turn = client.post("/v1/responses", json=request(stream=False)).headers["x-turnguard-id"]
         lines = (json.loads(line) for line in log if line.strip())
         assert next(line["id"] for line in lines if "id" in line) == turn
+
+
+def test_a_terminal_that_is_started_again_shows_a_readable_line(environment, upstream):
+    upstream.will_send(whole(say()))
+    with serving("terminal stopped", environment) as (_, descriptors, client):
+        turn = client.post("/v1/responses", json=request(stream=False)).headers["x-turnguard-id"]
+        termios.tcflow(descriptors[1], termios.TCOON)
+        with open(descriptors[0], closefd=False) as screen:
+            line = next(line for line in screen if turn in line)
+    assert re.sub(r"\x1b\[[\d;]*m", "", line).split()[3:] == [turn, "gpt-5.4", "ok", "stop"]
 
 
 @pytest.mark.parametrize("blocking", [True, False])
