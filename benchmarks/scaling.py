@@ -20,7 +20,7 @@ from proxy.wire.request import Request
 
 Task = Callable[[], object]
 _POLICY = Policy.of(Settings.model_construct(), Request(encode({"model": MODEL})))
-_HOSTILE = ["to=a ", "to=functions.a is ", "`", '"to=a', "<|", "+#", "assistant ", "{ ", "\n", "t"]
+_HOSTILE = ["to=a ", "to=functions.a is it. ", "`", '"to=a', "<|", "+#", "assistant ", "{ ", "\n", "t"]
 
 
 def guard_stream(data: bytes, read_size: int = 16_384) -> None:

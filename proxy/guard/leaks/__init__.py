@@ -1,5 +1,5 @@
 """The leak detector: the model's call syntax, written as text.
 
-`scanner` finds the markers in a stream of text, `quoting` knows whether a marker is inside a quotation,
-and `rules` judges it by its `site`: what stands on either side. Calls have a check of their own, `arguments`.
+`scanner` finds markers in a stream of text, and `quoting` knows whether one is inside a quotation. `marker` takes
+apart the text around it, and `evidence` weighs that. Calls have a check of their own, `arguments`.
 """

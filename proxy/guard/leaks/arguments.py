@@ -2,29 +2,28 @@
 
 import re
 
-from proxy.guard.leaks.site import CODE_AFTER, FOREIGN, ROLE, SYMBOL_RUN
+from proxy.guard.leaks.evidence import follows_debris, follows_junk, has_a_glued_role, has_junk_after, is_leak, repeats
+from proxy.guard.leaks.marker import AFTER_CHARS, BEFORE_CHARS, Marker
+from proxy.guard.leaks.quoting import Quoted
 from proxy.wire.codec import encode, read_object
 
-_HEADER = re.compile(r"to=(?:(?:functions|multi_tool_use)\.|(?<=assistant to=))[A-Za-z_][\w.-]{0,128}", re.ASCII)
-_NEAR_CHARS = 40
-_SYMBOL_RUN = re.compile(SYMBOL_RUN)
-_FOREIGN = re.compile(FOREIGN)
-_FOREIGN_BEFORE_ROLE = re.compile(rf"{FOREIGN}\s?(?:{ROLE}) \Z")
+_HEADER = re.compile(r"to=(?:functions\.|multi_tool_use\.|(?<=assistant to=))[A-Za-z_]")
+_QUOTE_OR_ESCAPE = re.compile(r'"|\\.')
+_AS_TEXT = {'"': "\n", "\\n": "\n", '\\"': '"'}
+_SIGNS_OF_JUNK = (follows_junk, follows_debris, has_a_glued_role, has_junk_after, repeats)
 
 
 def is_suspect(arguments: str) -> bool:
-    """Whether they hold a header beside junk: a symbol run, a sudden change of script, or the header again."""
+    """Whether they hold a header that would be a leak in an answer, and that has junk beside it."""
     if "to=" not in arguments:
         return False
     if (fields := read_object(arguments.encode())) is not None:
-        arguments = encode(fields).decode()  # without `\u` escapes, which hide the script
+        # Each string is read as text on lines of its own, without the escapes that hide its writing system.
+        arguments = _QUOTE_OR_ESCAPE.sub(lambda mark: _AS_TEXT.get(mark[0], mark[0]), encode(fields).decode())
     for header in _HEADER.finditer(arguments):
-        before = arguments[max(0, header.start() - _NEAR_CHARS) : header.start()]
-        after = arguments[header.end() : header.end() + _NEAR_CHARS]
-        if _SYMBOL_RUN.search(before) or _FOREIGN_BEFORE_ROLE.search(before):
-            return True
-        changes_script = _FOREIGN.search(after) and not _FOREIGN.search(before)
-        repeats = header[0] in arguments[header.end() : header.end() + _NEAR_CHARS + len(header[0])]
-        if (changes_script or repeats or _SYMBOL_RUN.search(after)) and not CODE_AFTER.match(after.removeprefix("\\")):
+        start = header.start()
+        before, text = arguments[max(0, start - BEFORE_CHARS) : start], arguments[start : start + AFTER_CHARS]
+        marker = Marker(before, text, Quoted.NO, ())
+        if any(sign(marker) for sign in _SIGNS_OF_JUNK) and is_leak(marker):
             return True
     return False

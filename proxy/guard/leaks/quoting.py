@@ -6,16 +6,20 @@ from enum import Enum, auto
 _LINE_START_CHARS = 80
 _FENCE = re.compile(r"[ \t]*(?:(?:[-*+]|\d{1,3}[.)])[ \t]+)?(`{3,}|~{3,})(.*)")
 _BLOCK_QUOTE = re.compile(r"\s*>{1,3}(?!>)")
-_CLOSERS = {'"': '"', "'": "'", "“": "”", "‘": "’", "„": "“", "«": "»", "「": "」", "『": "』", "<code>": "</code>"}
-_MARK = re.compile(r"""\\[\\"]|`+|</?code>|["'“”‘’„«»「」『』]""")
-# A straight quote opens only at the start of a word: not as an apostrophe, as inches, or amid junk.
-_BEFORE_OPENING_QUOTE = re.compile(r"(?:^|[\s(\[{:,=*_—，：\u3040-\u9fff])[rbfu]{0,2}\Z")
+_INDENTED = re.compile(r"(?:    |\t)(?!\s*(?:-|\d+\.) )")  # but not an item of a nested list
+_COMMENT_OR_TABLE = re.compile(r"\s*(?:#+ |//|/\*| \* |-- |\| )|.*\s(?:#|//) ")
+_CLOSERS = {'"': '"', "'": "'", "“": "”", "‘": "’", "„": "“", "«": "»", "「": "」", "『": "』"}
+_CLOSERS |= {"<code>": "</code>", "<c>": "</c>", "<pre>": "</pre>"}
+_MARK = re.compile(r"""\\[\\"']|`+|</?(?:code|c|pre)>|["'“”‘’„«»「」『』]""")
+# A straight mark opens only at the start of a word: not as an apostrophe, as inches, or amid junk.
+_BEFORE_OPENING_MARK = re.compile(r"(?:^|[\s(\[{<>:,=*_/|\\#+—（，、。：\u3040-\u9fff])[rbfu@$]{0,2}\Z")
 
 
 class Quoted(Enum):
     NO = auto()
-    AS_DATA = auto()
-    """In an indented line or in a string of a JSON answer. Models do leak there, but never without junk."""
+    PERHAPS = auto()
+    """Set apart as samples are, but where models also leak: in a comment, an indented line or a JSON answer's string,
+    or after a quotation mark that is never closed."""
     YES = auto()
 
 
@@ -24,13 +28,15 @@ class Quoting:
 
     def __init__(self) -> None:
         self._first_character = ""
-        self._has_earlier_lines = False
+        self._previous_line: str | None = None
         self._fence = ""
+        self._in_docstring = False
         self._line_start = ""
         self._closer = ""
 
-    def read(self, text: str) -> Quoted:
+    def read(self, text: str) -> None:
         self._first_character = self._first_character or text.lstrip()[:1]
+        self._in_docstring ^= text.count('"""') % 2 == 1
         *ended, current = text.split("\n")
         for line in ended:
             self._end_line(self._line_start + line)
@@ -38,7 +44,34 @@ class Quoting:
         for mark in _MARK.finditer(current):
             start, end = mark.span()
             self._read_mark(mark[0], current[max(0, start - 4) : start], current[end : end + 1])
-        return self._state()
+
+    def is_sure(self, line_so_far: str) -> bool:
+        """Whether this place is quoted whatever is still to come: in a fence, a block quote or a closed code span."""
+        if self._fence:
+            return not self._line_start.startswith(self._fence)  # a leak can be glued to the marks that close it
+        in_a_code_span = "`" in self._closer and self._is_closed_in(line_so_far.rstrip("`"))
+        return in_a_code_span or bool(_BLOCK_QUOTE.match(self._line_start))
+
+    def of(self, line_before: str, line_after: str, *, line_ends: bool) -> Quoted:
+        """How a marker at this place is quoted. Its line may go on past `line_after`."""
+        if self._fence:
+            return Quoted.NO
+        if self._closer == '"' and self._first_character in "{[":
+            return Quoted.YES if line_before.endswith('"') else Quoted.PERHAPS
+        if self._closer:
+            # A string may be long. A code span that is long, and not a sample from its start, is a stray backtick.
+            may_close_later = not line_ends and ("`" not in self._closer or line_before[-2:].strip() == "`")
+            if may_close_later or self._is_closed_in(line_after):
+                return Quoted.YES
+            return Quoted.NO if self._closer.startswith("```") else Quoted.PERHAPS
+        if _INDENTED.match(self._line_start) and self._previous_line is not None:
+            is_a_code_block = not self._previous_line and not line_before.strip()
+            return Quoted.YES if is_a_code_block else Quoted.PERHAPS
+        return Quoted.PERHAPS if self._in_docstring or _COMMENT_OR_TABLE.match(self._line_start) else Quoted.NO
+
+    def _is_closed_in(self, text: str) -> bool:
+        closers = _MARK.findall(text).count(self._closer)
+        return closers % 2 == 1 if self._closer == '"' else closers > 0  # arguments bring `"` in pairs
 
     def _end_line(self, line: str) -> None:
         if fence := _FENCE.match(line):
@@ -47,7 +80,8 @@ class Quoting:
                 self._fence = marks
             elif marks.startswith(self._fence) and not rest.strip():
                 self._fence = ""
-        self._has_earlier_lines = self._has_earlier_lines or bool(line.strip())
+        if self._previous_line is not None or line.strip():
+            self._previous_line = line.strip()
         self._line_start = self._closer = ""
 
     def _read_mark(self, mark: str, before: str, after: str) -> None:
@@ -55,21 +89,7 @@ class Quoting:
             is_apostrophe = mark in "'’" and after.isalpha()
             if mark == self._closer and not is_apostrophe:
                 self._closer = ""
-        elif mark.startswith("`"):
-            self._closer = mark
         elif before.endswith(("【", "】")) or after in ("}", "]", "】"):
             return  # junk
-        elif mark not in "\"'" or _BEFORE_OPENING_QUOTE.search(before):
-            self._closer = _CLOSERS.get(mark, "")
-
-    def _state(self) -> Quoted:
-        if self._fence:
-            # A leak can be glued to the marks that close a fence.
-            return Quoted.NO if self._line_start.startswith(self._fence) else Quoted.YES
-        if self._closer:
-            return Quoted.AS_DATA if self._closer == '"' and self._first_character in "{[" else Quoted.YES
-        if _BLOCK_QUOTE.match(self._line_start):
-            return Quoted.YES
-        if self._line_start.startswith(("    ", "\t")) and self._has_earlier_lines:
-            return Quoted.AS_DATA
-        return Quoted.NO
+        elif mark == "`" or mark[0] not in "\"'`" or _BEFORE_OPENING_MARK.search(before):
+            self._closer = mark if mark.startswith("`") else _CLOSERS.get(mark, "")

@@ -7,39 +7,52 @@ So the verdict does not depend on how the text was split, and each character cos
 import io
 import re
 import string
+from collections import deque
 from collections.abc import Collection
 
+from proxy.guard.leaks.evidence import is_leak
+from proxy.guard.leaks.marker import (
+    AFTER_CHARS,
+    BEFORE_CHARS,
+    JUNK_SYMBOLS,
+    OPENING_THOUGHTS,
+    ROLES,
+    STRIPPED_TOKENS,
+    TOKEN,
+    Marker,
+    lead_in_of,
+)
 from proxy.guard.leaks.quoting import Quoted, Quoting
-from proxy.guard.leaks.rules import RULES
-from proxy.guard.leaks.site import AFTER_CHARS, BEFORE_CHARS, ROLES, Site, lead_in_of
 
 
-def _any_start_of(word: str) -> str:
-    first, rest = re.escape(word[0]), word[1:]
-    return f"{first}(?:{_any_start_of(rest)})?" if rest else first
+def _any_start_of(*words: str) -> list[str]:
+    """Patterns for every beginning of these words: one for each first character."""
+    rests: dict[str, list[str]] = {}
+    for word in filter(None, words):
+        rests.setdefault(re.escape(word[0]), []).append(word[1:])
+    return [f"{first}(?:{'|'.join([*_any_start_of(*rest), ''])})" for first, rest in rests.items()]
 
 
-_STRIPPED_TOKENS = ["assistantfinal", "assistantanalysis", "assistantcommentary"]
-_MARKERS = [
-    r"to=[A-Za-z_]",
-    r"<\|[a-z]{3,9}\|>",
-    r'\{\s{0,16}"tool_uses"',
-    "analysis[A-Z]",
-    "commentary[A-Z]",
-    *_STRIPPED_TOKENS,
+_WORDS = (*STRIPPED_TOKENS, *OPENING_THOUGHTS)
+_MARKERS = ["to=[A-Za-z_]", TOKEN, r'\{\s{0,16}"tool_uses"']
+_MARKERS += [
+    f"{role}(?:{'|'.join(word.removeprefix(role) for word in _WORDS if word.startswith(role))})" for role in ROLES
 ]
+_IN_EVERY_MARKER = ("to=", "<|", "tool_uses", *ROLES)
 # Every beginning of a marker, and of what leads into one.
 _UNFINISHED = [
-    *map(_any_start_of, ["to=", *_STRIPPED_TOKENS, *(f"{role} " for role in ROLES)]),
+    *_any_start_of("to=", *_WORDS, *(f"{role} " for role in ROLES), *JUNK_SYMBOLS),
     r"<(?:\|[a-z]{0,9}\|?)?",
-    r"\{\s{0,16}(?:" + _any_start_of('"tool_uses') + ")?",
-    *map(re.escape, "+#【】"),
+    r"\{\s{0,16}(?:" + _any_start_of('"tool_uses')[0] + ")?",
 ]
 _LONGEST_UNFINISHED = 27
+_CASCADE_CHARS = AFTER_CHARS - _LONGEST_UNFINISHED
 # Every branch starts with a plain character, which lets `re` skip ahead.
 _MARKER = re.compile("|".join(_MARKERS))
 _UNFINISHED_END = re.compile("|".join(rf"{start}\Z" for start in _UNFINISHED))
 _EITHER = re.compile(f"{_MARKER.pattern}|{_UNFINISHED_END.pattern}")
+_EARLIER_TOKEN = re.compile(TOKEN)
+_PART_OF_A_NAME = re.compile(r"(?:[A-Za-z0-9][-_&]| --)\Z")
 _LETTERS = frozenset(string.ascii_letters)
 
 
@@ -56,6 +69,8 @@ class Scanner:
         self._undecided = ""
         self._quoting = Quoting()
         self._read_for_quoting = 0
+        self._doubtful: deque[tuple[int, int]] = deque(maxlen=AFTER_CHARS)
+        """Unquoted markers with too little evidence: where each stands, and where its lead-in starts."""
 
     def text(self, start: int = 0, end: int | None = None) -> str:
         self._text.seek(start)
@@ -68,44 +83,62 @@ class Scanner:
             return
         self.length += self._text.write(piece)
         window = self._undecided + piece
-        if len(window) < _LONGEST_UNFINISHED and not _EITHER.search(window):  # nearly every token
+        if len(window) > _LONGEST_UNFINISHED and not any(map(window.__contains__, _IN_EVERY_MARKER)):
+            window = window[-_LONGEST_UNFINISHED:]
+        found = _EITHER.search(window)
+        if not found:  # nearly every token
             self._undecided, self.clean = "", self.length
-            return
-        offset, start = self.length - len(window), 0
+        elif len(found[0]) < 4 and found[0].isalpha() and _ends_a_word(window, found.start()):
+            # Every tenth word ends in the `t` of `to=`. That is watched, but is no reason to delay the word.
+            self._undecided, self.clean = window[found.start() - 1 :], self.length
+        else:
+            self._scan(window, found.start(), last)
+
+    def _scan(self, window: str, start: int, last: bool) -> None:
+        offset = self.length - len(window)
         while (found := _MARKER.search(window, start)) and self._passes(offset + found.start(), last):
             start = found.start() + 1
         if not found and not last:
             found = _UNFINISHED_END.search(window, max(start, len(window) - _LONGEST_UNFINISHED))
         if found:
             self._undecided = window[found.start() :]
-            self._hold(offset + found.start())
+            self.clean = max(self.clean, self._start_of_leak_at(offset + found.start()))
         else:
             self._undecided, self.clean = "", self.length
 
-    def _hold(self, position: int) -> None:
-        before = self.text(max(0, position - BEFORE_CHARS), position)
-        lead_in = lead_in_of(before)
-        # Every tenth word ends in the `t` of `to=`. That is watched, but is no reason to delay the word.
-        if before[-1:] in _LETTERS and not lead_in and len(self._undecided) < 4 and self._undecided.isalpha():
-            self.clean = self.length
-        else:
-            self.clean = max(self.clean, position - len(lead_in))
+    def _start_of_leak_at(self, position: int) -> int:
+        """At the lead-in, or at a doubtful marker shortly before: a cascade's first header may look harmless."""
+        while self._doubtful and self._doubtful[0][0] <= position - _CASCADE_CHARS:
+            self._doubtful.popleft()
+        if self._doubtful:
+            return self._doubtful[0][1]
+        return position - len(lead_in_of(self.text(max(0, position - BEFORE_CHARS), position)))
 
     def _passes(self, position: int, last: bool) -> bool:
         """Whether the marker here is harmless. False also while there is too little text to tell."""
-        quoted = self._quoting.read(self.text(self._read_for_quoting, position))
+        self._quoting.read(self.text(self._read_for_quoting, position))
         self._read_for_quoting = position
-        if quoted is Quoted.YES:
+        before, text = self.text(max(0, position - BEFORE_CHARS), position), self.text(position, position + AFTER_CHARS)
+        line, newline, _ = text.partition("\n")
+        if self._quoting.is_sure(line) or _PART_OF_A_NAME.search(before[-3:]):
             return True
-        start = max(0, position - BEFORE_CHARS)
-        site = Site(self.text(start, position), self.text(position, position + AFTER_CHARS), self._tool_names)
-        if site.is_mentioned or (quoted is Quoted.AS_DATA and not site.breaks_into_a_line):
-            return True
-        if len(site.marker) < AFTER_CHARS and not last:
+        if len(text) < AFTER_CHARS and not last:
             return False
-        if any(rule(site) for rule in RULES):
-            self.leak = position - len(site.lead_in)
-        return self.leak is None
+        lead_in = lead_in_of(before)
+        line_before = before.removesuffix(lead_in).rpartition("\n")[2]
+        quoted = self._quoting.of(line_before, line, line_ends=bool(newline) or len(text) < AFTER_CHARS)
+        # A row of control tokens is judged once, at the first of them.
+        if quoted is Quoted.YES or _EARLIER_TOKEN.search(line_before):
+            return True
+        if is_leak(Marker(before, text, quoted, self._tool_names)):
+            self.leak = self._start_of_leak_at(position)
+            return False
+        self._doubtful.append((position, position - len(lead_in)))
+        return True
+
+
+def _ends_a_word(text: str, start: int) -> bool:
+    return text[start - 1 : start] in _LETTERS and not text.endswith(ROLES, 0, start)
 
 
 def find_leak(text: str, tool_names: Collection[str] = ()) -> int | None:

@@ -1,0 +1,68 @@
+"""A piece of call syntax, and a bounded stretch of the text on either side of it."""
+
+import re
+from collections.abc import Collection
+
+from proxy.guard.leaks.quoting import Quoted
+from proxy.wire.items import CONTROL_TOKEN_NAMES
+
+BEFORE_CHARS = 64
+AFTER_CHARS = 128
+ROLES = ("assistant", "analysis", "commentary")
+STRIPPED_TOKENS = ("assistantfinal", "assistantanalysis", "assistantcommentary")
+"""What is left of Harmony when a server deletes its control tokens."""
+OPENING_THOUGHTS = tuple(
+    channel + word
+    for channel in ("analysis", "commentary")
+    for word in ("The ", "This ", "They ", "We ", "I ", "User ", "Need ", "Okay, ", "Let's ", "Let me ")
+)
+"""How such a text begins. gpt-oss reasons in English, whatever the language of its answer."""
+JUNK_SYMBOLS = "+#【】♀♂"
+ROLE = "|".join(ROLES)
+TOKEN = rf"<\|(?:{CONTROL_TOKEN_NAMES})\|>"
+
+_HEADER = r"to=([A-Za-z_][\w-]*(?:\.[A-Za-z_][\w-]*)*)"
+_FIELD = rf"{TOKEN}|{_HEADER}|{ROLE}|in commentary|final|json|code"
+_WRAPPER = r'(?=\{\s*"tool_uses"\s*:\s*\[\s*\{\s*"(?:recipient|parameters"))'
+_THOUGHT = rf"(?=(?:{'|'.join(OPENING_THOUGHTS)})(?!(?:is|and|or) )[a-z])[a-z]+"
+_SYNTAX = re.compile(
+    rf"(?:{_HEADER}|{TOKEN}|{'|'.join(STRIPPED_TOKENS)})(?: {{0,2}}(?:{_FIELD}))*|{_WRAPPER}|{_THOUGHT}", re.ASCII
+)
+_LEAD_IN = re.compile(rf"[{JUNK_SYMBOLS}]{{0,24}}(?:numerusform)?(?:<[|/])?(?:(?:{ROLE}) {{0,2}}){{0,2}}\Z")
+_LEAD_IN_ENDS = (*JUNK_SYMBOLS, "numerusform", "<|", *ROLES)
+_ARGUMENTS = re.compile(r"""([^\n{]{0,80}?)\s*(\{(?:\s*\\?["'}.…]|\s*\Z|\r?\n).*|\*\*\* Begin|"tool_uses")""")
+_SENTENCE_END = re.compile(
+    r"""(?:\A|\n|(?:(?<!e\.g)(?<!i\.e)(?<!\.\.)[.!?。！？।؟}\u2600-\u27bf\U0001f300-\U0001faff]|```)["'”)*]{0,2})\s*\Z"""
+)
+_LIST_NUMBER = re.compile(r"(?:\A|\n)\s*\d+\.\s\Z")
+
+
+def lead_in_of(before: str) -> str:
+    """The role words and junk at the end of this text, which belong to a marker that follows."""
+    found = _LEAD_IN.search(before) if before.rstrip(" ").endswith(_LEAD_IN_ENDS) else None
+    return found[0] if found else ""
+
+
+class Marker:
+    """The text reads: `before`, `lead_in`, `syntax`, `after`. With a header, that is for example
+    `Saved.`, `+#+#assistant `, `to=functions.edit code`, ` 竹林 {"path":"a"}`.
+    """
+
+    def __init__(self, before: str, text: str, quoted: Quoted, tool_names: Collection[str]) -> None:
+        self.quoted = quoted
+        self.tool_names = tool_names
+        self.lead_in = lead_in_of(before)
+        self.before = before.removesuffix(self.lead_in)
+        self.line_before = self.before.rpartition("\n")[2]
+        self.at_a_break = bool(_SENTENCE_END.search(self.before)) and not _LIST_NUMBER.search(self.before)
+        """Whether it starts a line or follows a sentence, and so is no part of one."""
+        syntax = _SYNTAX.match(text)
+        self.is_syntax = syntax is not None
+        self.syntax = syntax[0] if syntax else ""
+        self.recipient = (syntax[1] or "") if syntax else ""
+        """Empty unless the syntax starts with a `to=` header."""
+        self.after = text[len(self.syntax) :]
+        self.line_after = self.after.partition("\n")[0]
+        arguments = _ARGUMENTS.match(self.after)
+        self.gap, self.arguments = arguments.groups() if arguments else (self.line_after[:80], "")
+        """What stands between the syntax and its arguments; and those, with the rest of their line."""
