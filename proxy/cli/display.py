@@ -10,7 +10,7 @@ from rich.text import Text
 from proxy.record.record import Record
 from proxy.record.story import printable, summary
 
-_COLOURS = {"lost": "bold red", "saved": "green", "repaired": "blue", "ok": "dim"}
+_COLOURS = {"lost": "bold red", "saved": "green", "repaired": "blue", "failed": "red", "ok": "dim"}
 
 
 def json_line(record: Record) -> str:
@@ -23,31 +23,38 @@ def outcome(record: Record) -> Text:
     return Text(record.outcome, _COLOURS.get(record.outcome, "yellow"))
 
 
-def _cells(record: Record) -> list[Text]:
-    local_time = datetime.fromisoformat(record.time).astimezone().strftime("%b %d %H:%M:%S")
-    model = printable(record.model or "-")
-    return [
-        Text(local_time, "dim"),
-        Text(record.id),
-        Text(model),
-        outcome(record),
-        Text(record.finish_reason),
-        Text(summary(record)),
-    ]
+def _cells(record: Record) -> dict[str, Text]:
+    return {
+        "Time": Text(datetime.fromisoformat(record.time).astimezone().strftime("%b %d %H:%M:%S"), "dim"),
+        "Turn": Text(record.id),
+        "Label": Text(printable(record.label or "")),
+        "Model": Text(printable(record.model or "-")),
+        "Outcome": outcome(record),
+        "Finish reason": Text(printable(record.finish_reason)),
+        "What happened": Text(summary(record)),
+    }
+
+
+def _joined(separator: str, *cells: Text) -> Text:
+    return Text(separator).join(filter(None, cells))
 
 
 def turn_line(record: Record) -> Text:
-    line = Text("  ").join(_cells(record))
-    line.rstrip()
-    return line
+    return _joined("  ", *_cells(record).values())
 
 
 def turn_table(records: Iterable[Record], *, narrow: bool) -> Table:
-    """When narrow, what happened goes under the finish reason, so that an id is never cut."""
-    whole = [Column(title, no_wrap=True) for title in ("Time", "Turn")]
-    titles = ["Model", "Outcome"] if narrow else ["Model", "Outcome", "Finish reason", "What happened"]
-    table = Table(*whole, *(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
-    for record in records:
-        cells = _cells(record)
-        table.add_row(*([*cells[:3], Text(" ").join(cells[3:])] if narrow else cells))
+    """When narrow, cells share columns, so that an id is never cut."""
+    rows = [_cells(record) for record in records]
+    labelled = any(row["Label"] for row in rows)
+    for row in rows:
+        if narrow:
+            row["Outcome"] = _joined(" ", row["Outcome"], row.pop("Finish reason"), row.pop("What happened"))
+            row["Model"] = _joined("\n", row["Model"], row["Label"])
+        if narrow or not labelled:
+            del row["Label"]
+    columns = [Column(title, no_wrap=title in ("Time", "Turn"), overflow="fold") for title in rows[0]]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row.values())
     return table

@@ -4,9 +4,10 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from itertools import chain
+from typing import Any
 
 import click
 from rich.console import Console
@@ -15,12 +16,13 @@ from rich.text import Text
 
 from proxy.cli.display import json_line, outcome, turn_line, turn_table
 from proxy.cli.options import load_settings, setting_flags
-from proxy.record.ledger import Ledger, LedgerError
-from proxy.record.record import Record, timestamp
+from proxy.record.advice import remedies
+from proxy.record.database import LedgerError
+from proxy.record.ledger import EVERY_TURN, Ledger, Selection
+from proxy.record.record import OUTCOMES, Record, bounded, timestamp
 from proxy.record.story import particulars, story
 
 _POLL_SECONDS = 0.25
-_ALL = -1
 _NARROW_COLUMNS = 130
 _PIPE_COLUMNS = 1000
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?(s|m|h|d|w)(?:ec(?:ond)?|in(?:ute)?|our|r|ay|eek)?s?(?: ago)?", re.IGNORECASE)
@@ -38,10 +40,23 @@ def _as_timestamp(_context: click.Context, _option: click.Parameter, typed: str 
         raise click.BadParameter(f"{typed!r} is neither an age (30m, 2h, 7d) nor a time (2026-12-25T09:00)") from None
 
 
+def _as_outcomes(_context: click.Context, _option: click.Parameter, typed: tuple[str, ...]) -> tuple[str, ...]:
+    names = tuple(" ".join(typed).replace(",", " ").lower().split())
+    if unknown := [name for name in names if name not in OUTCOMES]:
+        raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(OUTCOMES)}")
+    return names
+
+
+def _as_name(typed: str) -> str:
+    """As a record would hold it."""
+    return bounded(typed.encode(errors="replace").decode().strip()) or ""
+
+
 @contextmanager
 def _open_ledger() -> Iterator[Ledger]:
     try:
-        yield Ledger(Path(str(load_settings().ledger)))
+        with closing(Ledger(load_settings().ledger)) as ledger:
+            yield ledger
     except LedgerError as error:
         raise click.ClickException(str(error)) from None
 
@@ -51,37 +66,57 @@ def _console() -> Console:
 
 
 @click.command("log")
-@click.option("--problems", is_flag=True, help="Only turns that were repaired, retried, cut off or failed.")
+@click.option("--problems", is_flag=True, help="Only turns that are not ok, or that guarding would have changed.")
+@click.option(
+    "--outcome",
+    "outcomes",
+    metavar="NAME",
+    multiple=True,
+    callback=_as_outcomes,
+    help=f"Only these, comma-separated: {', '.join(OUTCOMES)}.",
+)
+@click.option("--label", type=_as_name, default="", metavar="NAME", help="Only turns with this label.")
+@click.option("--session", type=_as_name, default="", metavar="ID", help="Only turns of this session.")
+@click.option("--model", type=_as_name, default="", metavar="NAME", help="Only turns that asked for this model.")
+@click.option("--trace", "trace_id", type=_as_name, default="", metavar="ID", help="Only turns of this trace.")
 @click.option("--since", metavar="WHEN", callback=_as_timestamp, help="An age (30m, 2h, 7d) or a local date or time.")
 @click.option("--limit", "-n", type=click.IntRange(1, 10**9), default=50, show_default=True, help="The newest so many.")
 @click.option("--follow", "-f", is_flag=True, help="Go on to show turns as they end.")
 @click.option("--json", "as_json", is_flag=True, help="One record a line.")
 @setting_flags("ledger")
-def log(problems: bool, since: str, limit: int, follow: bool, as_json: bool) -> None:
+def log(limit: int, follow: bool, as_json: bool, **filters: Any) -> None:
     """List recent turns, oldest first."""
-    console = _console()
-
-    def show_line(record: Record) -> None:
-        if as_json:
-            click.echo(json_line(record))
-        else:
-            console.print(turn_line(record), soft_wrap=True)
-
+    console, selection = _console(), Selection(**filters)
     with _open_ledger() as ledger, suppress(KeyboardInterrupt):
-        rows = ledger.turns(limit=limit, since=since, problems=problems)[::-1]
-        if not rows:
-            click.echo(f"No {'such ' if problems or since else ''}turns in {ledger.path}.", err=True)
+        last = ledger.last_position()
+        records = [record for _, record in reversed(ledger.turns(selection, limit=limit, up_to=last))]
+        if not records:
+            click.echo(f"No {'' if selection == EVERY_TURN else 'such '}turns in {ledger.name}.", err=True)
         elif not (as_json or follow):
-            console.print(turn_table((record for _, record in rows), narrow=console.width < _NARROW_COLUMNS))
+            console.print(turn_table(records, narrow=console.width < _NARROW_COLUMNS))
             return
-        last = 0
-        while True:
-            for last, record in rows:  # noqa: B007
-                show_line(record)
-            if not follow:
-                return
-            time.sleep(_POLL_SECONDS)
-            rows = ledger.turns(limit=_ALL, since=since, problems=problems, after=last)[::-1]
+        for record in chain(records, _follow(ledger, selection, last) if follow else ()):
+            if as_json:
+                click.echo(json_line(record))
+            else:
+                console.print(turn_line(record), soft_wrap=True)
+
+
+def _follow(ledger: Ledger, selection: Selection, last: int) -> Iterator[Record]:
+    """Each look reads only what is new, whether or not any of it is selected. It waits out a ledger that is down."""
+    trouble = ""
+    while True:
+        time.sleep(_POLL_SECONDS)
+        try:
+            newest = ledger.last_position()
+            # Positions fall only when the ledger has been replaced.
+            rows = ledger.turns(selection, limit=-1, after=last if newest >= last else 0, up_to=newest)
+        except LedgerError as error:
+            if str(error) != trouble:
+                click.echo(trouble := str(error), err=True)
+            continue
+        last, trouble = newest, ""
+        yield from (record for _, record in reversed(rows))
 
 
 @click.command()
@@ -89,11 +124,16 @@ def log(problems: bool, since: str, limit: int, follow: bool, as_json: bool) -> 
 @click.option("--json", "as_json", is_flag=True, help="The record itself.")
 @setting_flags("ledger")
 def show(turn_id: str, as_json: bool) -> None:
-    """Tell what happened in one turn, by its id or its response's."""
+    """Tell what happened in one turn, and what to do about it.
+
+    ID is the turn's, its response's, or upstream's request id.
+    """
     with _open_ledger() as ledger:
-        record = ledger.find(turn_id.strip())
+        record = ledger.find(_as_name(turn_id))
     if record is None:
-        raise click.ClickException(f"no turn or response has the id {turn_id!r} in {ledger.path}")
+        raise click.ClickException(
+            f"no turn or response has the id {turn_id!r} in {ledger.name}; a turn is there once it has ended"
+        )
     if as_json:
         click.echo(json_line(record))
         return
@@ -102,4 +142,7 @@ def show(turn_id: str, as_json: bool) -> None:
     facts.add_column(overflow="fold")
     for label, value in particulars(record).items():
         facts.add_row(label, Text(value))
-    _console().print(Text("Outcome: ") + outcome(record), *map(Text, story(record)), Text(), facts, sep="\n")
+    told = [Text("Outcome: ") + outcome(record), *map(Text, story(record))]
+    if advice := remedies(record):
+        told += [Text(), Text("What to do", "bold"), *map(Text, advice)]
+    _console().print(*told, Text(), facts, sep="\n")

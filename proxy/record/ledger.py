@@ -1,145 +1,189 @@
-"""The ledger: a SQLite file of records, and of the response ids that stand for others."""
+"""The ledger: every turn's record, in SQLite or PostgreSQL."""
 
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
-from proxy.record.record import Outcome, Record, read_record
+from pydantic import SecretStr
 
-BUSY_SECONDS = 1
+from proxy.record.advice import cause_of
+from proxy.record.database import COUNTED_BY_HOUR, Database, LedgerError
+from proxy.record.record import Record, read_stored
+from proxy.record.sqlite import SQLite
 
-_APPLICATION_ID = 0x54475244  # "TGRD"
-# A ledger's version is the number of these that it has had. Never edit one: add the next.
-_MIGRATIONS = (
-    (
-        """CREATE TABLE turns (
-            position INTEGER PRIMARY KEY AUTOINCREMENT,
-            id TEXT NOT NULL UNIQUE,
-            time TEXT NOT NULL,
-            response_id TEXT,
-            outcome TEXT NOT NULL,
-            record TEXT NOT NULL)""",
-        "CREATE INDEX turns_by_time ON turns (time, outcome)",
-        "CREATE TABLE aliases (shown_id TEXT PRIMARY KEY, real_id TEXT NOT NULL, time TEXT NOT NULL)",
-        f"PRAGMA application_id = {_APPLICATION_ID}",
-    ),
-)
-VERSION = len(_MIGRATIONS)
+Location = Path | SecretStr
+Dimension = Literal["cause", "would", "model", "client", "label"]
 
-
-class LedgerError(Exception):
-    """Its text names the file and the cause."""
+LAST_POSITION = 2**63 - 1
+_HOUR_LENGTH = len("2026-12-25T09")
+_ID_COLUMNS = ("id", "response_id", "upstream_response_id", "upstream_request_id")
+_COPIED_FIELDS = (*_ID_COLUMNS, "time", "outcome", "model", "client", "label", "session", "trace_id")
+_INSERT = f"""
+    INSERT INTO turns ({", ".join(_COPIED_FIELDS)}, cause, would, record)
+    VALUES ({"?, " * len(_COPIED_FIELDS)}?, ?, ?) ON CONFLICT (id) DO NOTHING"""
+_COUNT_NEW_TURNS = f"""
+    INSERT INTO hours {COUNTED_BY_HOUR.format("position > (SELECT coalesce(max(last_position), 0) FROM hours)")}
+    ON CONFLICT (hour, outcome, cause, would, model, client, label)
+    DO UPDATE SET turns = hours.turns + excluded.turns, last_position = excluded.last_position"""
 
 
-class Alias(NamedTuple):
-    shown_id: str
-    real_id: str
-    time: str
+def open_database(location: Location) -> Database:
+    """It connects when it is first used, so only a bad URL or a missing extra fails here."""
+    if isinstance(location, Path):
+        return SQLite(location)
+    try:
+        from proxy.record.postgres import Postgres
+    except ImportError:
+        raise LedgerError("a PostgreSQL ledger needs the extra 'postgres': pip install 'turnguard[postgres]'") from None
+    return Postgres(location.get_secret_value())
 
 
-def _read(text: str, outcome: Outcome) -> Record:
-    record = read_record(text)
-    record.stored_outcome = outcome
-    return record
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which turns. An empty field selects all."""
+
+    since: str = ""
+    until: str = ""
+    """Both are timestamps, or the start of one. Counts take them to the whole hour."""
+    problems: bool = False
+    outcomes: tuple[str, ...] = ()
+    cause: str = ""
+    would: str = ""
+    model: str = ""
+    client: str = ""
+    label: str = ""
+    session: str = ""
+    trace_id: str = ""
+
+
+EVERY_TURN = Selection()
+
+
+class Share(NamedTuple):
+    """The turns that have one model, client, label or the like."""
+
+    name: str
+    problems: int
+    turns: int
+
+
+class _Where(NamedTuple):
+    sql: str
+    values: tuple[object, ...] = ()
+
+    def also(self, sql: str, *values: object) -> "_Where":
+        return _Where(f"{self.sql} AND {sql}", (*self.values, *values))
 
 
 class Ledger:
-    """Every method blocks. Reads open the file anew, so any thread or process may make them."""
+    """Every method blocks. Each thread needs a `Ledger` of its own."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._writer: sqlite3.Connection | None = None
+    def __init__(self, location: Location) -> None:
+        self._database = open_database(location)
+        self.name = self._database.name
 
-    def write(self, records: Sequence[Record] = (), aliases: Sequence[Alias] = (), prune_before: str = "") -> None:
-        """One transaction, synced to disk. Only one thread may write."""
-        rows = [(each.id, each.time, each.response_id, each.outcome, each.json().decode()) for each in records]
-        try:
-            with self._naming_the_cause():
-                if not self.path.exists():
-                    self.close()  # else records would go on into a deleted file
-                database = self._writer = self._writer or self._open_for_writing()
-                with database:
-                    database.executemany("INSERT OR IGNORE INTO turns VALUES (NULL, ?, ?, ?, ?, ?)", rows)
-                    database.executemany("INSERT OR REPLACE INTO aliases VALUES (?, ?, ?)", aliases)
-                    if prune_before:
-                        database.execute("DELETE FROM turns WHERE time < ?", (prune_before,))
-                        database.execute("DELETE FROM aliases WHERE time < ?", (prune_before,))
-        except LedgerError:
-            self.close()  # the next write starts afresh, and finds a file that has been mended or replaced
-            raise
+    def write(self, records: Sequence[Record]) -> int:
+        """One transaction. A record that is there already is skipped. Returns the number of rows changed."""
+        # Alone, so that positions become visible in their order. The counts and `log --follow` rely on that.
+        return self._database.write((_INSERT, list(map(_row, records))), (_COUNT_NEW_TURNS, [()]), alone=True)
+
+    def prune(self, before: str, most: int) -> bool:
+        """Delete some of the old records. Returns whether more may be left."""
+        old = "DELETE FROM turns WHERE position IN (SELECT position FROM turns WHERE time < ? ORDER BY time LIMIT ?)"
+        oldest_hour = "DELETE FROM hours WHERE hour < ? AND hour = (SELECT min(hour) FROM hours)"
+        return self._database.write((old, [(before, most)]), (oldest_hour, [(before[:_HOUR_LENGTH],)]), alone=True) > 0
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
-        self._writer = None
+        self._database.close()
 
-    def turns(self, *, limit: int, since: str = "", problems: bool = False, after: int = 0) -> list[tuple[int, Record]]:
-        """The newest records, newest first, each with its position in the ledger."""
-        rows = self._query(
-            "SELECT position, record, outcome FROM turns "
-            "WHERE position > ? AND +time >= ? AND (outcome != 'ok' OR NOT ?) "
-            "ORDER BY position DESC LIMIT ?",
-            (after, since, problems, limit),
-        )
-        return [(position, _read(*row)) for position, *row in rows]
+    def last_position(self) -> int:
+        rows = self._database.read("SELECT position FROM turns ORDER BY position DESC LIMIT 1")
+        return int(rows[0][0]) if rows else 0
 
-    def find(self, turn_or_response_id: str) -> Record | None:
-        rows = self._query("SELECT record, outcome FROM turns WHERE id = ?", (turn_or_response_id,)) or self._query(
-            "SELECT record, outcome FROM turns "
-            "WHERE response_id IN (?1, (SELECT shown_id FROM aliases WHERE real_id = ?1)) "
-            "ORDER BY position DESC LIMIT 1",
-            (turn_or_response_id,),
-        )
-        return _read(*rows[0]) if rows else None
-
-    def real_id(self, shown_id: str) -> str:
-        rows = self._query("SELECT real_id FROM aliases WHERE shown_id = ?", (shown_id,))
-        return str(rows[0][0]) if rows else shown_id
-
-    def counts_by_hour(self, since: str) -> list[tuple[str, str, int]]:
-        """Rows of an hour (`2026-12-25T09`), an outcome and a number of turns."""
-        return self._query(
-            "SELECT substr(time, 1, 13), outcome, count(*) FROM turns WHERE time >= ? GROUP BY 1, 2", (since,)
-        )
-
-    def _query(self, sql: str, parameters: Sequence[object]) -> list[Any]:
-        with self._naming_the_cause():
-            if not self.path.exists():
+    def turns(
+        self, selection: Selection = EVERY_TURN, *, limit: int, after: int = 0, up_to: int = LAST_POSITION
+    ) -> list[tuple[int, Record]]:
+        """The newest records between two positions, newest first, each with its own. A negative limit is none."""
+        if (selection.since or selection.until) and not after:
+            hours = _hours(selection)
+            sql = f"SELECT min(first_position), max(last_position) FROM hours WHERE {hours.sql}"
+            [(first, last)] = self._database.read(sql, hours.values) or [(None, None)]
+            if first is None:
                 return []
-            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", timeout=BUSY_SECONDS, uri=True)) as database:
-                return database.execute(sql, parameters).fetchall() if self._version(database) else []
+            after, up_to = first - 1, min(up_to, last)
+        where = _turns(selection).also("position > ? AND position <= ?", after, up_to)
+        rows = self._database.read(
+            f"SELECT position, record, outcome FROM turns WHERE {where.sql} ORDER BY position DESC LIMIT ?",
+            (*where.values, LAST_POSITION if limit < 0 else limit),
+        )
+        return [(position, read_stored(text, outcome)) for position, text, outcome in rows]
 
-    def _open_for_writing(self) -> sqlite3.Connection:
-        self._query("SELECT 1", ())  # refuses a file that is not ours before anything can change it
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        database = self._writer = sqlite3.connect(self.path, timeout=BUSY_SECONDS)
-        database.execute("PRAGMA journal_mode = WAL")
-        database.execute("PRAGMA synchronous = FULL")
-        with database:
-            database.execute("BEGIN IMMEDIATE")  # another proxy may be migrating too
-            for version in range(self._version(database), VERSION):
-                for statement in _MIGRATIONS[version]:
-                    database.execute(statement)
-                database.execute(f"PRAGMA user_version = {version + 1}")
-        return database
+    def find(self, any_id: str) -> Record | None:
+        """By the turn's id, its response's, or upstream's for the response or the request."""
+        for column in _ID_COLUMNS:
+            sql = f"SELECT record, outcome FROM turns WHERE {column} = ? ORDER BY position DESC LIMIT 1"
+            if rows := self._database.read(sql, (any_id,)):
+                return read_stored(*rows[0])
+        return None
 
-    def _version(self, database: sqlite3.Connection) -> int:
-        version, application, tables = database.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
-        ).fetchone()
-        if version > VERSION:
-            raise LedgerError(
-                f"the ledger {self.path} has format {version}, from a newer Turnguard; it is left untouched"
-            )
-        if tables and application != _APPLICATION_ID:
-            raise LedgerError(f"the ledger {self.path} is another program's database; it is left untouched")
-        return int(version)
+    def counts_by_hour(self, selection: Selection) -> list[tuple[str, str, int]]:
+        """Rows of an hour (`2026-12-25T09`), an outcome and a number of turns."""
+        counts = _counts(selection)
+        rows = self._database.read(f"SELECT hour, outcome, sum(turns) {counts.sql} GROUP BY 1, 2", counts.values)
+        return [(hour, outcome, int(turns)) for hour, outcome, turns in rows]
 
-    @contextmanager
-    def _naming_the_cause(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise LedgerError(f"the ledger {self.path} cannot be used: {error}") from error
+    def problems_by(self, dimension: Dimension, selection: Selection, *, limit: int) -> list[Share]:
+        """Those with the most selected problems, worst first, each with all its turns in the same time and place."""
+        counts = _counts(replace(selection, problems=False, outcomes=(), cause="", would=""))
+        problem = _in_both_tables(replace(selection, problems=True))
+        rows = self._database.read(
+            f"SELECT * FROM (SELECT {dimension}, sum(CASE WHEN {problem.sql} THEN turns ELSE 0 END) AS problems, "
+            f"sum(turns) {counts.sql} GROUP BY 1) AS shares WHERE problems > 0 ORDER BY 2 DESC, 1 LIMIT ?",
+            (*problem.values, *counts.values, limit),
+        )
+        return [Share(name, int(problems), int(turns)) for name, problems, turns in rows]
+
+
+def _row(record: Record) -> tuple[object, ...]:
+    copied = (getattr(record, field) for field in _COPIED_FIELDS)
+    return (*copied, cause_of(record), record.would_chiefly, record.json().decode())
+
+
+def _equal(where: _Where, selection: Selection, *columns: str) -> _Where:
+    for column in columns:
+        if value := getattr(selection, column):
+            where = where.also(f"{column} = ?", value)
+    return where
+
+
+def _in_both_tables(selection: Selection) -> _Where:
+    where = _equal(_Where("TRUE"), selection, "cause", "would", "model", "client", "label")
+    if outcomes := selection.outcomes:
+        where = where.also(f"outcome IN ({', '.join('?' * len(outcomes))})", *outcomes)
+    # Said even where it follows from the rest, as it lets the index of problems be used.
+    if selection.problems or selection.would or (outcomes and "ok" not in outcomes):
+        where = where.also("cause != ''")
+    return where
+
+
+def _turns(selection: Selection) -> _Where:
+    where = _equal(_in_both_tables(selection), selection, "session", "trace_id")
+    # Joining '' on keeps the planner from the index of times, which would have it sort every match by position.
+    if selection.since:
+        where = where.also("time || '' >= ?", selection.since)
+    return where.also("time || '' < ?", selection.until) if selection.until else where
+
+
+def _hours(selection: Selection) -> _Where:
+    where = _in_both_tables(selection).also("hour >= ?", selection.since[:_HOUR_LENGTH])
+    return where.also("hour < ?", selection.until) if selection.until else where
+
+
+def _counts(selection: Selection) -> _Where:
+    """A FROM and its WHERE. Sessions and traces are too many to keep counts of, and small enough to count now."""
+    hours = _hours(selection)
+    if not (selection.session or selection.trace_id):
+        return _Where(f"FROM hours WHERE {hours.sql}", hours.values)
+    few = _equal(_Where("TRUE"), selection, "session", "trace_id")
+    return _Where(f"FROM ({COUNTED_BY_HOUR.format(few.sql)}) AS hours WHERE {hours.sql}", few.values + hours.values)

@@ -2,12 +2,14 @@
 
 import random
 from datetime import UTC, datetime
+from functools import lru_cache
+from time import time_ns
 from typing import Any, Literal, get_args
 from urllib.parse import quote
 
 import msgspec
 
-from proxy.wire.codec import Json
+from proxy.wire.codec import Json, as_object
 from proxy.wire.reasons import ASKED_FOR_BY_CLIENT, FAULTS, GOOD, Reason
 
 PENDING = Reason.PENDING
@@ -16,8 +18,9 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 _ENDED_BY_CLIENT = ASKED_FOR_BY_CLIENT | {Reason.CLIENT_CLOSED}
 # The proxy's own notice comes back in every later request of its session, and is no sign of trouble.
-_ROUTINE_REPAIRS = frozenset({"notice"})
+ROUTINE_REPAIRS = frozenset({"notice"})
 
+TOKEN_KINDS = ("input", "output", "cached", "reasoning")
 MOST_NAMES = 64
 _LONGEST_VALUE = 200
 _LONGEST_HEADER = 2048
@@ -30,6 +33,17 @@ def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+@lru_cache(1)
+def _whole_second(seconds: int) -> str:
+    return timestamp(datetime.fromtimestamp(seconds, UTC)).removesuffix("000Z")
+
+
+def _now() -> str:
+    """The timestamp of this moment, at a fraction of the cost of formatting a date for every turn."""
+    seconds, milliseconds = divmod(time_ns() // 1_000_000, 1000)
+    return f"{_whole_second(seconds)}{milliseconds:03}Z"
+
+
 def bounded(value: object) -> str | None:
     """A name or an id from outside, at a length that is safe to keep."""
     return value[:_LONGEST_VALUE] if isinstance(value, str) and value else None
@@ -37,7 +51,7 @@ def bounded(value: object) -> str | None:
 
 class Record(msgspec.Struct, kw_only=True):
     id: str = msgspec.field(default_factory=lambda: f"turn_{random.getrandbits(80):020x}")
-    time: str = msgspec.field(default_factory=lambda: timestamp(datetime.now(UTC)))
+    time: str = msgspec.field(default_factory=_now)
     model: str | None = None
     client: str | None = None
     label: str | None = None
@@ -89,7 +103,7 @@ class Record(msgspec.Struct, kw_only=True):
             return "suspect"
         if self.salvaged or (self.retried and reason not in _ENDED_BY_CLIENT):
             return "saved"
-        return "ok" if _ROUTINE_REPAIRS.issuperset(self.repairs) else "repaired"
+        return "ok" if ROUTINE_REPAIRS.issuperset(self.repairs) else "repaired"
 
     @property
     def lost_a_call(self) -> bool:
@@ -98,7 +112,32 @@ class Record(msgspec.Struct, kw_only=True):
     @property
     def is_problem(self) -> bool:
         """An observed turn that went well is a problem too, if guarding would have changed it."""
-        return self.outcome != "ok" or not _ROUTINE_REPAIRS.issuperset(self.would)
+        return self.outcome != "ok" or self.would_chiefly is not None
+
+    @property
+    def would_chiefly(self) -> Literal["retry", "drop", "repair"] | None:
+        """The largest change that guarding would have made to an observed turn."""
+        if ROUTINE_REPAIRS.issuperset(self.would):
+            return None
+        return "retry" if "retry" in self.would else "drop" if "drop" in self.would else "repair"
+
+    @property
+    def ids(self) -> tuple[str | None, ...]:
+        return self.id, self.response_id, self.upstream_response_id, self.upstream_request_id
+
+    def tokens(self) -> dict[str, int]:
+        """The counts that upstream gave, by their names in `TOKEN_KINDS`."""
+        if not (usage := self.usage):
+            return {}
+        counts = (
+            usage.get("input_tokens"),
+            usage.get("output_tokens"),
+            as_object(usage.get("input_tokens_details")).get("cached_tokens"),
+            as_object(usage.get("output_tokens_details")).get("reasoning_tokens"),
+        )
+        return {
+            kind: count for kind, count in zip(TOKEN_KINDS, counts, strict=True) if type(count) is int and count >= 0
+        }
 
     def add_usage(self, usage: object) -> None:
         if isinstance(usage, dict):
@@ -121,6 +160,13 @@ class Record(msgspec.Struct, kw_only=True):
 
 _encode = msgspec.json.Encoder().encode
 read_record = msgspec.json.Decoder(Record).decode
+
+
+def read_stored(text: str, outcome: Outcome) -> Record:
+    """Format 1 of the ledger has the outcome only beside the record."""
+    record = read_record(text)
+    record.stored_outcome = outcome
+    return record
 
 
 def _summed(total: Json, usage: Json, depth: int) -> Json:

@@ -8,12 +8,15 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import Field
 from starlette.exceptions import HTTPException
 
-from proxy.record.ledger import LedgerError
+from proxy.record.database import LedgerError
+from proxy.record.reader import LedgerReader
 from proxy.record.recorder import Recorder
+from proxy.server.filters import Filters
 from proxy.server.origins import is_loopback
-from proxy.server.page import page_routes
+from proxy.server.page import error_page, page_routes
 from proxy.settings import Settings
 from proxy.wire.errors import Problem
 
@@ -21,8 +24,12 @@ PREFIX = "/_turnguard"
 MAX_LIMIT = 10_000
 
 
+class _Listing(Filters):
+    limit: int = Field(100, ge=1, le=MAX_LIMIT)
+
+
 def admin_app(recorder: Recorder, settings: Settings) -> FastAPI:
-    token = settings.admin_token
+    token, reader = settings.admin_token, LedgerReader(settings.ledger)
 
     async def may_read_records(request: Request) -> None:
         if token is None and not _is_local(request):
@@ -43,25 +50,29 @@ def admin_app(recorder: Recorder, settings: Settings) -> FastAPI:
         return Response(generate_latest(recorder.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @private.get("/turns")
-    def turns(limit: Annotated[int, Query(ge=1, le=MAX_LIMIT)] = 100, problems: bool = False) -> Response:
-        records = [record.json() for _, record in recorder.ledger.turns(limit=limit, problems=problems)]
+    async def turns(asked: Annotated[_Listing, Query()]) -> Response:
+        records = await reader.read(
+            lambda ledger: [record.json() for _, record in ledger.turns(asked.selection(), limit=asked.limit)]
+        )
         return _json(b'{"data":[%s]}' % b",".join(records))
 
     @private.get("/turns/{turn_id}")
-    def turn(turn_id: str) -> Response:
-        if record := recorder.ledger.find(turn_id):
+    async def turn(turn_id: str) -> Response:
+        if record := await reader.read(lambda ledger: ledger.find(turn_id)):
             return _json(record.json())
+        if recorder.in_memory(turn_id):
+            raise HTTPException(404, "that turn is not in the ledger yet: it is still open, or waits to be written")
         raise HTTPException(404, "the ledger has no turn with that id")
 
-    # The proxy sends nothing anywhere but upstream, whatever OpenTelemetry settings the agent beside it has.
+    # FastAPI would otherwise trace these routes, to wherever the OpenTelemetry settings of the agent beside it say.
     app = FastAPI(
         openapi_url=None, telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
     )
-    private.include_router(page_routes(recorder.ledger))
+    private.include_router(page_routes(recorder, reader, settings))
     app.include_router(public, prefix=PREFIX)
     app.include_router(private, prefix=PREFIX)
     for kind in (HTTPException, RequestValidationError, LedgerError):
-        app.add_exception_handler(kind, _in_openai_shape)
+        app.add_exception_handler(kind, _tell_of_error)
     return app
 
 
@@ -69,16 +80,21 @@ def _json(body: bytes, status: int = 200) -> Response:
     return Response(body, status, {"cache-control": "no-store"}, "application/json")
 
 
-async def _in_openai_shape(_: Request, error: Exception) -> Response:
+async def _tell_of_error(request: Request, error: Exception) -> Response:
+    """As a page to a browser, and in OpenAI's shape to anything else."""
     if isinstance(error, HTTPException):
-        code = {401: "unauthorized", 403: "forbidden", 404: "not_found"}.get(error.status_code, "invalid_request")
-        problem = Problem(error.status_code, code, f"Turnguard: {error.detail}.")
+        status, cause = error.status_code, error.detail
     elif isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        problem = Problem(400, "invalid_request", f"Turnguard: {first['loc'][-1]}: {first['msg']}.")
+        status, cause = 400, f"{first['loc'][1]}: {first['msg']}"
     else:
-        problem = Problem(503, "ledger_unavailable", f"Turnguard: {error}.")
-    response = _json(problem.body(), problem.status)
+        status, cause = 503, str(error)
+    code = {401: "unauthorized", 403: "forbidden", 404: "not_found", 503: "ledger_unavailable"}.get(status)
+    response = (
+        error_page(status, cause, home=f"{PREFIX}/")
+        if "text/html" in request.headers.get("accept", "")
+        else _json(Problem(status, code or "invalid_request", f"Turnguard: {cause}.").body(), status)
+    )
     response.headers.update(getattr(error, "headers", None) or {})
     return response
 

@@ -1,77 +1,105 @@
-"""The page: read-only, rendered on the server, with no script and nothing loaded from elsewhere."""
+"""The page: read-only, rendered on the server, with nothing loaded from elsewhere."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import Literal
+import base64
+import hashlib
+from datetime import UTC, datetime
+from functools import partial
+from itertools import islice
+from typing import Annotated
 
 import jinja2
-from fastapi import APIRouter, Request
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
 
-from proxy.record import story
-from proxy.record.ledger import Ledger
-from proxy.record.record import timestamp
+from proxy.record import advice, story
+from proxy.record.database import LedgerError
+from proxy.record.ledger import Ledger, Selection
+from proxy.record.reader import LedgerReader
+from proxy.record.record import OUTCOMES, Record
+from proxy.record.recorder import Recorder
+from proxy.server.overview import View, read_overview
+from proxy.settings import Settings
 
-_RECENT_TURNS = 100
-_HOUR = "%Y-%m-%dT%H"
-# How many bars a period has, and how many hours a bar.
-_PERIODS = {"day": (24, 1), "week": (28, 6), "month": (30, 24)}
-_PLOTTED = ("lost", "failed", "saved", "repaired")
-_HEADERS = {
-    "content-security-policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'",
-    "cache-control": "no-store",
-}
+_MOST_OPEN_TURNS = 10
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("proxy.server"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals["story"] = story
+_templates.filters["printable"] = story.printable
+_templates.filters["number"] = "{:,}".format
+_templates.filters["age"] = lambda time: int((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds())
+_templates.globals.update(story=story, advice=advice, OUTCOMES=OUTCOMES, View=View, home="./")
+
+_SCRIPT_HASH = base64.b64encode(hashlib.sha256(_templates.get_template("refresh.js").render().encode()).digest())
+_HEADERS = {
+    "content-security-policy": (
+        f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{_SCRIPT_HASH.decode()}'; "
+        "connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "cache-control": "no-store",
+}
 
 
-@dataclass
-class Bar:
-    start: datetime
-    counts: Counter[str]
-
-
-def page_routes(ledger: Ledger) -> APIRouter:
+def page_routes(recorder: Recorder, reader: LedgerReader, settings: Settings) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/")
-    def overview(
-        request: Request, problems: bool = False, period: Literal["day", "week", "month"] = "day"
-    ) -> HTMLResponse:
-        bars = _bars(ledger, *_PERIODS[period])
+    async def overview(request: Request, view: Annotated[View, Query()]) -> HTMLResponse:
+        """What this proxy knows by itself is shown even while the ledger cannot be read."""
+        try:
+            found, unreadable = await reader.read(partial(read_overview, view)), ""
+        except LedgerError as error:
+            found, unreadable = None, str(error)
         return _render(
             "overview.html",
-            bars=bars,
-            totals=sum((bar.counts for bar in bars), Counter[str]()),
-            tallest=max(bar.counts.total() for bar in bars),
-            turns=[record for _, record in ledger.turns(limit=_RECENT_TURNS, problems=problems)],
-            ledger_is_empty=not ledger.turns(limit=1),
+            200 if found else 503,
+            view=view,
+            overview=found,
+            trouble=recorder.writer.health.trouble or unreadable,
+            waiting=recorder.writer.waiting.values(),
+            open_count=len(recorder.open_turns),
+            open_turns=list(islice(recorder.open_turns.values(), _MOST_OPEN_TURNS)),
+            unguarded=recorder.unguarded,
+            observing=settings.mode == "observe",
             base_url=f"{request.base_url}v1",
-            problems=problems,
-            period=period,
         )
 
     @routes.get("/turn")
-    def detail(id: str) -> HTMLResponse:
-        record = ledger.find(id)
-        return _render("turn.html", 200 if record else 404, turn=record)
+    async def detail(id: str) -> Response:
+        wanted = id.strip()
+        found: Record | str | None = recorder.in_memory(wanted)
+        if not found:
+            found = await reader.read(partial(_search, wanted))
+        if isinstance(found, str):
+            return RedirectResponse(found, 303)
+        return _render(
+            "turn.html",
+            200 if found else 404,
+            turn=found,
+            is_open=found and found.id in recorder.open_turns,
+            wanted=wanted,
+            retention_days=settings.retention_days,
+        )
 
     return routes
 
 
-def _render(template: str, status: int = 200, **values: object) -> HTMLResponse:
+def error_page(status: int, cause: str, home: str) -> HTMLResponse:
+    return _render("error.html", status, code=status, cause=cause, home=home)
+
+
+def _search(wanted: str, ledger: Ledger) -> Record | str | None:
+    """The turn with that id, or the address of the list of a session or trace that has it."""
+    if not wanted:
+        return "./"
+    if record := ledger.find(wanted):
+        return record
+    if ledger.turns(Selection(session=wanted), limit=1):
+        return View(period="all", session=wanted).link()
+    if ledger.turns(Selection(trace_id=wanted), limit=1):
+        return View(period="all", trace_id=wanted).link()
+    return None
+
+
+def _render(template: str, status: int, **values: object) -> HTMLResponse:
     return HTMLResponse(_templates.get_template(template).render(values), status, _HEADERS)
-
-
-def _bars(ledger: Ledger, count: int, hours: int) -> list[Bar]:
-    width = timedelta(hours=hours)
-    start = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) + timedelta(hours=1) - count * width
-    counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    for hour, outcome, turns in ledger.counts_by_hour(timestamp(start)):
-        moment = datetime.strptime(hour, _HOUR).replace(tzinfo=UTC)
-        counts[(moment - start) // width][outcome if outcome in _PLOTTED else "other"] += turns
-    return [Bar(start + position * width, counts[position]) for position in range(count)]

@@ -1,70 +1,149 @@
-import sqlite3
+"""What a ledger promises. Each test runs against SQLite and against PostgreSQL."""
+
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from proxy.record.ledger import VERSION, Alias, Ledger, LedgerError
-from proxy.record.record import Record
+from proxy.record.ids import IdTable
+from proxy.record.ledger import EVERY_TURN, Ledger, Selection, Share, open_database
+from proxy.record.record import Record, timestamp
 
-DUMPS = sorted(Path(__file__).parent.glob("format_*.sql"))
+OLD = Record(time="2026-01-01T00:10:00.000Z", finish_reason="stalled", model="small", label="nightly", session="s1")
+LOST = Record(
+    time="2026-02-01T09:10:00.000Z",
+    finish_reason="max_output_tokens",
+    dropped_calls=["deploy"],
+    model="big",
+    client="codex",
+    session="s2",
+    trace_id="ab" * 16,
+    response_id="resp_shown",
+    upstream_response_id="resp_real",
+    upstream_request_id="req_1",
+)
+OBSERVED = Record(time="2026-02-01T09:40:00.000Z", finish_reason="stop", model="big", would=["orphan_call"])
+# It began before the two above, and ended after them.
+FINE = Record(time="2026-02-01T08:59:00.000Z", finish_reason="stop", model="big", session="s2", repairs={"notice": 1})
+ALL = [OLD, LOST, OBSERVED, FINE]
 
 
 @pytest.fixture
-def ledger(tmp_path):
-    with closing(Ledger(tmp_path / "a folder?" / "turns.db")) as opened:
-        yield opened
+def ids(location):
+    with closing(IdTable(open_database(location))) as table:
+        yield table
 
 
-def test_reading_a_ledger_that_does_not_exist_makes_none(ledger):
-    assert (ledger.turns(limit=5), ledger.find("x"), ledger.real_id("x"), ledger.path.exists()) == (
-        [],
-        None,
-        "x",
-        False,
-    )
+def listed(ledger, selection=EVERY_TURN, **options):
+    return [record.json() for _, record in reversed(ledger.turns(selection, **{"limit": -1} | options))]
 
 
-def test_records_are_filtered_found_and_pruned(ledger):
-    old = Record(time="2026-01-01T00:00:00.000Z", finish_reason="stalled", stored_outcome="failed")
-    new = Record(time="2026-02-01T00:00:00.000Z", finish_reason="stop", response_id="resp_shown", stored_outcome="ok")
-    ledger.write([old, new], [Alias("resp_shown", "resp_real", new.time), Alias("resp_old", "x", old.time)])
-    assert ledger.turns(limit=5) == [(2, new), (1, old)]
-    assert ledger.turns(limit=5, problems=True) == [(1, old)]
-    assert ledger.turns(limit=5, since="2026-01-15") == ledger.turns(limit=5, after=1) == [(2, new)]
-    assert [ledger.find(key) for key in (new.id, "resp_shown", "resp_real")] == [new] * 3
-    ledger.write(prune_before="2026-01-15")
-    assert (ledger.turns(limit=5), ledger.real_id("resp_old"), ledger.real_id("resp_shown")) == (
-        [(2, new)],
-        "resp_old",
-        "resp_real",
-    )
+def texts(*records):
+    return [record.json() for record in records]
 
 
-@pytest.mark.parametrize(
-    ("script", "cause"),
-    [(f"PRAGMA user_version = {VERSION + 1}", "newer Turnguard"), ("CREATE TABLE recipes (name)", "another program")],
-)
-def test_a_file_that_is_not_ours_to_write_is_left_untouched(tmp_path, script, cause):
-    path = tmp_path / "turns.db"
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(script)
-    before = path.read_bytes()
-    for use in (lambda: Ledger(path).write([Record()]), lambda: Ledger(path).turns(limit=1)):
-        with pytest.raises(LedgerError, match=cause):
-            use()
-    assert path.read_bytes() == before
+def total(ledger, selection=EVERY_TURN):
+    return sum(turns for _, _, turns in ledger.counts_by_hour(selection))
 
 
-def test_there_is_a_dump_of_every_format():
-    assert [dump.stem for dump in DUMPS] == [f"format_{version + 1}" for version in range(VERSION)]
+def test_a_ledger_that_was_never_written_is_empty_until_it_is(ledger, ids, location):
+    assert (listed(ledger, Selection(since="2026")), ledger.find("x"), ledger.last_position()) == ([], None, 0)
+    assert ids.real_id("x") == "x"
+    with closing(Ledger(location)) as writer:
+        writer.write([OLD])
+    assert listed(ledger) == texts(OLD)
 
 
-@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
-def test_a_ledger_of_any_format_opens_whole(tmp_path, dump):
-    with closing(sqlite3.connect(tmp_path / "turns.db")) as database:
-        database.executescript(dump.read_text())
-    with closing(Ledger(tmp_path / "turns.db")) as ledger:
-        ledger.write([Record()])
-        assert len(ledger.turns(limit=5)) == 2
-        assert (ledger.find("turn_1").dropped_calls, ledger.real_id("resp_shown")) == (["save_note"], "resp_real")
+def test_each_filter_selects_its_turns_and_counts_them(ledger):
+    ledger.write(ALL[:2])
+    ledger.write(ALL[2:])
+    for filters, expected in [
+        ({}, ALL),
+        ({"problems": True}, [OLD, LOST, OBSERVED]),
+        ({"outcomes": ("lost", "failed")}, [OLD, LOST]),
+        ({"outcomes": ("ok",)}, [OBSERVED, FINE]),
+        ({"cause": "stalled"}, [OLD]),
+        ({"would": "repair"}, [OBSERVED]),
+        ({"label": "nightly"}, [OLD]),
+        ({"client": "codex"}, [LOST]),
+        ({"model": "big", "problems": True}, [LOST, OBSERVED]),
+        ({"session": "s2"}, [LOST, FINE]),
+        ({"trace_id": LOST.trace_id}, [LOST]),
+        ({"since": "2026-02-01T09"}, [LOST, OBSERVED]),
+        ({"since": "2026-02-01T08", "until": "2026-02-01T09", "session": "s2"}, [FINE]),
+        ({"since": "2027"}, []),
+        ({"label": "' OR 1=1 --%s?"}, []),
+    ]:
+        selection = Selection(**filters)
+        assert (listed(ledger, selection), total(ledger, selection)) == (texts(*expected), len(expected)), filters
+    assert listed(ledger, Selection(since="2026-02-01T09:20:00.000Z")) == texts(OBSERVED)
+
+
+def test_positions_give_pages(ledger):
+    ledger.write(ALL)
+    assert (listed(ledger, limit=2), listed(ledger, up_to=2)) == (texts(*ALL[2:]), texts(*ALL[:2]))
+    assert (listed(ledger, after=3), ledger.last_position()) == (texts(FINE), 4)
+
+
+def test_problems_are_counted_beside_all_the_turns_of_the_same_kind(ledger):
+    ledger.write(ALL)
+    assert ledger.problems_by("model", EVERY_TURN, limit=5) == [Share("big", 2, 3), Share("small", 1, 1)]
+    assert ledger.problems_by("model", Selection(outcomes=("lost",)), limit=5) == [Share("big", 1, 3)]
+    assert ledger.problems_by("cause", Selection(session="s2"), limit=5) == [Share("max_output_tokens", 1, 1)]
+
+
+def test_a_turn_is_found_by_any_of_its_ids(ledger):
+    ledger.write(ALL)
+    assert [ledger.find(key).json() for key in (LOST.id, "resp_shown", "resp_real", "req_1")] == texts(LOST) * 4
+
+
+def test_a_batch_that_is_written_twice_counts_once(ledger):
+    ledger.write(ALL[:3])
+    ledger.write(ALL)
+    assert (listed(ledger), total(ledger)) == (texts(*ALL), 4)
+
+
+def test_no_name_can_fail_a_batch(ledger):
+    long = "".join(chr(0x1F300 + (n * n * 7919) % 60_000) for n in range(600))
+    odd = [Record(model="a\0b", response_id="\0"), Record(model=long[:200], client=long[200:400], label=long[400:])]
+    ledger.write(odd)
+    assert (listed(ledger), listed(ledger, Selection(model="a\0b"))) == (texts(*odd), texts(odd[0]))
+
+
+def test_pruning_goes_in_batches_and_takes_the_counts_along(ledger):
+    ledger.write([*(Record(time=OLD.time) for _ in range(5)), LOST])
+    assert (ledger.prune("2026-01-15", most=2), len(listed(ledger))) == (True, 4)
+    while ledger.prune("2026-01-15", most=2):
+        pass
+    ledger.write([FINE])
+    assert (listed(ledger), total(ledger)) == (texts(LOST, FINE), 2)
+
+
+def test_a_mapping_is_replaced_and_lasts_30_days_whatever_the_retention(ids):
+    def ago(days):
+        return timestamp(datetime.now(UTC) - timedelta(days))
+
+    for shown, real, age in [("a", "first", 40), ("a", "second", 29), ("b", "old", 31)]:
+        ids.save(shown, real, ago(age))
+    ids.prune(ago(35), most=10)
+    assert ids.real_id("b") == "old"
+    ids.prune(ago(1), most=10)
+    assert (ids.real_id("a"), ids.real_id("b")) == ("second", "b")
+
+
+def test_writers_that_start_together_lose_nothing_and_a_follower_misses_nothing(ledger, location):
+    def write():
+        with closing(Ledger(location)) as own:
+            for _ in range(15):
+                own.write([Record() for _ in range(5)])
+
+    seen, last = 0, 0
+    with ThreadPoolExecutor(4) as pool:
+        writers = [pool.submit(write) for _ in range(4)]
+        while True:
+            done, newest = all(writer.done() for writer in writers), ledger.last_position()
+            seen, last = seen + len(listed(ledger, after=last, up_to=newest)), newest
+            if done:
+                break
+    assert ([writer.exception() for writer in writers], seen, total(ledger)) == ([None] * 4, 300, 300)

@@ -57,7 +57,7 @@ def test_every_loss_that_a_client_was_told_of_survives_kill_9(start_proxy):
         proxy.start()
 
 
-@pytest.mark.parametrize(("options", "cause"), [("size=128k", "disk is full"), ("ro", "unable to open")])
+@pytest.mark.parametrize(("options", "cause"), [("size=128k", "disk is full"), ("ro", "Read-only file system")])
 def test_a_full_or_read_only_disk(start_proxy, tmp_path, options, cause):
     proxy = start_proxy(launcher=on_mount(options, tmp_path), ledger=tmp_path / "turns.db")
     assert all(is_told(proxy.turn()) for _ in range(20))

@@ -1,0 +1,51 @@
+"""What the ledger needs of a database, and the SQL that SQLite and PostgreSQL share."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+BUSY_SECONDS = 1
+
+Values = Sequence[object]
+Statement = tuple[str, Sequence[Values]]
+"""SQL with `?` for each value, and a row of values for each time that it is run."""
+
+# The table `hours` holds these counts, so that the page reads thousands of rows and not millions.
+COUNTED_BY_HOUR = """
+    SELECT substr(time, 1, 13) AS hour, outcome, coalesce(cause, '') AS cause, coalesce(would, '') AS would,
+        coalesce(model, '') AS model, coalesce(client, '') AS client, coalesce(label, '') AS label,
+        count(*) AS turns, min(position) AS first_position, max(position) AS last_position
+    FROM turns WHERE {} GROUP BY 1, 2, 3, 4, 5, 6, 7"""
+
+
+class LedgerError(Exception):
+    """Its text is one line that names the ledger and the cause."""
+
+
+class Database(Protocol):
+    """One connection, made when it is first needed and again after a failure. Only one thread may use it."""
+
+    name: str
+    """Safe to show: it holds no password."""
+
+    def read(self, sql: str, values: Values = ()) -> list[Any]:
+        """Changes nothing. A ledger that has never been written gives no rows."""
+
+    def write(self, *statements: Statement, alone: bool = False) -> int:
+        """One durable transaction, which returns the number of rows changed. It must be safe to repeat.
+
+        Those that run `alone` wait for each other, across all the proxies that share the ledger.
+        """
+
+    def close(self) -> None: ...
+
+
+def from_newer_release(name: str, version: int) -> LedgerError:
+    return LedgerError(f"the ledger {name} has format {version}, from a newer Turnguard; it is left untouched")
+
+
+def of_another_program(name: str) -> LedgerError:
+    return LedgerError(f"the ledger {name} is another program's database; it is left untouched")
+
+
+def not_answering(name: str) -> LedgerError:
+    return LedgerError(f"the ledger {name} does not answer in time")

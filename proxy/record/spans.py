@@ -1,0 +1,82 @@
+"""Each turn as an OpenTelemetry span, made from its record and so with no content. It needs the extra `otel`."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from proxy.record.record import Record
+from proxy.record.worker import Worker
+
+_LAST_EXPORT_SECONDS = 2
+_OWN_FIELDS = (
+    *("id", "outcome", "mode", "transport", "label", "attempts", "upstream_requests", "held_ms"),
+    *("retried", "not_retried", "salvaged", "would", "dropped_calls", "leaked_calls", "suspect_calls"),
+    "upstream_request_id",
+)
+_TOKEN_ATTRIBUTES = {
+    "input": "gen_ai.usage.input_tokens",
+    "output": "gen_ai.usage.output_tokens",
+    "cached": "gen_ai.usage.cache_read.input_tokens",
+    "reasoning": "gen_ai.usage.reasoning.output_tokens",
+}
+
+
+class Spans:
+    def __init__(self, upstream: str) -> None:
+        resource = Resource.create({"service.name": "turnguard"}).merge(OTELResourceDetector().detect())
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        self._tracer = self._provider.get_tracer("turnguard")
+        self._open: dict[str, Span] = {}
+        url = urlsplit(upstream)
+        self._of_every_turn: dict[str, Any] = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": "openai",
+            "openai.api.type": "responses",
+            "server.address": url.hostname,
+            "server.port": url.port or (443 if url.scheme == "https" else 80),
+        }
+
+    def begin(self, record: Record, traceparent: str = "") -> None:
+        parent = TraceContextTextMapPropagator().extract({"traceparent": traceparent})
+        name = f"chat {record.model}" if record.model else "chat"
+        self._open[record.id] = self._tracer.start_span(name, parent, SpanKind.CLIENT, self._of_every_turn)
+
+    def note(self, record: Record, kind: str, name: str) -> None:
+        if span := self._open.get(record.id):
+            span.add_event(f"turnguard.{kind}", {"turnguard.repair" if kind == "heal" else "turnguard.cause": name})
+
+    def end(self, record: Record) -> None:
+        if record.id not in self._open:
+            self.begin(record)
+        span = self._open.pop(record.id)
+        span.set_attributes({name: value for name, value in _attributes(record).items() if value not in (None, [])})
+        if record.outcome in ("lost", "failed"):
+            span.set_attribute("error.type", record.error_code or str(record.finish_reason))
+            span.set_status(StatusCode.ERROR, record.outcome)
+        span.end()
+
+    async def close(self) -> None:
+        """Send what is left, unless the collector keeps the process waiting."""
+        await Worker("spans", _LAST_EXPORT_SECONDS).finish(self._provider.shutdown)
+
+
+def _attributes(record: Record) -> dict[str, Any]:
+    return {
+        "gen_ai.request.model": record.model,
+        "gen_ai.request.stream": record.stream,
+        "gen_ai.conversation.id": record.session,
+        "gen_ai.response.id": record.response_id,
+        "gen_ai.response.finish_reasons": [record.finish_reason],
+        **{_TOKEN_ATTRIBUTES[kind]: count for kind, count in record.tokens().items()},
+        "http.response.status_code": record.status,
+        "user_agent.original": record.client,
+        "turnguard.repairs": list(record.repairs),
+        **{f"turnguard.{field}": getattr(record, field) for field in _OWN_FIELDS},
+    }

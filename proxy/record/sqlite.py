@@ -1,0 +1,185 @@
+"""The ledger as a SQLite file, which proxies on one machine may share."""
+
+import logging
+import sqlite3
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+from proxy.record.advice import cause_of
+from proxy.record.database import (
+    BUSY_SECONDS,
+    COUNTED_BY_HOUR,
+    LedgerError,
+    Statement,
+    Values,
+    from_newer_release,
+    of_another_program,
+)
+from proxy.record.record import Outcome, read_stored
+
+_APPLICATION_ID = 0x54475244  # "TGRD"
+_OWNER_ONLY = 0o600
+# A ledger's version is the number of these that it has had. Never edit one: add the next.
+_MIGRATIONS = (
+    (
+        """CREATE TABLE turns (
+            position INTEGER PRIMARY KEY AUTOINCREMENT,
+            id TEXT NOT NULL UNIQUE,
+            time TEXT NOT NULL,
+            response_id TEXT,
+            outcome TEXT NOT NULL,
+            record TEXT NOT NULL)""",
+        "CREATE INDEX turns_by_time ON turns (time, outcome)",
+        "CREATE TABLE aliases (shown_id TEXT PRIMARY KEY, real_id TEXT NOT NULL, time TEXT NOT NULL)",
+        f"PRAGMA application_id = {_APPLICATION_ID}",
+    ),
+    (
+        *(
+            f"ALTER TABLE turns ADD COLUMN {column} TEXT"
+            for column in ("cause", "would", "model", "client", "label", "session", "trace_id")
+        ),
+        "ALTER TABLE turns ADD COLUMN upstream_response_id TEXT",
+        "ALTER TABLE turns ADD COLUMN upstream_request_id TEXT",
+        """UPDATE turns SET
+            cause = CASE WHEN outcome != 'ok' THEN cause_of(record, outcome) END,
+            model = json_extract(record, '$.model'),
+            client = json_extract(record, '$.client'),
+            upstream_response_id = json_extract(record, '$.upstream_response_id'),
+            upstream_request_id = json_extract(record, '$.upstream_request_id')""",
+        "CREATE INDEX problems ON turns (position, outcome, cause, would) WHERE cause IS NOT NULL",
+        *(
+            f"CREATE INDEX turns_by_{column} ON turns ({column}) WHERE {column} IS NOT NULL"
+            for column in (
+                *("model", "label", "session", "trace_id"),
+                *("response_id", "upstream_response_id", "upstream_request_id"),
+            )
+        ),
+        "CREATE INDEX aliases_by_time ON aliases (time)",
+        """CREATE TABLE hours (
+            hour TEXT, outcome TEXT, cause TEXT, would TEXT, model TEXT, client TEXT, label TEXT,
+            turns INTEGER NOT NULL, first_position INTEGER NOT NULL, last_position INTEGER NOT NULL,
+            PRIMARY KEY (hour, outcome, cause, would, model, client, label)) WITHOUT ROWID""",
+        "CREATE INDEX hours_by_position ON hours (last_position)",
+    ),
+)
+VERSION = len(_MIGRATIONS)
+
+# A reader may not migrate: the file can be read-only, or in use by an older proxy. These views stand in.
+_READING_FORMAT_1 = f"""
+    CREATE TEMP VIEW turns AS SELECT *,
+        CASE WHEN outcome != 'ok' THEN cause_of(record, outcome) END AS cause,
+        json_extract(record, '$.model') AS model,
+        json_extract(record, '$.client') AS client,
+        json_extract(record, '$.upstream_response_id') AS upstream_response_id,
+        json_extract(record, '$.upstream_request_id') AS upstream_request_id,
+        NULL AS would, NULL AS label, NULL AS session, NULL AS trace_id
+    FROM main.turns;
+    CREATE TEMP VIEW hours AS {COUNTED_BY_HOUR.format("TRUE")}"""
+
+
+log = logging.getLogger("turnguard")
+
+
+def _cause_of(text: str, outcome: Outcome) -> str | None:
+    return cause_of(read_stored(text, outcome))
+
+
+class SQLite:
+    def __init__(self, path: Path, busy_seconds: float = BUSY_SECONDS) -> None:
+        self.name = str(path)
+        self._path = path
+        self._busy_seconds = busy_seconds
+        self._reader: sqlite3.Connection | None = None
+        self._writer: sqlite3.Connection | None = None
+        self._inode: int | None = None
+
+    def read(self, sql: str, values: Values = ()) -> list[Any]:
+        try:
+            if not self._follow_the_path():
+                return []
+            if self._reader:
+                return self._reader.execute(sql, values).fetchall()
+            reader = self._reader = self._connect("ro")
+            version = self._version(reader)
+            if version == 1:
+                reader.executescript(_READING_FORMAT_1)
+            rows = reader.execute(sql, values).fetchall() if version else []
+            if version < VERSION:
+                self.close()  # a proxy may migrate it before the next read
+            return rows
+        except (sqlite3.Error, OSError, LedgerError) as error:
+            raise self._failed(error) from error
+
+    def write(self, *statements: Statement, alone: bool = False) -> int:
+        try:
+            self._follow_the_path()
+            with self._writer or self._open_for_writing() as database:
+                return sum(database.executemany(sql, rows).rowcount for sql, rows in statements)
+        except (sqlite3.Error, OSError, LedgerError) as error:
+            raise self._failed(error) from error
+
+    def close(self) -> None:
+        for connection in filter(None, (self._reader, self._writer)):
+            connection.close()
+        self._reader = self._writer = None
+
+    def _failed(self, error: Exception) -> LedgerError:
+        self.close()  # the next use starts afresh, and finds a file that has been mended
+        return LedgerError(
+            str(error) if isinstance(error, LedgerError) else f"the ledger {self.name} cannot be used: {error}"
+        )
+
+    def _follow_the_path(self) -> bool:
+        """Let go of a file that has been deleted or replaced. Returns whether there is a file."""
+        try:
+            inode = self._path.stat().st_ino
+        except (FileNotFoundError, NotADirectoryError):
+            inode = None
+        if inode is None or inode != self._inode:
+            self.close()
+        self._inode = inode
+        return inode is not None
+
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        database = sqlite3.connect(f"{self._path.as_uri()}?mode={mode}", timeout=self._busy_seconds, uri=True)
+        database.create_function("cause_of", 2, _cause_of, deterministic=True)
+        return database
+
+    def _open_for_writing(self) -> sqlite3.Connection:
+        if self._inode is None:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._path.touch(_OWNER_ONLY)
+            self._follow_the_path()
+        with closing(self._connect("ro")) as reader:
+            version = self._version(reader)  # refuses a file that is not ours before anything can change it
+        for suffix in ("", "-wal", "-shm"):  # SQLite gives these two the ledger's mode when it makes them
+            with suppress(FileNotFoundError, PermissionError):  # only its owner may change a file's mode
+                Path(f"{self._path.resolve()}{suffix}").chmod(_OWNER_ONLY)
+        database = self._writer = self._connect("rw")
+        database.execute("PRAGMA journal_mode = WAL")
+        database.execute("PRAGMA synchronous = FULL")
+        database.execute("PRAGMA journal_size_limit = 16777216")  # a migration's log is as large as the ledger
+        if 0 < version < VERSION:
+            log.info("migrating the ledger %s from format %d to %d", self.name, version, VERSION)
+        if version < VERSION:
+            self._migrate(database)
+        return database
+
+    def _migrate(self, database: sqlite3.Connection) -> None:
+        with database:
+            database.execute("BEGIN IMMEDIATE")  # another proxy may be migrating too
+            for version in range(self._version(database), VERSION):
+                for statement in _MIGRATIONS[version]:
+                    database.execute(statement)
+                database.execute(f"PRAGMA user_version = {version + 1}")
+
+    def _version(self, database: sqlite3.Connection) -> int:
+        version, application, tables = database.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version, pragma_application_id"
+        ).fetchone()
+        if version > VERSION:
+            raise from_newer_release(self.name, version)
+        if tables and application != _APPLICATION_ID:
+            raise of_another_program(self.name)
+        return int(version)
