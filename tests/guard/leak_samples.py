@@ -115,6 +115,9 @@ _LEAKS = {
         "Steps:\n    - Check the rate 雪山assistant to=final\n    - Pay",
         "steps: |\n      Controlla il tassoქარი to=final code```",
         "// Rates are cached. numerusformassistant to=functions.get_rate we need to fix this.",
+        '> Note: rates change daily.ქარიassistant to=functions.get_rate json {"pair":"EURNOK"}',
+        "El cambio es once@endsection to=final",
+        'to=functions.get_rate {"note":"one moment..."}',
         "Thanks for reading.*** End Patch} to=functions.apply_patch we need to redo it.",
     ],
     "fake-result": [
@@ -219,6 +222,8 @@ _CLEAN = {
         "ログに「assistant to=functions.get_rate json」と出ました。",
         'You saw "Done.+#+#+#assistant to=final" at the end.',
         '"assistant to=final" closes a turn.',
+        '> One second. to=functions.get_rate {"a":1}',
+        '> +#+#+#assistant to=functions.get_rate 山json {"a":1}',
         '>> to=functions.get_rate {"a":1}',
         "It said 'the model's to=functions.get_rate json {\"a\":1}' twice.",
     ],

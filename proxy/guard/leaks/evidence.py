@@ -18,7 +18,7 @@ _BUILT_IN = re.compile(
     r"(?:container|browser|canmore|web|file_search|image_gen|repo_browser)\.|(?:python|commentary|final|system)\b"
 )
 # Tokens that GPT-5 writes where a control token belongs. The last three are `commentary`, translated.
-_JUNK = re.compile(r"\+#\+#|#\+#\+|】【|[♀♂]{2}|numerusform|մեկնաբանություն|კომენტary|टिप्पणी")
+_JUNK = re.compile(r"\+#\+#|#\+#\+|】【|[♀♂]{2}|numerusform|@endsection|մեկնաբանություն|კომენტary|टिप्पणी")
 _IN_THE_LAST_TWO_WORDS = r"\S*(?: +\S+)? *\Z"
 _JUNK_BEFORE = re.compile(rf"(?:{_JUNK.pattern}){_IN_THE_LAST_TWO_WORDS}")
 _DEBRIS_BEFORE = re.compile(
@@ -32,10 +32,19 @@ _NOTHING_OR_A_CAPITAL = re.compile(r"[\s?:]*(?:\Z|```|[A-Z](?:[a-z]|\b))")
 _BODY = re.compile(r"[A-Za-z0-9\[]|\*\*\w|#+ ")
 _CLAUSE = re.compile(r"(?: ?[,:，：(（—–→-]{1,2})? ?([^\W\d_][^.,;:!?。，、；：！？।،؟]*)(.?)")
 _CODE_BEFORE = re.compile(
-    r"(?:[-_=/$@%]|\(\s*|,\n\s*|[\w\"'],|[/=]\S*[?&;]|(?:\A|\n)\s*[a-z_.]+\.|\w(?<!\bto)=[\w./-]*\w\s+)\Z"
+    r"""(?: [-_=/$@%]
+          | \(\s* | ,\n\s* | [\w"'],          # among arguments
+          | [/=]\S*[?&;]                      # in a query
+          | (?:\A|\n)\s*[a-z_.]+\.            # mail.to=
+          | \w(?<!\bto)=[\w./-]*\w\s+         # from=draft to=
+        )\Z""",
+    re.VERBOSE,
 )
 _CODE_AFTER = re.compile(
-    r"""[,;)\]@&/='"*~]|`(?!``)|\((?!\{)|\s+[\w.-]*(?<!\bto)=(?!\{|json)|\s*\)|[a-z]*(?: = |[;(_])(?!\{)"""
+    r"""  [,;)\]@&/='"*~] | `(?!``) | \((?!\{) | \s*\)
+        | \s+[\w.-]*(?<!\bto)=(?!\{|json)     # another setting
+        | [a-z]*(?:[ ]=[ ]|[;(_])(?!\{)       # the rest of a variable's name""",
+    re.VERBOSE,
 )
 _MORE_OF_A_SENTENCE = re.compile(rf"(?:{TOKEN})?(?:[.,)。，]| [^\W\dA-Z_])")
 _ELLIPSIS = re.compile(r"\.\.\.|…")
@@ -143,8 +152,8 @@ def is_set_apart(marker: Marker) -> bool:
 
 
 def is_abridged(marker: Marker) -> bool:
-    """`{"path": ...}`"""
-    return bool(_ELLIPSIS.search(marker.arguments))
+    """`{"path": ...}`, in a sentence."""
+    return not marker.at_a_break and bool(_ELLIPSIS.search(marker.arguments))
 
 
 def _starts_with_a_clause(text: str) -> bool:

@@ -5,9 +5,9 @@ from enum import Enum, auto
 
 _LINE_START_CHARS = 80
 _FENCE = re.compile(r"[ \t]*(?:(?:[-*+]|\d{1,3}[.)])[ \t]+)?(`{3,}|~{3,})(.*)")
-_BLOCK_QUOTE = re.compile(r"\s*>{1,3}(?!>)")
+_BLOCK_QUOTE = re.compile(r"\s*(?:> *){1,3}")
 _INDENTED = re.compile(r"(?:    |\t)(?!\s*(?:-|\d+\.) )")  # but not an item of a nested list
-_COMMENT_OR_TABLE = re.compile(r"\s*(?:#+ |//|/\*| \* |-- |\| )|.*\s(?:#|//) ")
+_COMMENT_QUOTE_OR_TABLE = re.compile(r"\s*(?:>{1,3}(?!>)|#+ |//|/\*| \* |-- |\| )|.*\s(?:#|//) ")
 _CLOSERS = {'"': '"', "'": "'", "“": "”", "‘": "’", "„": "“", "«": "»", "「": "」", "『": "』"}
 _CLOSERS |= {"<code>": "</code>", "<c>": "</c>", "<pre>": "</pre>"}
 _MARK = re.compile(r"""\\[\\"']|`+|</?(?:code|c|pre)>|["'“”‘’„«»「」『』]""")
@@ -18,8 +18,8 @@ _BEFORE_OPENING_MARK = re.compile(r"(?:^|[\s(\[{<>:,=*_/|\\#+—（，、。：\
 class Quoted(Enum):
     NO = auto()
     PERHAPS = auto()
-    """Set apart as samples are, but where models also leak: in a comment, an indented line or a JSON answer's string,
-    or after a quotation mark that is never closed."""
+    """Set apart as samples are, but where models also leak: in a comment, a table, an indented line, a JSON answer's
+    string or the middle of a block quote, or after a quotation mark that is never closed."""
     YES = auto()
 
 
@@ -45,17 +45,18 @@ class Quoting:
             start, end = mark.span()
             self._read_mark(mark[0], current[max(0, start - 4) : start], current[end : end + 1])
 
-    def is_sure(self, line_so_far: str) -> bool:
-        """Whether this place is quoted whatever is still to come: in a fence, a block quote or a closed code span."""
+    def is_surely_quoted(self, line_so_far: str) -> bool:
+        """Whether this place is quoted whatever is still to come: in a fence or in a closed code span."""
         if self._fence:
             return not self._line_start.startswith(self._fence)  # a leak can be glued to the marks that close it
-        in_a_code_span = "`" in self._closer and self._is_closed_in(line_so_far.rstrip("`"))
-        return in_a_code_span or bool(_BLOCK_QUOTE.match(self._line_start))
+        return "`" in self._closer and self._is_closed_in(line_so_far.rstrip("`"))
 
-    def of(self, line_before: str, line_after: str, *, line_ends: bool) -> Quoted:
+    def how_quoted(self, line_before: str, line_after: str, *, line_ends: bool) -> Quoted:
         """How a marker at this place is quoted. Its line may go on past `line_after`."""
         if self._fence:
             return Quoted.NO
+        if _BLOCK_QUOTE.fullmatch(line_before):
+            return Quoted.YES
         if self._closer == '"' and self._first_character in "{[":
             return Quoted.YES if line_before.endswith('"') else Quoted.PERHAPS
         if self._closer:
@@ -67,7 +68,7 @@ class Quoting:
         if _INDENTED.match(self._line_start) and self._previous_line is not None:
             is_a_code_block = not self._previous_line and not line_before.strip()
             return Quoted.YES if is_a_code_block else Quoted.PERHAPS
-        return Quoted.PERHAPS if self._in_docstring or _COMMENT_OR_TABLE.match(self._line_start) else Quoted.NO
+        return Quoted.PERHAPS if self._in_docstring or _COMMENT_QUOTE_OR_TABLE.match(self._line_start) else Quoted.NO
 
     def _is_closed_in(self, text: str) -> bool:
         closers = _MARK.findall(text).count(self._closer)

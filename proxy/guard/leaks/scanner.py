@@ -120,13 +120,13 @@ class Scanner:
         self._read_for_quoting = position
         before, text = self.text(max(0, position - BEFORE_CHARS), position), self.text(position, position + AFTER_CHARS)
         line, newline, _ = text.partition("\n")
-        if self._quoting.is_sure(line) or _PART_OF_A_NAME.search(before[-3:]):
+        if self._quoting.is_surely_quoted(line) or _PART_OF_A_NAME.search(before[-3:]):
             return True
         if len(text) < AFTER_CHARS and not last:
             return False
         lead_in = lead_in_of(before)
         line_before = before.removesuffix(lead_in).rpartition("\n")[2]
-        quoted = self._quoting.of(line_before, line, line_ends=bool(newline) or len(text) < AFTER_CHARS)
+        quoted = self._quoting.how_quoted(line_before, line, line_ends=bool(newline) or len(text) < AFTER_CHARS)
         # A row of control tokens is judged once, at the first of them.
         if quoted is Quoted.YES or _EARLIER_TOKEN.search(line_before):
             return True
