@@ -6,31 +6,29 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks.upstream import MODEL, frames
-from proxy.guard import endings
-from proxy.guard.guard import Guard
 from proxy.guard.leaks.arguments import is_suspect
 from proxy.guard.leaks.scanner import Scanner
-from proxy.guard.outlet import Outlet
 from proxy.guard.policy import Policy
+from proxy.record.record import Record
 from proxy.repair.draft import Draft
 from proxy.settings import Settings
+from proxy.turn.signals import Events, Finish, Opened
+from proxy.turn.turn import Turn
 from proxy.wire import events, sse
 from proxy.wire.codec import Json, encode
 from proxy.wire.request import Request
 
 Task = Callable[[], object]
-_POLICY = Policy.of(Settings.model_construct(), Request(encode({"model": MODEL})))
+_POLICY = Policy.of(Settings.model_construct(max_retries=0), Request(encode({"model": MODEL})))
 _HOSTILE = ["to=a ", "to=functions.a is it. ", "`", '"to=a', "<|", "+#", "assistant ", "{ ", "\n", "t"]
 
 
 def guard_stream(data: bytes, read_size: int = 16_384) -> None:
-    guard, framer = Guard(_POLICY, Outlet(), retries_left=False), sse.Framer()
+    turn, framer = Turn(_POLICY, Draft(_POLICY.request), Record(), 0), sse.Framer()
+    actions = turn.handle(Opened("stream"), 0)
     for start in range(0, len(data), read_size):
-        for frame in framer.feed(data[start : start + read_size]):
-            guard.feed(events.parse(frame))
-    assert guard.verdict
-    assert guard.terminal
-    endings.end_stream(guard, guard.verdict, "turn")
+        actions = turn.handle(Events(list(map(events.from_sse, framer.feed(data[start : start + read_size])))), 0)
+    assert isinstance(actions[-1], Finish)
 
 
 def scan(text: str, piece: int) -> None:
@@ -58,7 +56,7 @@ def stream_of(items: list[Json], deltas_each: int = 0) -> bytes:
         written += [events.write(events.ITEM_ADDED, output_index=index, item=item), *[delta] * deltas_each]
         written.append(events.write(events.ITEM_DONE, output_index=index, item=item))
     written.append(events.write(events.COMPLETED, response={"output": items}))
-    return b"".join(event.frame for event in written)
+    return b"".join(map(events.to_sse, written))
 
 
 def repair(body: bytes) -> None:

@@ -1,5 +1,6 @@
 """Settings: each is `TURNGUARD_<NAME>` in the environment or `.env`, and a flag."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -106,6 +107,8 @@ class Settings(BaseSettings):
             if scheme.lower() not in ("postgresql", "postgres"):
                 raise ValueError("it must be a file, or a URL that starts with postgresql://")
             return SecretStr(f"postgresql://{rest}")
+        if re.search(r"\b(?:host|dbname|password) ?=", text):
+            raise ValueError("a database must be named by a URL that starts with postgresql://")
         path = Path(text).expanduser().absolute()
         if path.is_dir():
             raise ValueError(f"it must name a file, such as {path / 'turns.db'}")

@@ -15,12 +15,13 @@ MAY_IMPORT = {
     "guard": {"wire"},
     "record": {"wire"},
     "upstream": {"wire"},
-    "turn": {"wire", "repair", "guard", "record", "upstream"},
-    "server": {"turn", "upstream", "record", "wire"},
+    "turn": {"wire", "repair", "guard", "record"},
+    "drivers": {"turn", "wire", "repair", "guard", "record", "upstream"},
+    "server": {"drivers", "upstream", "record", "wire"},
     "cli": {"server", "record", "wire"},
 }
-PURE = ("wire", "repair", "guard")
-IO_AND_CLOCKS = {"asyncio", "time", "datetime", "os", "pathlib", "socket", "sqlite3", "logging", "random", "httpx"}
+PURE = ("wire", "repair", "guard", "turn")
+IO_AND_CLOCKS = {"asyncio", "time", "datetime", "os", "pathlib", "socket", "sqlite3", "logging", "random", "aiohttp"}
 
 
 def imports_of(place):

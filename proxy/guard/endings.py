@@ -1,20 +1,29 @@
-"""How a turn ends when there is no retry: what is left out, what is added, and how a failure is told."""
+"""How an attempt is finished for the client: what is left out, what is closed, and what is added."""
 
-from bisect import bisect_left
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from proxy.guard import verdict as verdicts
-from proxy.guard.guard import Guard
+from proxy.guard import failures
+from proxy.guard.assistant_message import AssistantMessage
+from proxy.guard.delivered import Delivered
+from proxy.guard.holdback import Held, Holdback
+from proxy.guard.inspector import Inspector
 from proxy.guard.items import Call, Item
-from proxy.guard.message import Message
+from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
-from proxy.guard.writing import stand_in_for, write_message
 from proxy.wire import events
 from proxy.wire.codec import Buffer, Json, encode, read_object
 from proxy.wire.errors import Problem
 from proxy.wire.items import NOTICE_ID_PREFIX, message, text_part, tool_name
+from proxy.wire.reasons import Reason
 
-_MOST_NAMES = 16
+_NO_USAGE = {
+    "input_tokens": 0,
+    "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+    "output_tokens": 0,
+    "output_tokens_details": {"reasoning_tokens": 0},
+    "total_tokens": 0,
+}
 
 
 @dataclass
@@ -22,162 +31,205 @@ class Ending:
     dropped_calls: list[str] = field(default_factory=list)
     suspect_calls: list[str] = field(default_factory=list)
     filled_output: bool = False
+    salvaged: bool = False
     problem: Problem | None = None
     """Set if the proxy ends the turn as a failure."""
-    terminal: bytes = b""
-    """A stream's last event. The rest of its ending is in the outlet."""
-    body: Buffer = b""
+    body: Buffer | None = None
     """A reply in one piece."""
 
 
-def end_stream(guard: Guard, verdict: Verdict, turn_id: str) -> Ending:
-    outlet = guard.outlet
-    if verdict.failure is not None or guard.terminal is None:
-        return _fail_stream(guard, verdict)
-    if verdict.error:
-        _release_what_a_failure_owes(guard, upstream_events=True)
-        left_out = {item for item in guard.output.items if not item.released}
-    else:
-        left_out = _left_out(guard)
-        _release_all_but(guard, left_out)
-    ending, notice = _account(guard, left_out), _notice(guard, verdict, turn_id)
-    if notice:
-        write_message(outlet, notice, _next_index(guard, left_out))
-    listed = guard.response.output if guard.response else None
-    ending.filled_output = not listed and not verdict.error and any(item.done for item in guard.output.items)
-    output = _final_output(guard, left_out, notice, fill=ending.filled_output)
-    outlet.send(guard.terminal if output is None else events.rewrite_response(guard.terminal, output=output))
-    ending.terminal = outlet.frames.pop()
-    return ending
+class Endings:
+    """The ways in which one attempt can end. Those of a stream leave their events with `Delivered`."""
 
+    def __init__(
+        self, inspector: Inspector, holdback: Holdback, delivered: Delivered, policy: Policy, turn_id: str
+    ) -> None:
+        self._inspector = inspector
+        self._output = inspector.output
+        self._holdback = holdback
+        self._delivered = delivered
+        self._policy = policy
+        self._turn_id = turn_id
 
-def end_whole(guard: Guard, verdict: Verdict, turn_id: str, body: Buffer) -> Ending:
-    """End a turn whose reply came in one piece."""
-    if verdict.failure is not None:
-        return abandon(guard, verdict)
-    left_out = _left_out(guard) | set(guard.output.calls if verdict.error else ())
-    ending = _account(guard, left_out)
-    output = _final_output(guard, left_out, _notice(guard, verdict, turn_id), fill=False)
-    ending.body = body if output is None else encode((read_object(body) or {}) | {"output": output})
-    return ending
+    def make_way_for_retry(self) -> None:
+        """Close what the client has of this attempt, so that the next one's items can follow."""
+        for item in [item for item, copy in self._delivered.items.items() if not copy.done]:
+            self._release(self._holdback.take_where({item}))
+            self._close(item)
 
-
-def abandon(guard: Guard, verdict: Verdict) -> Ending:
-    """Give up whatever has not been released."""
-    ending = _account(guard, {call for call in guard.output.calls if not call.released})
-    lost = f" Not run: {_listed(ending.dropped_calls)}." if ending.dropped_calls else ""
-    text = f"Turnguard: {verdict.reason}: {verdict.failure}.{lost}"
-    if verdict.error:
-        ending.problem = Problem(502, verdict.error.code or "server_error", verdict.error.message or text)
-        return ending
-    # `invalid_prompt` is a misnomer, but it is the code on which Codex stops instead of sending the turn again.
-    final = verdict.truncated or (verdict.reason in (verdicts.LEAK, verdicts.MALFORMED) and guard.has_effects)
-    ending.problem = Problem(400, "invalid_prompt", text) if final else Problem(502, "server_error", text)
-    return ending
-
-
-def _fail_stream(guard: Guard, verdict: Verdict) -> Ending:
-    """The SDKs raise on the nested `error`, Codex reads `response.failed`, and the AI SDK needs the cut after it."""
-    outlet, ending = guard.outlet, abandon(guard, verdict)
-    assert ending.problem
-    _release_what_a_failure_owes(guard, upstream_events=False)
-    detail = ending.problem.detail()
-    outlet.write(events.ERROR, code=detail["code"], message=detail["message"], param=None, error=detail)
-    finished = [item.body for item in guard.output.items if item.released and item.done and not item.fault]
-    error = {"code": detail["code"], "message": detail["message"]}
-    outlet.write(events.FAILED, response=outlet.snapshot("failed") | {"output": finished, "error": error})
-    ending.terminal = outlet.frames.pop()
-    return ending
-
-
-def _release_what_a_failure_owes(guard: Guard, *, upstream_events: bool) -> None:
-    """The envelope, and the rest of any whole call that has begun to leave, which interleaving can strand."""
-    guard.queue.release_envelope()
-    for event, item, _ in guard.queue.entries:
-        if (item is None and upstream_events) or (isinstance(item, Call) and item.released):
-            guard.outlet.send(event)
-
-
-def _left_out(guard: Guard) -> set[Item]:
-    """Calls that are not whole, leaks with no clean head, and whatever only led to them."""
-    left_out: set[Item] = set()
-    next_is_left_out = False
-    for item in reversed(guard.output.items):
-        if item.released:
-            next_is_left_out = False
-        elif isinstance(item, Call):
-            next_is_left_out = not item.whole
-        elif isinstance(item, Message) and item.fault:
-            next_is_left_out = not item.has_clean_head
-        elif not item.only_leads:
-            next_is_left_out = False
-        if next_is_left_out:
-            left_out.add(item)
-    return left_out
-
-
-def _release_all_but(guard: Guard, left_out: set[Item]) -> None:
-    gaps, entries = _gaps(left_out), guard.queue.entries
-    last_entries = {entry.item: entry for entry in entries}
-    for entry in entries:
-        event, item, mark = entry
-        if item in left_out:
-            continue
-        if event.output_index is not None and (shift := bisect_left(gaps, event.output_index)):
-            event = events.rewrite(event, output_index=event.output_index - shift)
-        if isinstance(item, Message) and item.fault and mark > item.cleared:
-            stand_in_for(guard.outlet, item, event, is_last=entry is last_entries[item])
+    def of_stream(self, verdict: Verdict, cut_earlier: list[str]) -> Ending:
+        """`cut_earlier` names the calls that the token limit cut in an attempt before this one."""
+        terminal = self._inspector.terminal
+        if self._can_salvage(verdict):
+            return self._salvage(verdict)
+        if self._policy.on_socket and verdict.error and (error_event := self._inspector.error_event):
+            self._release_stranded_calls()
+            self._delivered.admit(failures.as_socket_error(error_event, verdict.error))
+            return self.abandoned()
+        if verdict.failure is not None or terminal is None:
+            return self.of_failure(self._problem_of(verdict))
+        if verdict.error:
+            left_out = self._unreleased()
+            self._holdback.release_envelope()
+            self._release_stranded_calls()
+            self._release(self._holdback.take_where({None}))
         else:
-            guard.outlet.send(event)
-            if item:
-                item.shown = max(item.shown, mark)
+            left_out = self._left_out(verdict)
+            self._release_all_but(left_out)
+        ending = self._account(left_out, verdict, cut_earlier)
+        notice = self._notice(verdict.reason, ending.dropped_calls) if verdict.truncated else None
+        listed = terminal.response and terminal.response.output
+        ending.filled_output = not listed and not verdict.error and any(item.done for item in self._output.items)
+        output = self._final_output(left_out, notice, fill=ending.filled_output)
+        self._write_notice(notice)
+        self._delivered.admit(terminal if output is None else events.rewrite_response(terminal, output=output))
+        return ending
 
+    def of_whole_reply(self, verdict: Verdict, cut_earlier: list[str], body: Buffer) -> Ending:
+        if verdict.failure is not None:
+            return self.abandoned(self._problem_of(verdict))
+        left_out = self._left_out(verdict) | set(self._output.calls if verdict.error else ())
+        ending = self._account(left_out, verdict, cut_earlier)
+        notice = self._notice(verdict.reason, ending.dropped_calls) if verdict.truncated else None
+        output = self._final_output(left_out, notice, fill=False)
+        ending.body = body if output is None else encode((read_object(body) or {}) | {"output": output})
+        return ending
 
-def _notice(guard: Guard, verdict: Verdict, turn_id: str) -> Json | None:
-    if not verdict.truncated or not guard.output.cut_calls:
-        return None
-    text = (
-        f"[turnguard] The response was cut off ({verdict.reason}), so these tool calls were dropped "
-        f"and did not run: {_listed([tool_name(call.body) for call in guard.output.cut_calls])}."
-    )
-    return {"id": NOTICE_ID_PREFIX + turn_id, "status": "completed", **message("assistant", text_part(text))}
+    def of_failure(self, problem: Problem) -> Ending:
+        """The SDKs raise on `error`, Codex reads `response.failed`, and the AI SDK needs the driver's cut after it."""
+        delivered = self._delivered
+        self._release_stranded_calls()
+        if self._policy.on_socket:
+            # Clients would take a second frame for the next turn's answer, and some resend only if this is the first.
+            delivered.write(events.ERROR, failures.error_fields(problem) | {"status": problem.status})
+        else:
+            self._holdback.release_envelope()
+            delivered.write(events.ERROR, failures.error_fields(problem))
+            error = {"code": problem.code, "message": problem.message}
+            delivered.write(events.FAILED, {"response": delivered.snapshot("failed") | {"error": error}})
+        return self.abandoned(problem)
 
+    def abandoned(self, problem: Problem | None = None) -> Ending:
+        """Give up whatever has not been released."""
+        ending = self._account(self._unreleased())
+        ending.problem = problem
+        return ending
 
-def _gaps(left_out: set[Item]) -> list[int]:
-    return sorted(item.output_index for item in left_out if item.output_index is not None)
+    def _problem_of(self, verdict: Verdict) -> Problem:
+        return failures.problem_of(verdict, self.abandoned().dropped_calls, has_effects=self._output.has_effects)
 
+    def _can_salvage(self, verdict: Verdict) -> bool:
+        """Nothing could chain to a salvaged response, so it is only for clients that replay their history."""
+        policy, broke_off = self._policy, verdict.reason in (Reason.STREAM_CUT, Reason.STALLED)
+        return (
+            (broke_off or (verdict.error is not None and verdict.error.is_transient))
+            and not (policy.request.stored or policy.on_socket or policy.settings.on_cut_call == "fail")
+            and any(call.whole and call.was_streamed for call in self._output.calls)
+            and all(copy.done or (item.done and not item.fault) for item, copy in self._delivered.items.items())
+        )
 
-def _next_index(guard: Guard, left_out: set[Item]) -> int:
-    kept, gaps = [item for item in guard.output.items if item not in left_out], _gaps(left_out)
-    indexes = [item.output_index for item in kept if item.output_index is not None]
-    return max(indexes) - bisect_left(gaps, max(indexes)) + 1 if indexes else len(kept)
+    def _salvage(self, verdict: Verdict) -> Ending:
+        left_out = self._left_out(verdict, broke_off=True)
+        self._release_all_but(left_out)
+        ending = self._account(left_out)
+        self._write_notice(self._notice(verdict.reason, ending.dropped_calls))
+        closing = {"usage": _NO_USAGE, "error": None, "incomplete_details": None}
+        self._delivered.write(events.COMPLETED, {"response": self._delivered.snapshot("completed") | closing})
+        ending.salvaged = True
+        return ending
 
+    def _unreleased(self) -> set[Item]:
+        return {item for item in self._output.items if item not in self._delivered.items}
 
-def _final_output(guard: Guard, left_out: set[Item], notice: Json | None, *, fill: bool) -> list[object] | None:
-    """The response's `output` as the client is to see it, or None if upstream's stands."""
-    given = guard.response.output if guard.response and isinstance(guard.response.output, list) else []
-    listed = (
-        [(item.body, item) for item in guard.output.items if item.done]
-        if fill
-        else zip(given, guard.output.listed, strict=False)
-    )
-    output = [
-        item.clean_body() if isinstance(item, Message) and item.fault else entry
-        for entry, item in listed
-        if item not in left_out
-    ]
-    output += [notice] if notice else []
-    return None if output == given and not fill else output
+    def _left_out(self, verdict: Verdict, *, broke_off: bool = False) -> set[Item]:
+        """Calls that must not run, leaks with no clean head, what broke off, and whatever only led to any of them."""
+        left_out: set[Item] = set()
+        unfinished, is_left_out = set(verdict.unfinished_calls), broke_off
+        for item in reversed(self._output.items):
+            if item in self._delivered.items:
+                is_left_out = False
+            elif broke_off and not item.was_streamed:
+                is_left_out = True
+            elif isinstance(item, Call):
+                is_left_out = not item.whole or item in unfinished
+            elif isinstance(item, AssistantMessage) and item.fault:
+                is_left_out = not item.has_clean_head
+            elif not item.only_leads:
+                is_left_out = False
+            if is_left_out:
+                left_out.add(item)
+        return left_out
 
+    def _release_stranded_calls(self) -> None:
+        """Interleaving can leave the end of a released call behind an item that is held."""
+        self._release(self._holdback.take_where({call for call in self._output.calls if call in self._delivered.items}))
 
-def _account(guard: Guard, left_out: set[Item]) -> Ending:
-    calls = guard.output.calls
-    return Ending(
-        dropped_calls=[tool_name(call.body) for call in calls if call in left_out],
-        suspect_calls=[tool_name(call.body) for call in calls if call.suspect and call not in left_out],
-    )
+    def _release_all_but(self, left_out: set[Item]) -> None:
+        if left_out:
+            self._delivered.expect_gaps()
+        held = self._holdback.take_where()
+        self._release([each for each in held if each.item not in left_out and each.event.type not in events.ERRORS])
 
+    def _release(self, held: list[Held]) -> None:
+        """A message with text that is not cleared is closed in the place of its last event."""
+        last_of = {each.item: each for each in held}
+        for each in held:
+            item = each.item
+            if item is None or each.text_end <= item.cleared:
+                self._delivered.admit(*each)
+            elif each is last_of[item]:
+                self._close(item)
 
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(names[:_MOST_NAMES]) + more
+    def _close(self, item: Item) -> None:
+        copy = self._delivered.items.get(item)
+        if not isinstance(item, AssistantMessage):
+            self._delivered.close(item)
+        elif copy:
+            self._delivered.close(item, item.clean_text(copy.text_end), item.part_index)
+        else:
+            self._delivered.write_message(item, item.clean_body())
+
+    def _notice(self, reason: str, dropped_calls: list[str]) -> Json | None:
+        if not dropped_calls:
+            return None
+        text = (
+            f"[turnguard] The response was cut off ({reason}), so these tool calls were dropped "
+            f"and did not run: {failures.listed(dropped_calls)}."
+        )
+        return {"id": NOTICE_ID_PREFIX + self._turn_id, "status": "completed", **message("assistant", text_part(text))}
+
+    def _write_notice(self, notice: Json | None) -> None:
+        if notice:
+            self._delivered.write_message(Item(notice, self._policy, position=-1, scanned=False), notice)
+
+    def _final_output(self, left_out: set[Item], notice: Json | None, *, fill: bool) -> list[object] | None:
+        """The response's `output` as the client is to see it, or None if upstream's stands."""
+        response, copies = self._inspector.response, self._delivered.items
+        given = response.output if response and isinstance(response.output, list) else []
+        own = set(self._output.items)
+        earlier = [copy.body for item, copy in copies.items() if item not in own]
+        listed = (
+            [(item.body, item) for item in self._output.items if item.done]
+            if fill
+            else zip(given, self._output.listed, strict=False)
+        )
+        kept = [self._as_shown(entry, item) for entry, item in listed if item not in left_out]
+        output = [*earlier, *kept, *([notice] if notice else [])]
+        return None if output == given and not fill else output
+
+    def _as_shown(self, entry: object, item: Item | None) -> object:
+        copy = self._delivered.items.get(item) if item else None
+        if copy and copy.closed_by_proxy:
+            return copy.body
+        return item.clean_body() if isinstance(item, AssistantMessage) and item.fault else entry
+
+    def _account(
+        self, left_out: Collection[Item], verdict: Verdict | None = None, cut_earlier: Collection[str] = ()
+    ) -> Ending:
+        calls = self._output.calls
+        # If the limit stopped this attempt before any call, the one that it was to make again is still lost.
+        still_lost = cut_earlier if verdict and verdict.truncated and not calls else ()
+        return Ending(
+            dropped_calls=[*still_lost, *(tool_name(call.body) for call in calls if call in left_out)],
+            suspect_calls=[tool_name(call.body) for call in calls if call.suspect and call not in left_out],
+        )

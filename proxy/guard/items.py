@@ -1,52 +1,64 @@
-"""The output items of one attempt, each with what the guard has learnt of it so far."""
+"""The output items of one attempt, each with what inspection has learnt of it so far."""
 
 import re
+import sys
+from typing import NamedTuple
 
 from proxy.guard.leaks.arguments import is_suspect
 from proxy.guard.policy import Policy
-from proxy.guard.verdict import MALFORMED, Verdict, fault
 from proxy.wire import events
 from proxy.wire.codec import Json, as_text, encode
 from proxy.wire.events import Event
-from proxy.wire.items import is_whole
+from proxy.wire.items import INERT_TYPES, is_whole, type_of
+from proxy.wire.reasons import Reason
 
 MAX_WHITESPACE = 16 * 1024
+NEVER_CLEARED = sys.maxsize
 
 _RUNAWAY = re.compile(rf"\s(?<!\s\s)\s{{{MAX_WHITESPACE - 1}}}")
 _WRAPPER_NAMES = ("multi_tool_use.parallel", "parallel")
 
 
-class Item:
-    """A hosted tool's item, or one of an unknown type: nothing about it can be wrong."""
+class Fault(NamedTuple):
+    reason: Reason
+    description: str
+    is_runaway: bool = False
+    """A fault of size fails the turn even after a whole call, as the response may never end."""
 
-    def __init__(self, body: Json, policy: Policy, *, scanned: bool) -> None:
+
+LEAKED = Fault(Reason.LEAK, "the model wrote its internal call syntax as text")
+NOT_WHOLE = Fault(Reason.MALFORMED, "upstream completed a response with a call that is not whole")
+OVERGROWN = Fault(Reason.MALFORMED, "a tool call's arguments grew past MAX_HELD_BYTES", is_runaway=True)
+_ENDLESS = Fault(Reason.MALFORMED, "a tool call's arguments ran into endless whitespace", is_runaway=True)
+_GARBLED_NAME = Fault(Reason.MALFORMED, "the model wrote its internal call syntax as a tool's name")
+
+
+class Item:
+    def __init__(self, body: Json, policy: Policy, *, position: int, scanned: bool) -> None:
         self.body = body
         self.policy = policy
+        self.position = position
         self.scanned = scanned
-        self.position = 0
-        self.output_index: int | None = None
         self.done = False
-        self.released = False
-        self.fault: Verdict | None = None
-        self.runaway = False
-        """Whether that fault is one of size, which fails the turn even after a whole call."""
+        self.was_streamed = False
+        """Whether an event of its own said that it is done, and not only the final `output`."""
+        self.fault: Fault | None = None
+        self.text_end = 0
+        """How many characters of text the item has, up to and including its latest event."""
         self.cleared = 0
-        """An event may leave only if its mark is no higher than this."""
-        self.shown = 0
-        """The mark of the last event that left."""
+        """How many of them may be shown."""
 
     @property
     def only_leads(self) -> bool:
         """Whether the item is nothing on its own, and shares the fate of the one after it."""
         return False
 
-    def take(self, event: Event) -> int:
-        """Learn from one of the item's events, and return the event's mark."""
+    def take(self, event: Event) -> None:
         if event.item is not None:
             self.body = event.item
             if event.type == events.ITEM_DONE:
+                self.was_streamed = True
                 self.finish(event.item)
-        return 0
 
     def finish(self, body: Json) -> None:
         self.body, self.done = body, True
@@ -55,10 +67,22 @@ class Item:
         """The response has ended, and its `output` has the item like this, if at all."""
 
 
+class Hosted(Item):
+    """A hosted tool's item, or one of an unknown type. Nothing about it can be wrong."""
+
+    @property
+    def may_have_acted(self) -> bool:
+        return not self.done or type_of(self.body) not in INERT_TYPES
+
+
 class Reasoning(Item):
     @property
     def only_leads(self) -> bool:
         return True
+
+    def take(self, event: Event) -> None:
+        self.text_end = self.cleared = self.text_end + len(event.delta or "")
+        super().take(event)
 
 
 class Call(Item):
@@ -67,16 +91,17 @@ class Call(Item):
     size = 0
     whole = False
     suspect = False
+    retracted = False
+    """Whether the terminal event says that it is incomplete after all."""
     _trailing_whitespace = 0
 
-    def take(self, event: Event) -> int:
+    def take(self, event: Event) -> None:
         self.size += len(event.frame)
-        if isinstance(delta := event.delta, str):
+        if delta := event.delta:
             trailing = len(delta) - len(delta.rstrip())
             self._trailing_whitespace = trailing + (self._trailing_whitespace if trailing == len(delta) else 0)
         super().take(event)
-        self.check_growth(self.size, self._trailing_whitespace >= MAX_WHITESPACE)
-        return 0
+        self._check_growth(self.size, self._trailing_whitespace >= MAX_WHITESPACE)
 
     def finish(self, body: Json) -> None:
         super().finish(body)
@@ -84,16 +109,14 @@ class Call(Item):
         arguments = given if isinstance(given, str) else encode(given).decode()
         name = as_text(body.get("name"))
         if (name in _WRAPPER_NAMES or "<|" in name) and name not in self.policy.tool_names:
-            self.fault = fault(MALFORMED, "the model wrote its internal call syntax as a tool's name")
-        self.check_growth(len(arguments), len(arguments) >= MAX_WHITESPACE and bool(_RUNAWAY.search(arguments)))
+            self.fault = _GARBLED_NAME
+        self._check_growth(len(arguments), len(arguments) >= MAX_WHITESPACE and bool(_RUNAWAY.search(arguments)))
         self.whole = is_whole(body) and not self.fault
         self.suspect = self.whole and self.scanned and is_suspect(arguments)
 
     def confirm(self, body: Json | None) -> None:
-        if body and body.get("status") == "incomplete" and not self.released:
-            self.whole = False
+        self.retracted = body is not None and body.get("status") == "incomplete"
 
-    def check_growth(self, size: int, endless_whitespace: bool = False) -> None:
-        if endless_whitespace or size > self.policy.max_held_bytes:
-            excess = "ran into endless whitespace" if endless_whitespace else "grew past MAX_HELD_BYTES"
-            self.fault, self.runaway, self.whole = fault(MALFORMED, f"a tool call's arguments {excess}"), True, False
+    def _check_growth(self, size: int, endless_whitespace: bool) -> None:
+        if endless_whitespace or size > self.policy.settings.max_held_bytes:
+            self.fault, self.whole = _ENDLESS if endless_whitespace else OVERGROWN, False

@@ -8,7 +8,7 @@ from typing import cast
 from sse_starlette.sse import AppStatus, EventSourceResponse
 from starlette.types import Receive, Scope, Send
 
-from proxy.turn.messages import DropConnection, Head, Reply
+from proxy.drivers.parts import DropConnection, Reply, ReplyHead
 
 # sse-starlette would end every stream on SIGTERM, cleanly and with no terminal event.
 AppStatus.disable_automatic_graceful_drain()
@@ -40,12 +40,12 @@ class Client:
             async with aclosing(reply), self._until_hang_up:
                 try:
                     head = await anext(reply)
-                    assert isinstance(head, Head)
+                    assert isinstance(head, ReplyHead)
                     await self._send_reply(head, cast(AsyncIterator[bytes], reply))
                 finally:
                     self._stop_watching()
 
-    async def _send_reply(self, head: Head, pieces: AsyncIterator[bytes]) -> None:
+    async def _send_reply(self, head: ReplyHead, pieces: AsyncIterator[bytes]) -> None:
         if head.is_sse:
             self._stop_watching()  # sse-starlette watches from here on
             response = EventSourceResponse(pieces, head.status, ping=0)

@@ -2,72 +2,58 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import aclosing
-from urllib.parse import quote, unquote
 
-from msgspec.structs import replace
 from starlette.types import Scope
 
-from proxy.turn.intake import Intake, Refused
-from proxy.turn.loop import Turn
-from proxy.turn.messages import Head, Incoming, Reply
-from proxy.turn.relay import relay
-from proxy.turn.services import Services
-from proxy.upstream import Body, forwardable, header
+from proxy.drivers.http_turn import http_turn
+from proxy.drivers.parts import Reply, ReplyHead, RequestHead
+from proxy.drivers.relay import relay
+from proxy.drivers.services import Services
+from proxy.server.admin import PREFIX
+from proxy.server.origins import is_foreign_page, is_loopback
+from proxy.upstream.headers import header
 from proxy.wire.errors import Problem
 
 _DOT_SEGMENT = re.compile(r"[/\\]\.\.?(?:[/\\;]|\Z)")
-_REPAIRED_ROUTES = ("/responses/compact", "/responses/input_tokens")
-_RESPONSE_ROUTE = re.compile(r"(.*/responses/)([^/]+)(/(?:cancel|input_items))?")
 
 _BAD_PATH = Problem(400, "invalid_path", "Turnguard: a path must start with '/' and have no '.' or '..' segment.")
+_FOREIGN_PAGE = Problem(403, "forbidden_origin", "Turnguard: a page from another site may not use this proxy.")
 # 426 is the only refusal on which Codex falls back to HTTP at once.
 _NO_WEBSOCKETS = Problem(426, "websocket_not_supported", "Turnguard: WebSockets are not served. Use HTTP.")
+_TO_THE_PAGE = ReplyHead(302, [(b"location", f".{PREFIX}/".encode())], b"")
 
 
 def route(services: Services, scope: Scope, body: AsyncIterator[bytes]) -> Reply:
+    request = request_of(scope)
+    if problem := refusal_of(scope, request):
+        return _answer(ReplyHead.of(problem))
+    if header(request.headers, b"upgrade").lower() == "websocket":
+        return _answer(ReplyHead.of(_NO_WEBSOCKETS))
+    if request.method == "POST" and is_responses(request):
+        return http_turn(services, request, body)
+    if request.method == "GET" and scope["path"] == "/" and "text/html" in header(request.headers, b"accept"):
+        return _answer(_TO_THE_PAGE)
+    return relay(services, request, body)
+
+
+def request_of(scope: Scope) -> RequestHead:
     raw_path = scope["raw_path"].decode("ascii")
     path = raw_path[3:] if raw_path == "/v1" or raw_path.startswith("/v1/") else raw_path
-    incoming = Incoming(scope["method"], path, scope["query_string"].decode("latin-1"), scope["headers"])
-    if not raw_path.startswith("/") or _DOT_SEGMENT.search(scope["path"]):
-        return _refuse(_BAD_PATH)
-    if header(incoming.headers, b"upgrade").lower() == "websocket":
-        return _refuse(_NO_WEBSOCKETS)
-    if incoming.method == "POST" and path.endswith("/responses"):
-        return Turn(services, incoming).reply(body)
-    return _pass_through(services, incoming, body)
+    return RequestHead(scope.get("method", "GET"), path, scope["query_string"].decode("latin-1"), scope["headers"])
 
 
-async def _refuse(problem: Problem) -> Reply:
-    yield Head.of(problem)
+def is_responses(request: RequestHead) -> bool:
+    return request.path.rstrip("/").endswith("/responses")
 
 
-async def _pass_through(services: Services, incoming: Incoming, pieces: AsyncIterator[bytes]) -> Reply:
-    body: Body
-    if incoming.method == "POST" and incoming.path.endswith(_REPAIRED_ROUTES):
-        try:
-            request, body = (await Intake.read(services, incoming, pieces)).outgoing()
-        except Refused as refused:
-            yield Head.of(refused.problem)
-            return
-    else:
-        request = replace(
-            incoming, path=await _real_path(services, incoming.path), headers=forwardable(incoming.headers)
-        )
-        has_body = any(
-            header(incoming.headers, name) not in ("", "0") for name in (b"content-length", b"transfer-encoding")
-        )
-        body = pieces if has_body else b"".join([piece async for piece in pieces])
-    async with aclosing(relay(services, request, body)) as reply:
-        async for piece in reply:
-            yield piece
+def refusal_of(scope: Scope, request: RequestHead) -> Problem | None:
+    if not scope["raw_path"].startswith(b"/") or _DOT_SEGMENT.search(scope["path"]):
+        return _BAD_PATH
+    if header(request.headers, b"origin"):
+        on_loopback = is_loopback(scope["server"][0])
+        return _FOREIGN_PAGE if is_foreign_page(request.method, request.headers, on_loopback=on_loopback) else None
+    return None
 
 
-async def _real_path(services: Services, path: str) -> str:
-    """A response that was retried behind its envelope is stored upstream under another id."""
-    found = _RESPONSE_ROUTE.fullmatch(path)
-    if not found:
-        return path
-    shown_id = unquote(found[2])
-    real_id = await services.recorder.real_id(shown_id)
-    return path if real_id == shown_id else found[1] + quote(real_id, safe="") + (found[3] or "")
+async def _answer(head: ReplyHead) -> Reply:
+    yield head

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
@@ -12,13 +13,14 @@ import anyio.lowlevel
 import uvicorn
 from starlette.types import Receive, Scope, Send
 
+from proxy.drivers.services import Services
 from proxy.record.record import Record
 from proxy.record.recorder import Recorder
 from proxy.server import admin, startup
 from proxy.server.delivery import Client
+from proxy.server.protocols import HttpProtocol
 from proxy.server.routing import route
 from proxy.settings import Settings
-from proxy.turn.services import Services
 
 # Longer than the SDKs keep an idle connection, so that it is never the proxy that closes one under a request.
 _KEEP_ALIVE_SECONDS = 120
@@ -49,7 +51,7 @@ class Proxy(uvicorn.Server):
             self._app,
             interface="asgi3",
             loop="uvloop",
-            http="httptools",
+            http=HttpProtocol,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -64,6 +66,9 @@ class Proxy(uvicorn.Server):
         super().__init__(config)
 
     def serve_forever(self) -> None:
+        # A closed terminal stops the proxy as SIGTERM does, unless it was started with nohup.
+        if threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, self._on_hang_up)
         self.run([self._socket])
 
     @contextmanager
@@ -90,6 +95,10 @@ class Proxy(uvicorn.Server):
         await self._services.recorder.flush()  # opens and prunes the ledger, or logs why not
         await super().startup(sockets)
 
+    def _on_hang_up(self, _number: int, _frame: FrameType | None) -> None:
+        """Both the shell and the terminal send one, so a second does not end the grace period."""
+        self.should_exit = True
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal ends the grace period. Unlike uvicorn's handler, this one lets the process exit with 0."""
         if self.should_exit:
@@ -103,4 +112,4 @@ class Proxy(uvicorn.Server):
         # Any turn still here has a client that stopped reading. It has been cancelled, and is writing its record.
         await asyncio.gather(*self.server_state.tasks, return_exceptions=True)
         await services.recorder.close()
-        await services.upstream.close()
+        await services.http.close()

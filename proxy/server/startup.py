@@ -2,14 +2,11 @@
 
 import errno
 import ipaddress
-import os
 import socket
 from urllib.parse import urlsplit
 
-import httpx
-
 from proxy.settings import PREFIX
-from proxy.upstream import Upstream
+from proxy.upstream.endpoint import Endpoint
 
 
 class StartError(Exception):
@@ -58,10 +55,8 @@ def _is_this_machine(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> 
     return True
 
 
-def reach_upstream(url: str) -> Upstream:
+def reach_upstream(url: str) -> Endpoint:
     try:
-        return Upstream(url)
-    except OSError as error:
-        raise StartError(f"SSL_CERT_FILE ({os.environ.get('SSL_CERT_FILE')}) cannot be loaded: {error}") from None
-    except (ValueError, httpx.InvalidURL):
-        raise StartError("HTTPS_PROXY or HTTP_PROXY is not an http:// or https:// URL") from None
+        return Endpoint(url)
+    except ValueError as error:
+        raise StartError(str(error)) from None

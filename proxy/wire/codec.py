@@ -1,9 +1,11 @@
 """JSON that keeps every value: big integers, floats as they were spelled, and lone surrogates.
 
-msgspec refuses a lone surrogate, which JavaScript agents send whenever they cut a string inside an emoji.
-Such an escape is masked on the way in, behind a noncharacter, and restored on the way out.
+It reads what Python's `json` would, though msgspec is stricter. A lone surrogate (JavaScript agents send one whenever
+they cut a string inside an emoji), `NaN` and `Infinity` are masked on the way in, behind a noncharacter, and restored
+on the way out. A byte order mark is skipped, and bytes that are not UTF-8 are replaced.
 """
 
+import codecs
 import re
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -15,12 +17,19 @@ Json = dict[str, Any]
 Buffer = bytes | bytearray
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_SURROGATE = re.compile(
-    rb"\\(?<!\\\\)((?:\\\\)*)u(?:[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|([dD][89a-fA-F][0-9a-fA-F]{2}))"
+# Everything up to the next lone surrogate. One match takes it all, so that the work needs no memory for each escape.
+_UP_TO_SURROGATE = re.compile(
+    rb"((?:[^\\]++|\\u[dD][89abAB]..\\u[dD][c-fC-F]|\\(?!u[dD][89a-fA-F][0-9a-fA-F]{2}).)*+)(?:\\u(....)|.*)", re.DOTALL
 )
 _MASK = "\ufdd0"
+_PIECE_BYTES = 1024 * 1024
 _PRIVATE_PLANE = 0x100000
 _MASKED = re.compile(_MASK.encode() + rb"(\xf4\x8d[\xa0-\xbf][\x80-\xbf])")
+# Everything up to the next constant that is outside a string.
+_UP_TO_CONSTANT = re.compile(rb'((?:[^"NI-]++|-(?!I)|"(?:[^"\\]++|\\.)*+")*+)(NaN|-?Infinity|.*)', re.DOTALL)
+_CONSTANTS = (b"NaN", b"Infinity", b"-Infinity")
+_CONSTANT_MASK = (_MASK + "\ufdd1").encode()
+_MASKED_CONSTANT = re.compile(b'"%s(NaN|-?Infinity)"' % _CONSTANT_MASK)
 
 
 class Reader(Generic[T]):
@@ -34,17 +43,32 @@ class Reader(Generic[T]):
     def read(self, data: Buffer | msgspec.Raw) -> T | None:
         try:
             return self._decode(data)
+        except msgspec.ValidationError:
+            return None
         except _UNREADABLE:
-            masked, surrogates = _SURROGATE.subn(_mask, data)
+            pass
         try:
-            return self._decode(masked) if surrogates else None
+            return self._decode(_made_strict(data))
         except _UNREADABLE:
             return None
 
 
+def _made_strict(data: Buffer | msgspec.Raw) -> bytes:
+    strict = _UP_TO_SURROGATE.sub(_mask, data).removeprefix(codecs.BOM_UTF8)
+    if not strict.isascii():
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")  # in pieces, as text can take four times its bytes
+        pieces = (strict[start : start + _PIECE_BYTES] for start in range(0, len(strict), _PIECE_BYTES))
+        strict = b"".join(decoder.decode(piece).encode() for piece in pieces)
+    return _UP_TO_CONSTANT.sub(_mask_constant, strict) if b"NaN" in strict or b"Infinity" in strict else strict
+
+
+def _mask_constant(found: re.Match[bytes]) -> bytes:
+    return b'%s"%s%s"' % (found[1], _CONSTANT_MASK, found[2]) if found[2] in _CONSTANTS else found[0]
+
+
 def _mask(found: re.Match[bytes]) -> bytes:
-    backslashes, lone = found.groups()
-    return backslashes + (_MASK + chr(_PRIVATE_PLANE + int(lone, 16))).encode() if lone else found[0]
+    before, lone = found.groups()
+    return before + (_MASK + chr(_PRIVATE_PLANE + int(lone, 16))).encode() if lone else found[0]
 
 
 def _unmask(found: re.Match[bytes]) -> bytes:
@@ -52,7 +76,8 @@ def _unmask(found: re.Match[bytes]) -> bytes:
 
 
 def encode(value: object) -> bytes:
-    return _MASKED.sub(_unmask, msgspec.json.encode(value))
+    data = msgspec.json.encode(value)
+    return _MASKED_CONSTANT.sub(rb"\1", _MASKED.sub(_unmask, data)) if _MASK.encode() in data else data
 
 
 read_object = Reader[Json](Json).read

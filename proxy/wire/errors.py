@@ -11,7 +11,7 @@ _TRANSIENT = re.compile(
     r"|429|5\d\d"
 )
 # Gateways give these the type `server_error` too.
-_LASTING = re.compile(r"invalid_(?!request_error)|context_length|content_filter|_policy|not_found")
+_LASTING = re.compile(r"invalid_(?!request_error)|context_length|content_filter|_policy|not_found|authentication")
 _OUT_OF_FUNDS = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded|usage_not_included|billing_hard_limit"
 )
@@ -60,8 +60,20 @@ class ApiError:
         delay = _delay_in_words(text) if delay is None else delay
         says_transient = any(_TRANSIENT.fullmatch(str(sign)) for sign in (given, kind, payload.get("status")))
         transient = says_transient and not _LASTING.search(f"{code} {kind}") and not _OUT_OF_FUNDS.search(text)
+        transient = transient or "Timeout while downloading" in message  # an image, under the code for a bad one
         status = status or (500 if transient else 400)
         return cls(status, code, message, kind, as_text(detail.get("param")), text, delay, transient)
+
+    @property
+    def is_lasting(self) -> bool:
+        """Whether the same request is sure to fail again. An unknown error is neither this nor transient."""
+        blames_request = self.kind == "invalid_request_error" or _LASTING.search(f"{self.code} {self.kind}")
+        return not self.is_transient and bool(blames_request or self.is_out_of_funds)
+
+    @property
+    def is_socket_expiry(self) -> bool:
+        """Upstream ends every socket after 60 minutes."""
+        return self.code == "websocket_connection_limit_reached"
 
     @property
     def is_out_of_funds(self) -> bool:
@@ -94,10 +106,12 @@ class Problem:
     status: int
     code: str
     message: str
+    kind: str = ""
+    param: str = ""
 
     def detail(self) -> Json:
-        kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        return {"message": self.message, "type": kind, "param": None, "code": self.code}
+        kind = self.kind or ("server_error" if self.status >= 500 else "invalid_request_error")
+        return {"message": self.message, "type": kind, "param": self.param or None, "code": self.code}
 
     def body(self) -> bytes:
         return encode({"error": self.detail()})

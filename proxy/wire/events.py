@@ -1,11 +1,12 @@
-"""Stream events: the few fields that the proxy reads, beside the frame that they came in."""
+"""Stream events: the few fields that the proxy reads, beside the bytes that they came in."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from proxy.wire import sse
-from proxy.wire.codec import Json, Reader, encode, read_object
+from proxy.wire.codec import Json, Reader, as_object, encode, read_object
 
 CREATED = "response.created"
 IN_PROGRESS = "response.in_progress"
@@ -13,6 +14,7 @@ COMPLETED = "response.completed"
 INCOMPLETE = "response.incomplete"
 FAILED = "response.failed"
 ERROR = "error"
+KEEPALIVE = "keepalive"
 ITEM_ADDED = "response.output_item.added"
 ITEM_DONE = "response.output_item.done"
 PART_ADDED = "response.content_part.added"
@@ -27,8 +29,9 @@ DONE_MARKER = ":done"
 UNREADABLE = ":unreadable"
 
 ENVELOPE = frozenset({CREATED, IN_PROGRESS, "response.queued"})
-TERMINAL = frozenset({COMPLETED, INCOMPLETE, FAILED})
+TERMINAL = frozenset({COMPLETED, INCOMPLETE, FAILED, "response.done"})
 ERRORS = frozenset({ERROR, "response.error"})
+ENDINGS = TERMINAL | ERRORS
 
 
 class Response(msgspec.Struct, gc=False):
@@ -43,57 +46,90 @@ class Response(msgspec.Struct, gc=False):
 
 class Event(msgspec.Struct, gc=False):
     type: str = ""
-    sequence_number: Any = None
+    sequence_number: int | None = None
     output_index: int | None = None
     content_index: int | None = None
     item_id: str | None = None
-    response_id: Any = None
+    delta: str | None = None
     item: Json | None = None
-    delta: Any = None
+    response: Response | None = None
+    response_id: Any = None
+    stream_id: Any = None
     text: Any = None
     part: Any = None
     error: Any = None
-    response: Response | None = None
+    data: bytes = msgspec.field(default=b"", name=":data")
+    """The JSON."""
     frame: bytes = msgspec.field(default=b"", name=":frame")
+    """The bytes that arrived. Empty if the proxy wrote or changed the event, which its driver then has to frame."""
 
     def payload(self) -> Json:
         """Every field, for the rare event that is looked into or rewritten."""
-        return read_object(sse.field(self.frame, b"data") or b"") or {}
+        return read_object(self.data) or {}
 
 
+_FIELD_TYPES: dict[str, Any] = {"type": str, "item_id": str, "delta": str, "item": dict, "response": dict}
 _read_event = Reader(Event).read
 read_response = Reader(Response).read
 
 
-def parse(frame: bytes) -> Event:
+def read(data: bytes) -> Event:
+    event = _read_event(data) or _read_field_by_field(data)
+    # Gateways report errors as a bare `{"error": …}`, and the SDKs raise on it.
+    event.type, event.data = event.type or (ERROR if event.error else ""), data
+    return event
+
+
+def _read_field_by_field(data: bytes) -> Event:
+    """One field of an odd type must not hide the rest."""
+    fields = read_object(data)
+    if fields is None:
+        return Event(UNREADABLE)
+    fields |= {name: _as_integer(fields.get(name)) for name in ("sequence_number", "output_index", "content_index")}
+    fitting = {name: value for name, value in fields.items() if isinstance(value, _FIELD_TYPES.get(name, object))}
+    return msgspec.convert(fitting | {":data": b"", ":frame": b""}, Event)
+
+
+def _as_integer(value: object) -> int | None:
+    """`1`, `1.0` or `"1"`."""
+    with suppress(ValueError, OverflowError):
+        return int(float(encode(value).strip(b'"')))
+    return None
+
+
+def from_sse(frame: bytes) -> Event:
     before, _, data = frame.partition(b"data:")
     event = _read_event(data) if before[-1:] in b"\n" else None
     if event is None or not event.type:
-        event = _parse_by_lines(frame)
+        event = _from_sse_lines(frame)
+    else:
+        event.data = data
     event.frame = frame
     return event
 
 
-def _parse_by_lines(frame: bytes) -> Event:
+def _from_sse_lines(frame: bytes) -> Event:
     data = sse.field(frame, b"data")
     if data is None:
         return Event(COMMENT)
     if data.strip() == b"[DONE]":
         return Event(DONE_MARKER)
-    event = _read_event(data) or Event(UNREADABLE)
-    if not event.type:
-        # Gateways report errors as a bare `{"error": …}`, and the SDKs raise on it.
-        event.type = ERROR if event.error else (sse.field(frame, b"event") or b"").decode(errors="replace")
+    event = read(data)
+    event.type = event.type or (sse.field(frame, b"event") or b"").decode(errors="replace")
     return event
 
 
+def to_sse(event: Event) -> bytes:
+    return event.frame or sse.frame(event.type, event.data)
+
+
 def write(kind: str, **fields: object) -> Event:
-    return parse(sse.frame(kind, encode({"type": kind, **fields})))
+    return read(encode({"type": kind, **fields}))
 
 
 def rewrite(event: Event, **fields: object) -> Event:
-    return parse(sse.with_data(event.frame, encode(event.payload() | fields)))
+    return read(encode({"type": event.type} | event.payload() | fields))
 
 
 def rewrite_response(event: Event, **fields: object) -> Event:
-    return rewrite(event, response=(event.payload().get("response") or {}) | fields)
+    return rewrite(event, response=as_object(event.payload().get("response")) | fields)

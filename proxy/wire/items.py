@@ -10,7 +10,8 @@ NOTICE_ID_PREFIX = "msg_turnguard_"
 CONTROL_TOKEN_NAMES = "start|end|message|channel|constrain|return|call"
 
 _LONGEST_NAME = 128
-_NAME_END = re.compile(r"<\||\{")
+# Where arguments could begin: at an opening mark, a space or a second word.
+_NAME_END = re.compile(r"""[<{(\["'=:]|(?<=\w)\s|(?<=[^\w./-])\w""")
 # A computer call can be answered with nothing but an image. This one is a single white pixel.
 _BLANK_SCREENSHOT = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGP4//8/AAX+Av4N70a4AAAAAElFTkSuQmCC"
@@ -68,6 +69,21 @@ CALL_TYPES = {
     ),
 }
 OUTPUT_TYPES = frozenset(call_type.output_type for call_type in CALL_TYPES.values())
+# Hosted items that change nothing in the world. Any other may have, including one of an unknown type.
+INERT_TYPES = frozenset(
+    {
+        "web_search_call",
+        "file_search_call",
+        "tool_search_call",
+        "tool_search_output",
+        "compaction",
+        "compaction_summary",
+        "current_time_reminder",
+        "reasoning_deadline",
+        "clock_call",
+        "clock_call_output",
+    }
+)
 
 
 def type_of(item: Json) -> str:
@@ -89,7 +105,7 @@ def is_message(item: Json, role: str) -> bool:
 
 
 def tool_name(call: Json) -> str:
-    """Bounded, and cut at a control token or a brace: a garbled name can run on into the call's arguments."""
+    """Only the name, since a garbled one can run on into the call's arguments."""
     return _NAME_END.split(as_text(call.get("name"))[:_LONGEST_NAME])[0] or type_of(call)
 
 

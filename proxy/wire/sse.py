@@ -43,19 +43,9 @@ def field(frame: bytes, name: bytes) -> bytes | None:
 
 
 def frame(name: str, data: bytes) -> bytes:
-    return b"event: %s\ndata: %s\n\n" % (name.encode(), data)
+    return b"event: %s\ndata: %s\n\n" % (b" ".join(name.encode().splitlines()), data)
 
 
-def with_data(frame: bytes, data: bytes) -> bytes:
-    others = [line for line in frame.removeprefix(_BOM).splitlines() if line and not line.startswith(b"data:")]
-    return b"\n".join([*others, b"data: " + data]) + b"\n\n"
-
-
-def comment(text: bytes, *, beside: bytes) -> bytes:
-    """A comment for a stream whose frames look like `beside`.
-
-    After an `id:` field, openai-python takes any blank line for an event and crashes on its empty data.
-    There the comment has no blank line, and becomes a line of the next frame.
-    """
-    has_ids = beside.startswith(b"id:") or b"\nid:" in beside
-    return b": " + text + (b"\n" if has_ids else b"\n\n")
+def comment(text: bytes) -> bytes:
+    """With no blank line after it: openai-go, and openai-python after an `id:`, would take that for an empty event."""
+    return b": " + text + b"\n"

@@ -10,6 +10,6 @@ def test_the_demo_shows_four_faults_and_ignores_the_users_settings(turnguard, en
 
 
 def test_the_demo_fails_if_a_guard_does(environment):
-    script = "import proxy.guard.leaks.evidence as e; e.WEIGHTS = {}; from proxy.cli.main import main; main(['demo'])"
-    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    script = "from proxy.guard.policy import Policy; Policy.scans = lambda *_: False; import proxy.__main__"
+    result = subprocess.run([sys.executable, "-c", script, "demo"], env=environment, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (1, "These guards did not work: leak\n")

@@ -1,71 +1,18 @@
-"""What must hold for any bytes. The bytes choose a plausible input, and then damage it."""
+"""What must hold for any bytes."""
 
-import copy
 import json
 
-from proxy.guard import endings
 from proxy.guard.leaks.scanner import Scanner, find_leak
-from proxy.record.record import Record, read_record
+from proxy.record.record import read_record
 from proxy.repair.draft import Draft
 from proxy.wire import events
 from proxy.wire.errors import ApiError
-from proxy.wire.items import CALL_TYPES, OUTPUT_TYPES
 from proxy.wire.request import Request
 from proxy.wire.sse import Framer
+from tests.fuzz.dice import Dice
 from tests.support import script
-from tests.support.play import guard_for, play
+from tests.support.play import Playbook
 
-WORDS = [
-    "to=",
-    "functions.a",
-    "assistant",
-    " ",
-    "\n",
-    "`",
-    "```",
-    '"',
-    "{",
-    '"tool_uses"',
-    "<|",
-    "end|>",
-    "+#",
-    "山",
-    "json",
-]
-WORDS += ["final", "analysis", "The", ".", "'", "\\", ">", "    ", "】", "\ud83d", "a", "t", script.TEXT]
-TYPES = [*CALL_TYPES, *sorted(OUTPUT_TYPES), "message", "reasoning", "item_reference", "compaction"]
-VALUES = [
-    None,
-    True,
-    0,
-    1,
-    -1,
-    2**70,
-    0.5,
-    "",
-    "a",
-    "rs_a",
-    "msg_turnguard_a",
-    "\ud83d",
-    "{",
-    "x" * 70,
-    [],
-    {},
-    [1],
-    [{}],
-]
-VALUES += [{"type": []}, [{"text": 1, "type": {}}], "client", "user", "assistant", "incomplete", "failed", *TYPES]
-VALUES += [
-    *sorted(events.TERMINAL),
-    events.ERROR,
-    events.ITEM_ADDED,
-    events.ITEM_DONE,
-    events.TEXT_DELTA,
-    events.TEXT_DONE,
-]
-KEYS = ["type", "id", "call_id", "role", "name", "arguments", "input", "output", "status", "content", "tools", "text"]
-KEYS += ["item", "item_id", "output_index", "content_index", "delta", "response", "error", "usage", "sequence_number"]
-KEYS += ["execution", "environment", "approval_request_id", "part", "incomplete_details", "model", "async"]
 REFUSALS = [
     "No tool output found for function call a.",
     "No tool output found for computer call rs_a.",
@@ -85,50 +32,6 @@ REFUSALS = [
 ]
 
 
-class Dice:
-    def __init__(self, data):
-        self._bytes = iter(data)
-
-    def below(self, limit):
-        return next(self._bytes, 0) % limit
-
-    def pick(self, choices):
-        return choices[self.below(len(choices))]
-
-    def text(self):
-        return "".join(self.pick(WORDS) for _ in range(self.below(16)))
-
-    def items(self):
-        makers = [
-            script.ask,
-            script.search,
-            lambda: script.think(id="rs_a"),
-            lambda: script.say(self.text()) | {"id": "a"},
-            lambda: script.say(script.TEXT + "\n" + script.LEAK),
-            lambda: script.call(call_id=self.pick("ab")),
-            lambda: script.cut_call(call_id=self.pick("ab")),
-            lambda: script.custom_call(self.text()),
-            lambda: script.result(script.call(call_id=self.pick("ab"))),
-        ]
-        return [self.pick(makers)() for _ in range(self.below(6))]
-
-    def damage(self, objects):
-        for _ in range(self.below(8) if objects else 0):
-            target, key = self.pick(objects), self.pick(KEYS)
-            while isinstance(inner := target.get(key), dict | list) and inner and self.below(2):
-                inner = self.pick(inner) if isinstance(inner, list) else inner
-                target, key = inner if isinstance(inner, dict) else target, self.pick(KEYS)
-            match self.below(5):
-                case 0:
-                    target.pop(key, None)
-                case 1:
-                    objects.insert(self.below(len(objects)), copy.deepcopy(self.pick(objects)))
-                case 2 if len(objects) > 1:
-                    del objects[self.below(len(objects))]
-                case _:
-                    target[key] = copy.deepcopy(self.pick(VALUES))
-
-
 def framer(data):
     def frames(chunks):
         cutter = Framer()
@@ -139,35 +42,56 @@ def framer(data):
     assert b"".join(found) + rest == data
     assert frames(data[at : at + step] for at in range(0, len(data), step)) == (found, rest)
     for frame in found:
-        assert events.parse(frame).frame == frame
+        assert events.from_sse(frame).frame == frame
 
 
-def guard(data):
-    dice = Dice(data)
-    text, scanner = dice.text().replace("\ud83d", "") * 3, Scanner()
+def scanner(data):
+    text, piecewise = Dice(data).text().replace("\ud83d", "") * 3, Scanner()
     for character in text:
-        scanner.feed(character)
-    scanner.feed("", last=True)
-    assert scanner.leak == find_leak(text)
+        piecewise.feed(character)
+    piecewise.feed("", last=True)
+    assert piecewise.leak == find_leak(text)
 
+
+def _damaged_reply(dice, streams):
     items = [item for item in dice.items() if "id" in item]
-    stream = script.stream(*items, piece=dice.pick([5, 40]), cut_by=dice.pick([None, "limit"]))
+    cut_by = dice.pick([None, None, "max_output_tokens", "interrupted"])
+    if not streams:
+        response = [script.whole(*items, cut_by=cut_by)]
+        dice.damage(response)
+        return response[0]
+    stream = script.stream(*items, piece=dice.pick([5, 40]), cut_by=cut_by)
     stream = json.loads(json.dumps(dice.pick([list, script.as_llama_cpp])(stream)))
+    if not dice.below(3):
+        stream[dice.below(len(stream)) :] = dice.pick([[], [script.error_event("server_error")]])
     dice.damage(stream)
-    settings = {"hold": dice.pick(["head", "all"]), "max_held_bytes": dice.pick([10**6, 900])}
-    raw, *_ = play([b"data: %s\n\n" % json.dumps(event).encode() for event in stream], **settings)
-    kinds = [events.parse(frame).type for frame in Framer().feed(raw)]
-    assert [kind for kind in kinds if kind in events.TERMINAL] == kinds[-1:]
+    frames = [b"data: %s\n\n" % json.dumps(event).encode() for event in stream]
+    return dice.pick([frames, [b"".join(frames)]])
 
-    response = [script.whole(*items)]
-    dice.damage(response)
-    judge, body, record = guard_for(), json.dumps(response[0]).encode(), Record()
-    judge.conclude(events.read_response(body), str(response[0].get("status")))
-    ending = endings.end_whole(judge, judge.verdict, "turn", body)
-    assert ending.problem or json.loads(ending.body)
-    record.add_usage(judge.response.usage)
-    record.dropped_calls = ending.dropped_calls
-    assert read_record(record.json()).headers()
+
+def turn(data):
+    """Up to three attempts with faults anywhere, over HTTP or a socket, guarded or observed."""
+    dice = Dice(data)
+    streams, on_socket = dice.pick([(True, False), (True, False), (True, True), (False, False)])
+    options = {
+        "hold": dice.pick(["head", "head", "all"]),
+        "reasoning": dice.pick(["hold", "live"]),
+        "max_held_bytes": dice.pick([10**6, 10**6, 900]),
+        "mode": dice.pick(["guard", "guard", "guard", "observe"]),
+        "fields": {"store": dice.pick([True, False]), "stream": streams},
+    }
+    playbook = Playbook(max_retries=2, on_socket=on_socket, **options)
+    for _ in range(4):
+        if not playbook.finish:
+            playbook.reply(_damaged_reply(dice, streams))
+    assert playbook.finish
+    assert read_record(playbook.record.json()).headers()
+    kinds = [events.from_sse(frame).type for frame in Framer().feed(playbook.raw)]
+    if kinds and options["mode"] == "guard":
+        endings = events.ENDINGS if on_socket else events.TERMINAL
+        assert [kind for kind in kinds if kind in endings] == kinds[-1:]
+    elif not kinds and options["mode"] == "guard":
+        assert playbook.finish.problem or playbook.finish.body
 
 
 def repair(data):
@@ -186,4 +110,4 @@ def repair(data):
     Draft(Request(data))
 
 
-TARGETS = {"framer": framer, "guard": guard, "repair": repair}
+TARGETS = {"framer": framer, "scanner": scanner, "turn": turn, "repair": repair}

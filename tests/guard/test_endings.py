@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.play import Played, judge_whole
+from tests.support.play import Played
 from tests.support.script import (
     HALF_ARGUMENTS,
     LEAK,
@@ -16,7 +16,6 @@ from tests.support.script import (
     error_event,
     failed_event,
     say,
-    search,
     sse,
     stream,
     think,
@@ -25,6 +24,7 @@ from tests.support.script import (
 )
 
 SUSPECT = call(json.dumps({"text": "Done.+#+#+#assistant to=functions.save_note"}))
+MAIL = {"type": "mcp_call", "id": "mcp_1", "name": "send_mail"}
 BAD_ITEMS = {
     "leak": (say(LEAK), "scaffolding_leak"),
     "half-json": (call(HALF_ARGUMENTS), "malformed_call"),
@@ -54,23 +54,6 @@ def test_a_retry_leaves_no_trace(first, reason):
     assert (played.bytes, played.retried) == (sse(good), [reason])
 
 
-@pytest.mark.parametrize(
-    ("first", "options"),
-    [
-        (unfinished(say(), call()), {}),
-        (unfinished(search(), call()), {"hold": "all"}),
-        (unfinished(call()), {"fields": {"conversation": "conv_1"}}),
-        (unfinished(call()), {"fields": {"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}}),
-        ([*unfinished(call()), error_event("insufficient_quota")], {}),
-        ([*unfinished(call()), error_event("rate_limit_exceeded", "Please try again in 11s.")], {}),
-    ],
-    ids=["released", "hosted-item", "conversation", "mcp", "lasting-error", "long-delay"],
-)
-def test_when_there_is_no_retry(first, options):
-    played = Played(first, stream(call()), **options)
-    assert (played.retried, played.response["status"], played.dropped) == ([], "failed", ["save_note"])
-
-
 def test_hold_all_retries_a_fault_after_text_or_a_call():
     good = stream(say())
     for first in (unfinished(say(), call()), stream(call(), say(LEAK))):
@@ -95,9 +78,9 @@ def test_a_leak_after_released_text_fails_and_leaves_the_message_open():
 
 @with_each_bad_item
 def test_a_fault_in_a_turn_with_effects_is_final(bad, reason):
-    assert Played(stream(search(), bad)).response["error"]["code"] == "invalid_prompt"
-    verdict, ending = judge_whole(whole(bad, search()))
-    assert (verdict.reason, ending.problem.status) == (reason, 400)
+    assert Played(stream(MAIL, bad)).response["error"]["code"] == "invalid_prompt"
+    played = Played(whole(bad, MAIL))
+    assert (played.reason, played.problem.status) == (reason, 400)
 
 
 @with_each_bad_item
@@ -107,9 +90,9 @@ def test_a_bad_item_after_a_whole_call_is_left_out_with_its_reasoning(bad, reaso
     items = first, think(), bad, last
     played = Played(stream(*items), hold=hold)
     assert (played.response["status"], played.items, played.reason) == ("completed", [first, last], reason)
-    verdict, ending = judge_whole(whole(*items))
-    assert (verdict.reason, json.loads(ending.body)["output"]) == (reason, [first, last])
-    assert ending.dropped_calls == played.dropped == ([] if bad["type"] == "message" else [played.dropped[0]])
+    at_once = Played(whole(*items))
+    assert (at_once.reason, at_once.body["output"]) == (reason, [first, last])
+    assert at_once.dropped == played.dropped == ([] if bad["type"] == "message" else [played.dropped[0]])
 
 
 @pytest.mark.parametrize("piece", [1, 7, 1000])
@@ -119,7 +102,7 @@ def test_an_open_message_after_a_whole_call_is_closed_with_its_clean_text(piece,
     items = call(), say(f"{lead}{TEXT} +#+#+#assistant {LEAK}"), call()
     played = Played(stream(*items, piece=piece), hold=hold)
     assert (played.response["status"], played.text, len(played.calls)) == ("completed", f"{lead}{TEXT} ", 2)
-    assert json.loads(judge_whole(whole(*items))[1].body)["output"] == played.items
+    assert Played(whole(*items)).body["output"] == played.items
 
 
 def test_a_message_that_is_closed_clean_ends_where_upstream_ended_it():
@@ -130,7 +113,7 @@ def test_a_message_that_is_closed_clean_ends_where_upstream_ended_it():
 def test_runaway_whitespace_fails_even_after_a_whole_call():
     items = call(), call("{" + "\n" * 17_000 + "}")
     assert Played(stream(*items, piece=500)).response["status"] == "failed"
-    assert judge_whole(whole(*items))[1].problem.status == 502
+    assert Played(whole(*items)).problem.status == 502
 
 
 def test_a_declared_tool_may_be_named_parallel():
@@ -140,7 +123,7 @@ def test_a_declared_tool_may_be_named_parallel():
 
 def test_a_suspect_call_is_delivered_and_named_when_it_cannot_be_retried():
     played = Played(stream(SUSPECT))
-    assert (played.calls, played.reason, played.ending.suspect_calls) == ([SUSPECT], "tool_calls", ["save_note"])
+    assert (played.calls, played.reason, played.record.suspect_calls) == ([SUSPECT], "tool_calls", ["save_note"])
 
 
 @pytest.mark.parametrize(
@@ -155,7 +138,7 @@ def test_a_call_cut_by_a_limit_gives_way_to_a_notice(cut):
     assert (played.reason, played.dropped) == ("content_filter", ["save_note"])
     assert played.text.startswith("[turnguard]")
     assert all(word in played.text for word in ("save_note", "content_filter"))
-    assert json.loads(judge_whole(whole(*items, cut_by="content_filter"))[1].body)["output"] == played.items
+    assert Played(whole(*items, cut_by="content_filter")).body["output"] == played.items
 
 
 def test_a_call_is_cut_if_only_the_terminal_event_says_so():
@@ -193,7 +176,7 @@ def test_a_local_server_shows_truncation_only_in_its_usage():
 
 
 def test_a_released_call_is_completed_though_interleaving_had_stranded_its_end():
-    played = Played(as_llama_cpp(stream(call(), call()))[:-2])
+    played = Played(as_llama_cpp(stream(call(), say(), call()))[:-2])
     assert (played.response["status"], len(played.calls), played.dropped) == ("failed", 1, ["save_note"])
 
 
@@ -202,7 +185,7 @@ def test_upstreams_own_failure_passes_without_the_held_items():
     ending = [error_event("invalid_prompt"), failed_event(events, "invalid_prompt")]
     assert Played([*events, *ending]).bytes == sse([*events[:2], *ending])
     played = Played([*events, failed_event(events, "invalid_prompt", [cut_call()])])
-    assert (played.response["output"], played.ending.problem) == ([], None)
+    assert (played.response["output"], played.problem) == ([], None)
 
 
 def test_a_lone_error_keeps_its_code_and_message():
@@ -214,7 +197,7 @@ def test_a_lone_error_keeps_its_code_and_message():
 def test_an_empty_terminal_output_is_filled(empty):
     items = [think(), say(), call()]
     played = Played(stream(*items, output=empty))
-    assert (played.response["output"], played.ending.filled_output) == (items, True)
+    assert (played.response["output"], played.record.repairs) == (items, {"empty_output": 1})
 
 
 def test_only_listed_models_are_scanned_by_either_name():
@@ -243,8 +226,8 @@ def test_the_status_inside_a_completed_event_counts():
 
 def test_a_failed_reply_in_one_piece_delivers_no_call():
     said = say()
-    _, ending = judge_whole(whole(said, call(), status="failed", error={"code": "invalid_prompt"}))
-    assert (json.loads(ending.body)["output"], ending.dropped_calls) == ([said], ["save_note"])
+    played = Played(whole(said, call(), status="failed", error={"code": "invalid_prompt"}))
+    assert (played.body["output"], played.dropped) == ([said], ["save_note"])
 
 
 def test_a_failure_lists_what_the_client_has():
@@ -270,3 +253,43 @@ def test_a_compaction_is_no_effect():
     good = stream(call())
     played = Played(unfinished({"type": "compaction", "id": "cmp_1"}, call()), good, hold="all")
     assert played.bytes == sse(good)
+
+
+@pytest.mark.parametrize("status", ["completed", "incomplete"])
+def test_response_done_is_terminal_by_its_status(status):
+    *events, last = stream(say(), call() if status == "completed" else cut_call(), status=status)
+    played = Played([*events, last | {"type": "response.done"}])
+    assert (played.types[-1], len(played.calls), played.problem) == ("response.done", status == "completed", None)
+
+
+def test_only_a_count_equal_to_the_limit_hints_at_a_cut():
+    events = stream(call("{}"))
+    assert Played(events, fields={"max_output_tokens": 8}).bytes == sse(events)
+
+
+@pytest.mark.parametrize("place", ["item", "part"])
+def test_text_that_comes_with_the_announcement_of_its_item_or_part_is_scanned(place):
+    leak = say(f"{TEXT}\n{LEAK}")
+    *events, last = stream(call(), leak)
+    events = [event for event in events if event["type"] != "response.output_text.delta"]
+    announcement = [event for event in events if event["type"].endswith(f"{place}.added")][-1]
+    announcement[place] = leak if place == "item" else leak["content"][0]
+    played = Played([*events, last])
+    assert (played.reason, b"to=functions" in played.raw) == ("scaffolding_leak", False)
+    assert played.response["output"][1]["content"][0]["text"] == f"{TEXT}\n"
+
+
+def test_an_error_with_nothing_before_it_keeps_its_fields_and_invites_a_retry_only_if_one_could_help():
+    def problem_of(code):
+        return Played(
+            [{"type": "error", "error": {"code": code, "type": code, "param": "input", "message": "No."}}]
+        ).problem
+
+    assert problem_of("context_length_exceeded").detail() == {
+        "code": "context_length_exceeded",
+        "type": "context_length_exceeded",
+        "param": "input",
+        "message": "No.",
+    }
+    codes = ("context_length_exceeded", "insufficient_quota", "server_error", "unheard_of")
+    assert [problem_of(code).status for code in codes] == [400, 429, 502, 502]

@@ -1,11 +1,11 @@
-"""However the bytes are split and wherever the stream is cut: one attempt, one terminal event, no half call."""
+"""However the bytes are split and wherever the stream is cut: one response, one terminal event, no half call."""
 
 from itertools import pairwise
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.play import Played, judge_whole
+from tests.support.play import Played
 from tests.support.script import (
     LEAK,
     TEXT,
@@ -58,26 +58,25 @@ def test_a_healthy_stream_passes_byte_for_byte(items, piece, dialect, settings, 
     st.lists(st.tuples(any_items, limits, st.booleans()), min_size=1, max_size=3), pieces, dialects, settings, st.data()
 )
 def test_any_turn_keeps_the_promises(attempts, piece, dialect, settings, data):
+    fields = {"store": data.draw(st.booleans())}
     sent = []
     for items, cut_by, breaks_off in attempts:
         events = dialect(stream(*items, piece=piece, cut_by=cut_by))
         end = data.draw(st.integers(len(sse(events[:1])), len(sse(events)))) if breaks_off else None
         sent.append(split(sse(events)[:end], data.draw))
-    played = Played(*sent, **settings)
+    played = Played(*sent, fields=fields, **settings)
 
     assert played.response
     assert "to=functions.save_note" not in played.raw.decode()
     last_attempt = attempts[len(played.retried)][0]
-    known = {item.get("call_id", item["id"]) for item in last_attempt} | {"msg_turnguard_turn_1"}
-    assert {item.get("call_id", item.get("id")) for item in played.items} <= known, "an item of another attempt"
-    if played.response["status"] != "failed":
-        assert len(played.calls) + len(played.dropped) == sum("call_id" in item for item in last_attempt), (
-            "a silent loss"
-        )
+    made = [item["call_id"] for item in last_attempt if "call_id" in item]
+    assert {item["call_id"] for item in played.calls} <= set(made), "a call of another attempt"
+    if played.response["status"] != "failed" and made:
+        assert len(played.calls) + len(played.dropped) == len(made), "a silent loss"
 
 
 @given(any_items, limits, pieces)
 def test_a_reply_in_one_piece_gets_the_verdict_of_its_stream(items, cut_by, piece):
     played = Played(stream(*items, piece=piece, cut_by=cut_by))
-    verdict, ending = judge_whole(whole(*items, cut_by=cut_by))
-    assert (verdict.reason, bool(ending.problem)) == (played.reason, bool(played.ending.problem))
+    at_once = Played(whole(*items, cut_by=cut_by))
+    assert (at_once.reason, bool(at_once.problem)) == (played.reason, bool(played.problem))

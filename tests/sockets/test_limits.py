@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from proxy.upstream import zstd
+from proxy.upstream.encodings import zstd
 from tests.support.running import wait_for
 from tests.support.script import TEXT, ask, call, request, say, sse, stream, think, unfinished
 from tests.support.upstream import RESET, Reply

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from proxy.upstream import zstd
+from proxy.upstream.encodings import zstd
 from tests.support.running import KEY, wait_for
 from tests.support.script import ask, call, error_body, request, say, sse, stream, think, unfinished, whole
 from tests.support.upstream import HANG, RESET, Reply, plain

@@ -98,4 +98,4 @@ def test_the_page_keeps_names_as_text(proxy, upstream):
     answer = proxy.turn(stream=False, model="<script>x</script>")
     for path in ("", f"turn?id={answer.told('id')}"):
         page = proxy.client.get(f"/_turnguard/{path}").text
-        assert ("&lt;img src=x&gt;" in page, "<img" in page, "<script>x" in page) == (True, False, False)
+        assert ("&lt;script&gt;x" in page, "<img" in page, "<script>x" in page) == (True, False, False)

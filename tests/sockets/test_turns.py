@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.running import wait_for
 from tests.support.script import (
     LEAK,
     TEXT,
@@ -90,6 +91,8 @@ def test_a_large_history_is_repaired(proxy, upstream):
 def test_a_fault_is_retried_with_the_same_bytes(proxy, upstream, first, reason):
     good = stream(think(), call())
     upstream.will_send(first, good)
+    upstream.close_connections()
+    wait_for(lambda: not upstream.open_connections)
     answer = proxy.turn(call())
     assert (answer.bytes, answer.record["retried"], answer.told("attempts")) == (sse(good), [reason], "2")
     assert upstream.received[0].body == upstream.received[1].body
@@ -121,11 +124,12 @@ def test_a_lasting_fault_ends_in_a_failure_and_a_dropped_connection(proxy, upstr
     assert answer.told("finish-reason") == "scaffolding_leak"
 
 
-@pytest.mark.parametrize("reply", [[], [error_event("insufficient_quota")]])
-def test_a_failure_with_no_envelope_is_a_502(proxy, upstream, reply):
-    upstream.will_send(reply, reply)
-    answer = proxy.turn()
-    assert (answer.status, answer.json["error"]["code"]) == (502, "insufficient_quota" if reply else "server_error")
+def test_a_failure_with_no_envelope_is_an_http_error(proxy, upstream):
+    upstream.will_send([], [], [error_event("insufficient_quota")])
+    cut, spent = proxy.turn(), proxy.turn()
+    assert (cut.status, cut.json["error"]["code"]) == (502, "server_error")
+    assert (spent.status, spent.headers["x-should-retry"]) == (429, "false")
+    assert spent.json["error"] == error_event("insufficient_quota")["error"]
 
 
 def test_a_reply_in_one_piece_is_retried_and_its_usage_summed(proxy, upstream):
@@ -137,12 +141,12 @@ def test_a_reply_in_one_piece_is_retried_and_its_usage_summed(proxy, upstream):
 
 
 def test_headers_are_pending_only_if_they_had_to_leave(proxy, upstream):
-    events = stream(say(), cut_call(name="é,\r\n"), cut_by="max_output_tokens")
+    events = stream(say(), cut_call(name="é,\r\n"), cut_by="content_filter")
     reply, on_data = after_the_client_has(b"output_text.delta", events[:-1], events[-1:])
     upstream.will_send(reply, [*events[:-1], 0.05, events[-1]])
     early, held = proxy.turn(on_data=on_data), proxy.turn(headers={"x-turnguard-hold": "ALL"})
-    assert (early.told("finish-reason"), early.record["finish_reason"]) == ("pending", "max_output_tokens")
-    assert (held.told("finish-reason"), held.told("dropped-calls")) == ("max_output_tokens", "%C3%A9%2C%0D%0A")
+    assert (early.told("finish-reason"), early.record["finish_reason"]) == ("pending", "content_filter")
+    assert (held.told("finish-reason"), held.told("dropped-calls")) == ("content_filter", "%C3%A9%2C%0D%0A")
 
 
 def test_a_hold_header_that_means_nothing_is_refused(proxy, upstream):

@@ -1,13 +1,29 @@
-"""Drives the guard with plain values."""
+"""Drives the real turn with plain values: no socket, and a clock that moves only when told."""
 
 import json
 
-from proxy.guard import endings
-from proxy.guard.guard import Guard
-from proxy.guard.outlet import Outlet
 from proxy.guard.policy import Policy
-from proxy.guard.verdict import NO_TERMINAL_EVENT, retry_delay
+from proxy.guard.verdict import NO_TERMINAL_EVENT
+from proxy.record.record import Record
+from proxy.repair.draft import Draft
 from proxy.settings import Settings
+from proxy.turn.observer import Observer
+from proxy.turn.signals import (
+    NEVER,
+    Amend,
+    Broke,
+    Done,
+    Emit,
+    Events,
+    Finish,
+    Opened,
+    SaveAlias,
+    Send,
+    Tick,
+    WakeAt,
+    WholeReply,
+)
+from proxy.turn.turn import Turn
 from proxy.wire import events
 from proxy.wire.request import Request
 from proxy.wire.sse import Framer
@@ -17,49 +33,88 @@ from tests.support.script import request, sse
 DEFAULTS = Settings.model_construct()
 
 
-def guard_for(fields=None, outlet=None, retries_left=False, **settings):
-    body = json.dumps(request(**(fields or {}))).encode()
-    policy = Policy.of(DEFAULTS.model_copy(update=settings), Request(body))
-    return Guard(policy, outlet or Outlet(), retries_left=retries_left)
+class Playbook:
+    """A turn that is told what happens, one step at a time. Each step returns what it released."""
 
+    def __init__(self, fields=None, *, aliases_fail=False, on_socket=False, parent_is_unstored=False, **settings):
+        settings = DEFAULTS.model_copy(update=settings)
+        self.draft = Draft(Request(json.dumps(request(**(fields or {}))).encode()))
+        policy = Policy.of(settings, self.draft.request, on_socket=on_socket, parent_is_unstored=parent_is_unstored)
+        self.record, self.now, self.wakes_at, self.finish = Record(id="turn_1"), 0.0, NEVER, None
+        self.sent, self.delays, self.aliases, self.raw = [], [], {}, b""
+        self._aliases_fail = aliases_fail
+        self._turn = (Observer if settings.mode == "observe" else Turn)(policy, self.draft, self.record, self.now)
+        self._perform(self._turn.start(self.now))
 
-def feed(guard, stream):
-    """Returns what these events released."""
-    feed_bytes(guard, [sse(stream)])
-    return Seen(guard.outlet.take())
+    def tell(self, happening):
+        before = len(self.raw)
+        self._perform(self._turn.handle(happening, self.now))
+        return Seen(self.raw[before:])
 
+    def read(self, steps):
+        """These events, or bytes, arrive in one read."""
+        if self._framer is None:
+            self._framer = Framer()
+            self.tell(Opened("stream"))
+        frames = self._framer.feed(sse(steps))
+        return self.tell(Events(list(map(events.from_sse, frames)), len(self._framer.pending)))
 
-def feed_bytes(guard, chunks):
-    framer = Framer()
-    for frame in (frame for chunk in chunks for frame in framer.feed(chunk)):
-        if not guard.verdict:
-            guard.feed(events.parse(frame))
+    def wait(self, seconds):
+        before, until = len(self.raw), self.now + seconds
+        while self.wakes_at <= until and not self.finish:
+            self.now, self.wakes_at = max(self.now, self.wakes_at), NEVER
+            self.tell(Tick())
+        self.now = until
+        return Seen(self.raw[before:])
 
+    def reply(self, reply):
+        """All of one attempt: a list of steps that arrive one by one, a response, or a status and an error body."""
+        requests = len(self.sent)
+        if isinstance(reply, list):
+            for step in reply or [b""]:
+                if not self.finish and len(self.sent) == requests:
+                    self.read([step])
+            if not self.finish and len(self.sent) == requests:
+                self.tell(Broke(NO_TERMINAL_EVENT))
+        else:
+            status, body = reply if isinstance(reply, tuple) else (200, reply)
+            self.tell(Opened("whole"))
+            self.tell(WholeReply(status, json.dumps(body).encode()))
 
-def play(*attempts, fields=None, **settings):
-    """A whole turn. Each attempt is a list of events, or of bytes that arrive one by one."""
-    outlet, retried = Outlet(), []
-    for number, attempt in enumerate(attempts, 1):
-        guard = guard_for(fields, outlet, number < len(attempts), **settings)
-        feed_bytes(guard, [sse([step]) for step in attempt])
-        if not guard.verdict:
-            guard.interrupt(NO_TERMINAL_EVENT)
-        if not guard.may_retry or retry_delay(guard.verdict) is None:
-            break
-        retried.append(guard.verdict.reason)
-    ending = endings.end_stream(guard, guard.verdict, "turn_1")
-    return outlet.take() + ending.terminal, guard.verdict.reason, retried, ending
+    def _perform(self, actions):
+        assert not self.finish, "the turn has ended"
+        for action in actions:
+            match action:
+                case Send(delay):
+                    self.sent.append(json.loads(self.draft.body))
+                    self.delays.append(delay)
+                    self._framer = None
+                case Emit(released) | Finish(released):
+                    self.raw += b"".join(map(events.to_sse, released))
+                    self.finish = action if isinstance(action, Finish) else None
+                case WakeAt(time):
+                    self.wakes_at = time
+                case Amend(work):
+                    self.tell(Done(work()))
+                case SaveAlias(shown_id, real_id):
+                    self.aliases[shown_id] = real_id
+                    self.tell(Done(not self._aliases_fail))
 
 
 class Played(Seen):
-    def __init__(self, *attempts, **options):
-        raw, self.reason, self.retried, self.ending = play(*attempts, **options)
-        self.dropped = self.ending.dropped_calls
-        super().__init__(raw)
+    """A whole turn, which may retry once for each reply after the first."""
 
-
-def judge_whole(response, fields=None, **settings):
-    """The verdict on a reply in one piece, and its ending."""
-    guard, body = guard_for(fields, **settings), json.dumps(response).encode()
-    guard.conclude(events.read_response(body), response["status"])
-    return guard.verdict, endings.end_whole(guard, guard.verdict, "turn_1", body)
+    def __init__(self, *replies, **options):
+        playbook = Playbook(**{"max_retries": len(replies) - 1} | options)
+        for reply in replies:
+            if not playbook.finish:
+                playbook.reply(reply)
+        super().__init__(playbook.raw)
+        self.record, self.sent, self.aliases = playbook.record, playbook.sent, playbook.aliases
+        self.delays, self.problem = playbook.delays, playbook.finish.problem
+        self.body = playbook.finish.body and json.loads(playbook.finish.body)
+        self.reason, self.retried, self.dropped = (
+            self.record.finish_reason,
+            self.record.retried,
+            self.record.dropped_calls,
+        )

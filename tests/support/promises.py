@@ -1,6 +1,8 @@
 """Reads a stream as a strict client would, and holds it to what the proxy promises of every stream."""
 
 import json
+import re
+from functools import cached_property
 
 TERMINAL = ("response.completed", "response.incomplete", "response.failed")
 
@@ -11,16 +13,31 @@ def _calls(items):
 
 class Seen:
     def __init__(self, raw):
-        blocks = [block + b"\n\n" for block in raw.split(b"\n\n")[:-1]]
         self.raw = raw
-        self.records = [json.loads(block[12:]) for block in blocks if block.startswith(b": turnguard ")]
-        self.bytes = b"".join(block for block in blocks if not block.startswith(b":"))
-        lines = [line for line in self.bytes.splitlines() if line.startswith(b"data: {")]
-        self.events = [json.loads(line[6:]) for line in lines]
-        self.types = [event["type"] for event in self.events]
-        self.text = "".join(event["delta"] for event in self.of_type("response.output_text.delta"))
-        self.items = [event["item"] for event in self.of_type("response.output_item.done")]
-        self.calls = _calls(self.items)
+        self.records = [json.loads(found) for found in re.findall(rb"(?m)^: turnguard (.*)$", raw)]
+        self.bytes = re.sub(rb"(?m)^: (?:turnguard .*|keep-alive)\n", b"", raw)
+        """Without the proxy's own comments."""
+
+    @cached_property
+    def events(self):
+        lines = self.bytes.rpartition(b"\n\n")[0].splitlines()
+        return [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
+
+    @property
+    def types(self):
+        return [event["type"] for event in self.events]
+
+    @property
+    def text(self):
+        return "".join(event["delta"] for event in self.of_type("response.output_text.delta"))
+
+    @property
+    def items(self):
+        return [event["item"] for event in self.of_type("response.output_item.done")]
+
+    @property
+    def calls(self):
+        return _calls(self.items)
 
     def of_type(self, kind):
         return [event for event in self.events if event["type"] == kind]
@@ -52,7 +69,12 @@ class Seen:
         indexes = [event.get("output_index") for event in self.of_type("response.output_item.added")]
         assert all(index in (None, position) for position, index in enumerate(indexes)), indexes
         last = -1
+        ended = set()
         for event in self.events:
+            index = event.get("output_index")
+            assert index is None or index not in ended, f"an event after its item's end: {event}"
+            if event["type"] == "response.output_item.done":
+                ended.add(index)
             if (number := event.get("sequence_number")) is not None:
                 is_heartbeat = event["type"] in ("keepalive", "response.in_progress")
                 assert number > last or (number == last and is_heartbeat), event

@@ -24,6 +24,15 @@ def say(text=TEXT):
     return {"id": new_id("msg"), "type": "message", "role": "assistant", "status": "completed", "content": content}
 
 
+def preamble(text="I will put that in your notes now, and then check the calendar."):
+    return say(text) | {"phase": "commentary"}
+
+
+def real_turn():
+    """What a GPT-5.x model makes of a task with tools."""
+    return [think(), preamble(), call(), call()]
+
+
 def think(**fields):
     summary = [{"type": "summary_text", "text": "A note will do."}]
     return {"id": new_id("rs"), "type": "reasoning", "summary": summary, "encrypted_content": "sealed"} | fields

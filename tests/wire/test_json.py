@@ -29,9 +29,7 @@ def test_numbers_keep_their_spelling():
     assert write_body(read_body(body)) == body
 
 
-@pytest.mark.parametrize(
-    "body", [b"", b"[1]", b"\xff", b'{"input":[1]}', b'{"input":{}}', b'{"a":"\xff"}', b"[" * 9999]
-)
+@pytest.mark.parametrize("body", [b"", b"[1]", b"\xff", b'{"input":[1]}', b'{"input":{}}', b"[" * 9999])
 def test_a_body_that_the_api_would_not_take_is_not_opened(body):
     assert read_body(body) is None
     assert Request(body).outline == []
@@ -75,8 +73,29 @@ def test_wholeness(item, whole, surely_whole):
     assert (is_whole(item), is_surely_whole(item)) == (whole, surely_whole)
 
 
-def test_a_garbled_name_does_not_carry_arguments_into_the_record():
-    assert tool_name(call(name='save_note{"text":"private"}')) == "save_note"
+@pytest.mark.parametrize("rest", ['{"text":"private"}', '(text="private")', " private", "\nprivate", "=private", "[1]"])
+def test_a_garbled_name_does_not_carry_arguments_into_the_record(rest):
+    assert tool_name(call(name="save_note" + rest)) == "save_note"
+
+
+@pytest.mark.parametrize(
+    ("error", "transient", "lasting"),
+    [
+        ({"code": "too_many_requests"}, True, False),
+        ({"code": "no_capacity", "type": "invalid_request_error"}, True, False),
+        ({"code": 429}, True, False),
+        ({"code": "503"}, True, False),
+        ({"code": "internal", "type": "server_error"}, True, False),
+        ({"code": "invalid_value", "message": "Timeout while downloading it."}, True, False),
+        ({"code": "context_length_exceeded", "type": "server_error"}, False, True),
+        ({"code": 429, "type": "insufficient_quota"}, False, True),
+        ({"code": "new", "type": "invalid_request_error"}, False, True),
+        ({"code": "new"}, False, False),
+    ],
+)
+def test_whether_an_error_will_pass(error, transient, lasting):
+    read = ApiError.from_event({"type": "error", "error": error})
+    assert (read.is_transient, read.is_lasting) == (transient, lasting)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_frames_do_not_depend_on_where_the_bytes_are_split(blocks, line_end, cut
     ],
 )
 def test_an_event_is_read_in_every_dialect(frame):
-    event = events.parse(frame)
+    event = events.from_sse(frame)
     assert (event.type, event.delta, event.frame) == ("x", "hi", frame)
 
 
@@ -46,21 +46,30 @@ def test_an_event_is_read_in_every_dialect(frame):
         (b"data: [DONE]\n\n", events.DONE_MARKER),
         (b"data: not json\n\n", events.UNREADABLE),
         (b"data: " + b"[" * 50_000 + b"\n\n", events.UNREADABLE),
-        (b'data: {"type":"\xff"}\n\n', events.UNREADABLE),
         (b'data: {"error":{"message":"no"}}\n\n', events.ERROR),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_other_frames_are_told_apart(frame, kind):
-    assert events.parse(frame).type == kind
+    assert events.from_sse(frame).type == kind
 
 
-def test_a_rewrite_keeps_other_lines_and_values():
-    event = events.parse(b'id: 4\nevent: x\ndata: {"type":"x","output_index":2,"p":1e400,"s":"\\udc00"}\n\n')
-    expected = b'id: 4\nevent: x\ndata: {"type":"x","output_index":1,"p":1e400,"s":"\\udc00"}\n\n'
-    assert events.rewrite(event, output_index=1).frame == expected
+def test_a_rewrite_keeps_other_values():
+    event = events.from_sse(b'data: {"type":"x","output_index":2,"p":[1e400,NaN,-Infinity],"s":"NaN \\udc00"}\n\n')
+    expected = b'event: x\ndata: {"type":"x","output_index":1,"p":[1e400,NaN,-Infinity],"s":"NaN \\udc00"}\n\n'
+    assert events.to_sse(events.rewrite(event, output_index=1)) == expected
 
 
-def test_a_comment_has_no_blank_line_in_a_stream_with_ids():
-    assert sse.comment(b"hi", beside=b"event: x\ndata: {}\n\n") == b": hi\n\n"
-    assert sse.comment(b"hi", beside=b"event: x\nid: 1\ndata: {}\n\n") == b": hi\n"
+@pytest.mark.parametrize(
+    "odd",
+    [
+        b'"output_index":1.0',
+        b'"output_index":"1"',
+        b'"output_index":1,"logprob":-Infinity',
+        b'"output_index":1,"text":"\xe2\x82"',
+        b'"output_index":1,"item":[],"response":"x","item_id":7,"content_index":{},"sequence_number":NaN',
+    ],
+)
+def test_one_odd_field_does_not_hide_an_event(odd):
+    event = events.from_sse(b'data: {"type":"x",%s,"delta":"hi"}\n\n' % odd)
+    assert (event.type, event.output_index, event.delta) == ("x", 1, "hi")

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,13 +13,16 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from proxy.cli.demo.upstream import ARGUMENTS, CALL, faulty_upstream
+from proxy.cli.demo.upstream import ARGUMENTS, CALL, PREAMBLE, faulty_upstream
 from proxy.cli.serve import open_proxy
+from proxy.record.record import read_record
+from proxy.record.story import summary
 from proxy.settings import Settings
 from proxy.wire import events, sse
 from proxy.wire.codec import Json
 from proxy.wire.errors import ApiError
 
+_RECORD = b": turnguard "
 _ASK = {"role": "user", "content": "Add milk to my notes."}
 
 
@@ -31,13 +33,14 @@ class Seen:
     reply: httpx.Response
 
     def __post_init__(self) -> None:
-        self.events = [events.parse(frame) for frame in sse.Framer().feed(self.reply.content)]
-        self.text = self._joined(events.TEXT_DELTA)
-        self.arguments = self._joined("response.function_call_arguments.delta")
+        self.events = [events.from_sse(frame) for frame in sse.Framer().feed(self.reply.content)]
+        self.texts = self._deltas(events.TEXT_DELTA)
+        self.arguments = "".join(self._deltas("response.function_call_arguments.delta"))
         self.ending = next((event.type for event in self.events if event.type in events.TERMINAL), None)
+        self.got_the_call = (self.arguments, set(self.texts), self.ending) == (ARGUMENTS, {PREAMBLE}, events.COMPLETED)
 
-    def _joined(self, kind: str) -> str:
-        return "".join(event.delta for event in self.events if event.type == kind)
+    def _deltas(self, kind: str) -> list[str]:
+        return [event.delta for event in self.events if event.type == kind and event.delta]
 
     def lines(self) -> list[str]:
         if self.reply.is_error:
@@ -46,27 +49,13 @@ class Seen:
                 ApiError.from_http(self.reply.status_code, self.reply.content).message,
             ]
         names = [event.item.get("name") for event in self.events if event.type == events.ITEM_ADDED and event.item]
-        notes = {
-            name: self.reply.headers.get(f"x-turnguard-{name}") for name in ("repairs", "attempts", "dropped-calls")
-        }
+        comments = (line for line in self.reply.content.splitlines() if line.startswith(_RECORD))
         return [
-            *([f"text: {self.text}"] if self.text else []),
+            *(f"text: {text}" for text in self.texts),
             *(f"call: {name} {self.arguments}" for name in names if name),
             f"end: {self.ending or 'none, the stream just stops'}",
-            *(f"{name}: {value}" for name, value in notes.items() if value not in (None, "1")),
+            *(summary(read_record(line.removeprefix(_RECORD))) for line in comments),
         ]
-
-
-def _got_the_call(seen: Seen) -> bool:
-    return (seen.arguments, seen.text, seen.ending) == (ARGUMENTS, "", events.COMPLETED)
-
-
-def _was_told_of_the_loss(seen: Seen) -> bool:
-    return (
-        not seen.arguments
-        and CALL["name"] in seen.text
-        and seen.reply.headers.get("x-turnguard-dropped-calls") == CALL["name"]
-    )
 
 
 @dataclass
@@ -74,7 +63,6 @@ class Fault:
     name: str
     title: str
     request: Json
-    went_well: Callable[[Seen], bool]
 
     def send(self, client: httpx.Client, address: str) -> Seen:
         request = {"model": "gpt-5.4", "stream": True, "input": [_ASK], "metadata": {"fault": self.name}}
@@ -82,10 +70,10 @@ class Fault:
 
 
 FAULTS = (
-    Fault("orphan", "A call in the history has no output", {"input": [_ASK, CALL, _ASK]}, _got_the_call),
-    Fault("leak", "The model writes its call as text", {}, _got_the_call),
-    Fault("cut", "The stream dies inside a call", {}, _got_the_call),
-    Fault("limit", "The token limit cuts a call off", {"max_output_tokens": 16}, _was_told_of_the_loss),
+    Fault("orphan", "A call in the history has no output", {"input": [_ASK, CALL, _ASK]}),
+    Fault("leak", "The model writes its call as text", {}),
+    Fault("cut", "The stream dies inside a call", {}),
+    Fault("limit", "The token limit cuts a call off", {"max_output_tokens": 16}),
 )
 
 
@@ -109,8 +97,8 @@ def demo() -> None:
         with proxy.in_background():
             for fault in FAULTS:
                 without, guarded = fault.send(client, direct), fault.send(client, proxy.url)
-                table.add_row(fault.title, _cell(fault, without), _cell(fault, guarded))
-                if not fault.went_well(guarded):
+                table.add_row(fault.title, _cell(without), _cell(guarded))
+                if not guarded.got_the_call:
                     unguarded.append(fault.name)
     console = Console()
     console.print(table, width=min(console.width, 120))
@@ -118,6 +106,6 @@ def demo() -> None:
         sys.exit(f"These guards did not work: {', '.join(unguarded)}")
 
 
-def _cell(fault: Fault, seen: Seen) -> Text:
-    mark = Text("ok\n", "bold green") if fault.went_well(seen) else Text("broken\n", "bold red")
+def _cell(seen: Seen) -> Text:
+    mark = Text("ok\n", "bold green") if seen.got_the_call else Text("broken\n", "bold red")
     return Text.assemble(mark, "\n".join(seen.lines()))

@@ -2,8 +2,8 @@
 
 from collections import defaultdict, deque
 
-from proxy.guard.items import Call, Item, Reasoning
-from proxy.guard.message import Message
+from proxy.guard.assistant_message import AssistantMessage
+from proxy.guard.items import Call, Hosted, Item, Reasoning
 from proxy.guard.policy import Policy
 from proxy.wire import events
 from proxy.wire.codec import Json, as_text
@@ -22,18 +22,17 @@ _TYPE_BY_EVENT = {
     "reasoning_summary_part": "reasoning",
     "reasoning_summary_text": "reasoning",
 }
-_KINDS: dict[str, type[Item]] = {"message": Message, "reasoning": Reasoning}
+_KINDS: dict[str, type[Item]] = {"message": AssistantMessage, "reasoning": Reasoning}
 
 
-class Output:
+class OutputItems:
     def __init__(self, policy: Policy) -> None:
         self.items: list[Item] = []
         self.calls: list[Call] = []
         self.listed: list[Item | None] = []
         """The item for each entry of the final `output`."""
-        self.showed_hosted_item = False
         self._policy = policy
-        self._scanned = policy.scans(policy.model)
+        self._scanned = policy.scans(policy.request.model)
         self._by_key: dict[int | str, Item] = {}
 
     @property
@@ -41,9 +40,13 @@ class Output:
         return self.items[-1] if self.items else None
 
     @property
-    def cut_calls(self) -> list[Call]:
-        """Once the response is judged: the calls that a truncation left unfinished."""
-        return [call for call in self.calls if not call.whole and not call.fault]
+    def has_effects(self) -> bool:
+        """Whether generating the response again could do something again."""
+        return self._policy.has_effects or any(isinstance(item, Hosted) and item.may_have_acted for item in self.items)
+
+    @property
+    def leaked_tools(self) -> list[str]:
+        return [name for item in self.items if isinstance(item, AssistantMessage) for name in item.leaked_tools]
 
     def note_model(self, model: str) -> None:
         """A deployment's name can hide the model, so the one that upstream reports counts too."""
@@ -63,7 +66,6 @@ class Output:
         if not keys and event.type != events.ITEM_ADDED:
             return self.last if implied_type or body else None
         item = self._add(body or {"type": implied_type})
-        item.output_index = event.output_index
         self._by_key |= dict.fromkeys([*keys, *ids], item)
         return item
 
@@ -103,13 +105,11 @@ class Output:
         return matches
 
     def _add(self, body: Json) -> Item:
-        kind = Call if is_client_call(body) else _KINDS.get(type_of(body), Item)
-        item = kind(body, self._policy, scanned=self._scanned)
-        item.position = len(self.items)
+        kind = Call if is_client_call(body) else _KINDS.get(type_of(body), Hosted)
+        item = kind(body, self._policy, position=len(self.items), scanned=self._scanned)
         self.items.append(item)
         if isinstance(item, Call):
             self.calls.append(item)
-        self.showed_hosted_item |= kind is Item and type_of(body) != "compaction"
         return item
 
 

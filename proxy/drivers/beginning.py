@@ -1,0 +1,51 @@
+"""How a turn begins, on either transport: its record, and the machine that runs it."""
+
+import asyncio
+
+from proxy.drivers.parts import Refused
+from proxy.drivers.services import Services
+from proxy.guard.policy import Policy
+from proxy.record.attribution import attribute
+from proxy.record.record import Record, bounded
+from proxy.repair.draft import Draft
+from proxy.turn.observer import Observer
+from proxy.turn.signals import Machine
+from proxy.turn.turn import Turn
+from proxy.upstream.headers import Headers, header
+from proxy.wire.errors import Problem
+from proxy.wire.reasons import Reason
+
+
+def new_record(services: Services, transport: str) -> Record:
+    return Record(mode=services.settings.mode, transport=transport)
+
+
+def requested_hold(headers: Headers) -> str:
+    hold = header(headers, b"x-turnguard-hold").lower()
+    if hold not in ("", "head", "all"):
+        raise Refused(Problem(400, "invalid_header", "Turnguard: x-turnguard-hold must be 'all' or 'head'."))
+    return hold
+
+
+def begin(
+    services: Services, policy: Policy, draft: Draft, record: Record, headers: Headers, started_at: float
+) -> Machine:
+    request = policy.request
+    record.model, record.stream = bounded(request.model), request.stream or policy.on_socket
+    attribute(record, headers, request, services.settings.label)
+    services.recorder.open(record, header(headers, b"traceparent") if record.trace_id else "")
+    return (Observer if services.settings.mode == "observe" else Turn)(policy, draft, record, started_at)
+
+
+def record_refusal(
+    services: Services, record: Record, headers: Headers, cause: BaseException, started_at: float
+) -> None:
+    """For a turn that never began: the proxy refused it or failed, or the client left while it was being read."""
+    if isinstance(cause, Refused):
+        record.finish_reason = Reason.REFUSED
+        record.status, record.error_code = cause.problem.status, cause.problem.code
+    else:
+        record.finish_reason = Reason.PROXY_ERROR if isinstance(cause, Exception) else Reason.CLIENT_CLOSED
+    record.duration_ms = round((asyncio.get_running_loop().time() - started_at) * 1000)
+    attribute(record, headers, None, services.settings.label)
+    services.recorder.add(record)

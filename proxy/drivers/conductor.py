@@ -1,0 +1,134 @@
+"""Does what a turn asks, and tells it what happened. The transport is the only thing that it leaves to a driver."""
+
+import asyncio
+from collections import deque
+from typing import Protocol, Self
+
+from proxy.drivers.memory import BUSY, MemoryShare
+from proxy.drivers.services import Services
+from proxy.guard.verdict import Verdict
+from proxy.record.record import Record
+from proxy.repair.draft import Draft
+from proxy.turn.signals import (
+    NEVER,
+    Action,
+    Amend,
+    Broke,
+    Done,
+    Emit,
+    Finish,
+    Happening,
+    HungUp,
+    Interrupted,
+    Machine,
+    SaveAlias,
+    Send,
+    WakeAt,
+)
+from proxy.upstream.errors import Cut, Unreachable, UpstreamError
+from proxy.upstream.http import SMALL_BODY_BYTES
+from proxy.wire.reasons import Reason
+
+_OUT_OF_MEMORY = Broke(Verdict(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYTES", error_code=BUSY.code))
+
+
+class Transport(Protocol):
+    def send(self, delay: float) -> None:
+        """Give up any earlier attempt, and begin to send the draft."""
+
+    async def next_happening(self, deadline: float) -> Happening: ...
+
+    async def save_alias(self, shown_id: str, real_id: str) -> bool: ...
+
+    def status_of(self, finish: Finish) -> int | None:
+        """The status that the client gets, for the record."""
+
+    def close(self) -> None:
+        """It awaits nothing, so that no cancellation skips it."""
+
+
+class Conductor:
+    """However its `with` block is left, the turn gets its record."""
+
+    def __init__(
+        self, services: Services, turn: Machine, transport: Transport, draft: Draft, record: Record, share: MemoryShare
+    ) -> None:
+        self._services = services
+        self._turn = turn
+        self._transport = transport
+        self._draft = draft
+        self._record = record
+        self._share = share
+        self._now = asyncio.get_running_loop().time
+        self._actions: deque[Action] = deque(turn.start(self._now()))
+        self._deadline = NEVER
+        self._counted_bytes = 0
+        self._has_finished = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._transport.close()
+        if not self._has_finished:
+            if self._record.finish_reason == Reason.PENDING:
+                self._turn.handle(HungUp(crashed=kind is not None and issubclass(kind, Exception)), self._now())
+            self._services.recorder.add(self._record)
+
+    def interrupt(self) -> None:
+        if not self._has_finished:
+            self._actions += self._turn.handle(Interrupted(), self._now())
+
+    async def advance(self) -> Emit | Finish:
+        """Runs the turn until there is something for the client."""
+        while True:
+            happening: Happening | None
+            if not self._actions:
+                happening = await self._transport.next_happening(self._deadline)
+            elif type(action := self._actions.popleft()) is Emit:
+                return action
+            elif isinstance(action, Finish):
+                return await self._finish(action)
+            else:
+                happening = await self._perform(action)
+            if happening is not None:
+                self._actions += self._turn.handle(happening, self._now())
+                if abs(self._turn.buffered_bytes - self._counted_bytes) > SMALL_BODY_BYTES:
+                    self._count_memory()
+
+    async def _perform(self, action: Action) -> Done | None:
+        match action:
+            case WakeAt(time):
+                self._deadline = time
+            case Send(delay, cause):
+                if cause:
+                    self._services.recorder.note(self._record, *cause)
+                self._transport.send(delay)
+            case SaveAlias(shown_id, real_id):
+                return Done(await self._transport.save_alias(shown_id, real_id))
+            case Amend(work):
+                return Done(await self._services.work_on(len(self._draft.body), work))
+        return None
+
+    def _count_memory(self) -> None:
+        buffered = self._turn.buffered_bytes
+        size = self._share.size + buffered - self._counted_bytes
+        is_streaming = all(type(action) in (Emit, WakeAt) for action in self._actions)
+        if is_streaming and not self._share.can_be(size):
+            self._actions += self._turn.handle(_OUT_OF_MEMORY, self._now())
+        self._share.resize(size)
+        self._counted_bytes = buffered
+
+    async def _finish(self, finish: Finish) -> Finish:
+        record, recorder = self._record, self._services.recorder
+        record.status, self._has_finished = self._transport.status_of(finish), True
+        recorder.add(record)
+        if record.lost_a_call:
+            await recorder.flush()
+        return finish
+
+
+def broken_by(error: UpstreamError) -> Broke:
+    if isinstance(error, Unreachable):
+        return Broke(Verdict(Reason.UPSTREAM_ERROR, str(error), error_code="upstream_unreachable"))
+    return Broke(Verdict(Reason.STREAM_CUT, str(error), retryable=isinstance(error, Cut)))

@@ -1,0 +1,135 @@
+"""A turn's requests to upstream over HTTP, with their replies decoded and cut into events."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from proxy.drivers.conductor import broken_by
+from proxy.drivers.http_exchange import HttpExchange
+from proxy.drivers.parts import DropConnection, ReplyHead
+from proxy.drivers.request_body import RequestBody
+from proxy.drivers.services import Services
+from proxy.guard.policy import Policy, read_limit
+from proxy.guard.verdict import NO_TERMINAL_EVENT, Verdict
+from proxy.turn.attempt import LINGER_SECONDS
+from proxy.turn.signals import Broke, Events, Finish, Happening, Opened, Tick, WholeReply
+from proxy.upstream.encodings import Inflater
+from proxy.upstream.errors import TooLarge, UpstreamError
+from proxy.upstream.headers import encoding_of, header, without
+from proxy.wire import events, sse
+from proxy.wire.errors import delay_in_headers
+from proxy.wire.events import Event
+
+_MAY_FOLLOW_AN_ENDING = (events.COMMENT, events.DONE_MARKER)
+
+
+class HttpTransport:
+    def __init__(self, services: Services, body: RequestBody, policy: Policy) -> None:
+        self._services = services
+        self._body = body
+        self._policy = policy
+        self._limit = read_limit(services.settings)
+        self._exchange: HttpExchange | None = None
+        self._latest_head: ReplyHead | None = None
+        self._good_head: ReplyHead | None = None
+        """Of the latest reply that was a response. A turn can go back to it when the next one is a refusal."""
+
+    def send(self, delay: float) -> None:
+        self.close()
+        repeatable = not self._policy.has_effects
+        self._exchange = HttpExchange(self._services, *self._body.outgoing(), delay=delay, repeatable=repeatable)
+        self._latest_head = None
+        self._inflater: Inflater | None = None
+        self._framer = sse.Framer()
+        self._whole = bytearray()
+
+    def close(self) -> None:
+        if self._exchange:
+            self._exchange.close()
+
+    async def save_alias(self, shown_id: str, real_id: str) -> bool:
+        return not self._policy.request.stored or await self._services.recorder.map_id(shown_id, real_id)
+
+    def head_for(self, finish: Finish | None = None) -> ReplyHead | None:
+        """The upstream head that the client's reply is to have."""
+        is_about_latest = finish and (finish.untouched or (finish.problem and not finish.events))
+        return self._latest_head if is_about_latest else self._good_head
+
+    def status_of(self, finish: Finish) -> int | None:
+        if finish.problem and not finish.events:
+            return finish.problem.status
+        head = self.head_for(finish)
+        return head.status if head else 502
+
+    async def next_happening(self, deadline: float) -> Happening:
+        assert self._exchange
+        try:
+            if self._latest_head is None:
+                head = await self._exchange.read_head(deadline)
+                return self._opened(head) if head else Tick()
+            data = await self._exchange.read(deadline)
+            if data is None:
+                return Tick()
+            if not data:
+                return self._ended(self._latest_head)
+            if self._inflater:
+                data = self._inflater.feed(data)
+            if self._latest_head.is_sse:
+                return Events(list(map(events.from_sse, self._framer.feed(data))), len(self._framer.pending))
+            self._whole += data
+            if len(self._whole) > self._limit:
+                raise TooLarge
+            return Events([], len(self._whole))
+        except UpstreamError as error:
+            return broken_by(error)
+        except TooLarge:
+            return Broke(Verdict.of_excess("a reply"))
+
+    async def after_ending(self, already_read: list[Event]) -> AsyncIterator[bytes]:
+        """What may follow a terminal event. Anything else would be a second response, or an unguarded call."""
+        now, heard = asyncio.get_running_loop().time, already_read
+        while True:
+            if data := b"".join(event.frame for event in heard if event.type in _MAY_FOLLOW_AN_ENDING):
+                yield data
+            happening = await self.next_happening(now() + LINGER_SECONDS)
+            if not isinstance(happening, Events) or happening.unfinished_bytes > self._limit:
+                return
+            heard = happening.events
+
+    async def untouched_rest(self) -> AsyncIterator[bytes]:
+        """Every byte that has not been handed on as an event."""
+        assert self._exchange
+        if buffered := bytes(self._framer.pending or self._whole):
+            yield buffered
+        with suppress(UpstreamError, TooLarge):
+            while data := await self._exchange.read():
+                yield self._inflater.feed(data) if self._inflater else data
+            return
+        raise DropConnection
+
+    def _opened(self, head: ReplyHead) -> Opened:
+        headers, streams = head.headers, self._policy.request.stream
+        content_type, encoding = header(headers, b"content-type").lower(), encoding_of(headers)
+        is_sse = head.status == 200 and ("text/event-stream" in content_type if content_type else streams)
+        # Reading a stream of an unknown kind to its end would only hold it up.
+        is_other_stream = head.status == 200 and streams and not is_sse and "json" not in content_type
+        self._inflater = None if is_other_stream else Inflater.of(encoding, self._limit)
+        is_opaque = is_other_stream or bool(encoding and not self._inflater)
+        if not is_opaque:
+            head = ReplyHead(head.status, without(headers, (b"content-length", b"content-encoding")), None, is_sse)
+        self._latest_head = head
+        if head.status < 300 and (is_sse or not (self._good_head and self._good_head.is_sse and is_opaque)):
+            self._good_head = head
+        stated = {name.decode(): header(headers, name) for name in (b"retry-after-ms", b"retry-after")}
+        form = "opaque" if is_opaque else "stream" if is_sse else "whole"
+        return Opened(form, header(headers, b"x-request-id"), delay_in_headers(stated))  # type: ignore[arg-type]
+
+    def _ended(self, head: ReplyHead) -> Happening:
+        if not head.is_sse:
+            return WholeReply(head.status, self._whole)
+        # Some servers leave out the blank line after their last event.
+        last = events.from_sse(bytes(self._framer.pending))
+        if last.frame and (last.type in events.ENDINGS or last.type in _MAY_FOLLOW_AN_ENDING):
+            self._framer.pending.clear()
+            return Events([last])
+        return Broke(NO_TERMINAL_EVENT)

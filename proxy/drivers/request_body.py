@@ -1,0 +1,86 @@
+"""From the bytes that a client sent to the request that upstream gets."""
+
+from collections.abc import AsyncIterable
+from functools import partial
+
+from msgspec.structs import replace
+
+from proxy.drivers.memory import MemoryShare
+from proxy.drivers.parts import Refused, RequestHead
+from proxy.drivers.services import Services
+from proxy.repair.draft import Draft
+from proxy.upstream.encodings import unpack, unpacked_size
+from proxy.upstream.errors import TooLarge
+from proxy.upstream.headers import Headers, credentials_of, encoding_of, forwardable, header, without
+from proxy.wire.codec import Buffer
+from proxy.wire.errors import Problem
+from proxy.wire.request import Request
+
+
+class RequestBody:
+    """An unchanged body goes as it came, and a repaired one uncompressed. In observe mode none is changed."""
+
+    def __init__(self, head: RequestHead, sent: Buffer, draft: Draft, *, observing: bool) -> None:
+        self.draft = draft
+        self._head = head
+        self._sent: Buffer | None = sent
+        self._observing = observing
+
+    @classmethod
+    async def read(
+        cls, services: Services, head: RequestHead, pieces: AsyncIterable[bytes], share: MemoryShare
+    ) -> "RequestBody":
+        """Raises `Refused` if it is too large, or there is no room for it."""
+        limit = services.settings.max_body_bytes
+        try:
+            sent = plain = await _gather(pieces, int(header(head.headers, b"content-length") or 0), limit, share)
+            encoding = encoding_of(head.headers)
+            if encoding and (size := await services.work_on(limit, partial(unpacked_size, sent, encoding, limit))):
+                await share.reserve(len(sent) + size)
+                plain = await services.work_on(size, partial(unpack, sent, encoding))
+        except TooLarge:
+            text = f"Turnguard: the request body is larger than MAX_BODY_BYTES ({limit:d})."
+            raise Refused(Problem(413, "request_too_large", text)) from None
+        request = await services.work_on(len(plain), partial(Request, plain))
+        draft = await draft_of(services, request, len(plain), head.headers)
+        observing = services.settings.mode == "observe"
+        if (shown_id := request.previous_response_id) and not observing:
+            await chain_to_real_id(services, draft, await services.recorder.real_id(shown_id))
+        return cls(head, sent, draft, observing=observing)
+
+    def outgoing(self) -> tuple[RequestHead, Buffer]:
+        if self.draft.changed and not self._observing:
+            self._sent = None  # a turn can last minutes, and the body may be large
+        body = self.draft.body if self._sent is None else self._sent
+        outdated = (b"content-length", b"accept-encoding", *([b"content-encoding"] if self._sent is None else []))
+        # A compressing server buffers events, so a turn asks for none.
+        own = [(b"content-length", b"%d" % len(body)), (b"accept-encoding", b"identity")]
+        return replace(self._head, headers=without(forwardable(self._head.headers), outdated) + own), body
+
+
+async def draft_of(services: Services, request: Request, size: int, headers: Headers) -> Draft:
+    """The request with its up-front repairs."""
+    as_text, account = services.settings.tools_as_text, credentials_of(headers)
+    return await services.work_on(
+        size, lambda: Draft(request, tools_as_text=as_text, memory=services.mended, account=account)
+    )
+
+
+async def chain_to_real_id(services: Services, draft: Draft, real_id: str) -> None:
+    """A response that was retried behind its envelope is known upstream by another id."""
+    if real_id != draft.request.previous_response_id:
+        await services.work_on(len(draft.body), partial(draft.chain_to, real_id))
+
+
+async def _gather(pieces: AsyncIterable[bytes], declared_length: int, limit: int, share: MemoryShare) -> Buffer:
+    if declared_length > limit:
+        raise TooLarge
+    await share.reserve(declared_length)
+    body = bytearray()
+    async for piece in pieces:
+        body += piece
+        if len(body) > limit:
+            raise TooLarge
+        if len(body) > share.size:
+            await share.reserve(len(body))
+    return body

@@ -1,0 +1,58 @@
+"""How a failure is put to a client. Its status, its code and even its words decide whether the client tries again."""
+
+import re
+
+from proxy.guard.verdict import Verdict
+from proxy.wire import events
+from proxy.wire.codec import as_object
+from proxy.wire.errors import ApiError, Problem
+from proxy.wire.events import Event
+from proxy.wire.reasons import Reason
+
+_MOST_NAMES = 16
+_LOST_PARENT = re.compile(r"previous.response", re.IGNORECASE)
+
+
+def problem_of(verdict: Verdict, dropped_calls: list[str], *, has_effects: bool) -> Problem:
+    text = f"{verdict.reason}: {verdict.failure}." + (f" Not run: {listed(dropped_calls)}." if dropped_calls else "")
+    if verdict.error:
+        return _with_upstreams_fields(verdict.error, f"Turnguard: {text}")
+    if verdict.truncated or (verdict.reason in (Reason.LEAK, Reason.MALFORMED) and has_effects):
+        # `invalid_prompt` is a misnomer, but it is the code on which Codex stops instead of sending the turn again.
+        return Problem(400, "invalid_prompt", f"Turnguard: {text}")
+    return inviting_a_retry(text)
+
+
+def inviting_a_retry(text: str) -> Problem:
+    """pi, for one, tries again only if it finds such words as `server error`."""
+    return Problem(502, "server_error", f"Turnguard: server error: {text}")
+
+
+def _with_upstreams_fields(error: ApiError, fallback: str) -> Problem:
+    message = error.message or fallback
+    if error.is_transient and "server error" not in message.lower():
+        message += " (server error)"
+    status = 429 if error.is_out_of_funds else 400 if error.is_lasting else 502
+    return Problem(status, error.code or "server_error", message, error.kind, error.param)
+
+
+def as_socket_error(event: Event, error: ApiError) -> Event:
+    """Upstream's own error, with what socket clients need of it: Codex waits out its timer on one with no status."""
+    payload = event.payload()
+    problem = _with_upstreams_fields(error, "upstream reported an error")
+    detail = as_object(payload.get("error")) or problem.detail()
+    if not detail.get("code") and _LOST_PARENT.search(f"{error.param} {error.message}"):
+        detail = detail | {"code": "previous_response_not_found"}
+    needed = {"type": events.ERROR, "status": payload.get("status") or problem.status, "error": detail}
+    return event if payload | needed == payload else events.rewrite(event, **needed)
+
+
+def error_fields(problem: Problem) -> dict[str, object]:
+    """Both forms of an `error` event: the SDKs raise on the nested one, and their types have the flat one."""
+    detail = problem.detail()
+    return {"code": detail["code"], "message": detail["message"], "param": detail["param"], "error": detail}
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more

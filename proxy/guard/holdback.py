@@ -1,0 +1,131 @@
+"""The one queue. An event leaves, as the bytes that arrived, when it and all ahead of it may.
+
+    envelope, events of no item                   with the first item
+    reasoning, a blank message, a whole call      with the next item that is none of these
+    message                                       as far as its text is cleared
+    async call                                    when it is whole
+    anything else                                 at once
+
+An item with a fault blocks the queue. What is still here when the attempt ends is for `endings` to decide.
+"""
+
+from collections import deque
+from collections.abc import Container
+from typing import NamedTuple
+
+from proxy.guard.assistant_message import AssistantMessage
+from proxy.guard.delivered import Delivered
+from proxy.guard.items import OVERGROWN, Call, Item, Reasoning
+from proxy.guard.output_items import OutputItems
+from proxy.guard.policy import Policy, read_limit
+from proxy.guard.verdict import Verdict
+from proxy.wire.events import ERRORS, Event
+
+# A tiny frame costs more to keep than its length.
+_LEAST_FRAME_COST = 64
+
+
+class Held(NamedTuple):
+    event: Event
+    item: Item | None
+    text_end: int
+    """The item's `text_end` after this event."""
+
+
+class Holdback:
+    def __init__(self, output: OutputItems, delivered: Delivered, policy: Policy) -> None:
+        self.size = 0
+        self._held: deque[Held] = deque()
+        self._output = output
+        self._delivered = delivered
+        self._settings = policy.settings
+        self._hold_all = policy.hold_all
+        self._searched_up_to = 0
+
+    def flows(self, item: Item) -> bool:
+        """Whether the item's events leave as soon as they are cleared."""
+        return not self._held and item in self._delivered.items
+
+    def push(self, event: Event, item: Item | None, text_end: int) -> Verdict | None:
+        """A verdict if too much is held, and none of it can be released."""
+        if item and text_end <= item.cleared and self.flows(item):
+            self._delivered.admit(event, item, text_end)
+            return None
+        self.hold(event, item, text_end)
+        if not self._hold_all:
+            self._drain(forced=False)
+        return self._overflow() if self.size > self._settings.max_held_bytes else None
+
+    def hold(self, event: Event, item: Item | None = None, text_end: int = 0) -> None:
+        self._held.append(Held(event, item, text_end))
+        self.size += max(len(event.frame), _LEAST_FRAME_COST)
+
+    def release_envelope(self) -> None:
+        while self._held and self._held[0].item is None and self._held[0].event.type not in ERRORS:
+            self._release()
+
+    def take_where(self, items: Container[Item | None] | None = None) -> list[Held]:
+        """Hand over the events of these items, or all events, and hold them no longer."""
+        taken = [held for held in self._held if items is None or held.item in items]
+        self._held = deque(held for held in self._held if items is not None and held.item not in items)
+        self.size -= sum(max(len(held.event.frame), _LEAST_FRAME_COST) for held in taken)
+        return taken
+
+    def _overflow(self) -> Verdict | None:
+        """Give up holding: release all but unfinished calls, faults and text that could be a leak."""
+        # A growing call has a limit of its own. Releasing the calls ahead of it would give up its retry.
+        last = self._output.last
+        growing = last.size if isinstance(last, Call) and last not in self._delivered.items else 0
+        limit = self._settings.max_held_bytes + growing
+        if self.size <= limit:
+            return None
+        self._hold_all = False
+        self._drain(forced=True)
+        if self.size <= max(limit, read_limit(self._settings)):
+            return None
+        blocking = self._held[0].item
+        fault = blocking and (blocking.fault or (OVERGROWN if isinstance(blocking, Call) else None))
+        return Verdict.of_fault(fault) if fault else Verdict.of_excess("text that could not be cleared")
+
+    def _drain(self, *, forced: bool) -> None:
+        items = self._output.items
+        while self._held:
+            _, item, text_end = self._held[0]
+            if item is None:
+                if not forced and not (items and self._may_leave(items[0], forced)):
+                    return
+            elif text_end > item.cleared or not self._may_leave(item, forced):
+                return
+            self._release()
+
+    def _release(self) -> None:
+        held = self._held.popleft()
+        self.size -= max(len(held.event.frame), _LEAST_FRAME_COST)
+        self._delivered.admit(*held)
+
+    def _may_leave(self, item: Item, forced: bool) -> bool:
+        if item in self._delivered.items:
+            return True
+        if item.fault:
+            return False
+        if _waits_for_a_later_item(item):
+            if forced or (self._settings.reasoning == "live" and isinstance(item, Reasoning)):
+                return True
+            later = self._first_that_does_not_wait(item.position)
+            return later is not None and self._may_leave(later, forced)
+        if isinstance(item, Call):
+            return item.whole
+        return item.has_clean_head if isinstance(item, AssistantMessage) else True
+
+    def _first_that_does_not_wait(self, start: int) -> Item | None:
+        """The search resumes where it stopped, to stay linear."""
+        items = self._output.items
+        position = max(self._searched_up_to, start)
+        while position < len(items) - 1 and _waits_for_a_later_item(items[position]):
+            position += 1
+        self._searched_up_to = position
+        return None if _waits_for_a_later_item(items[position]) else items[position]
+
+
+def _waits_for_a_later_item(item: Item) -> bool:
+    return item.only_leads or (isinstance(item, Call) and item.whole and item.body.get("async") is not True)

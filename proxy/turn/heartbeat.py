@@ -1,0 +1,54 @@
+"""Keeps holding from tripping the client's timers. It runs on across the attempts of a turn.
+
+The client hears something only when upstream has said something, so a silent upstream gives a silent proxy
+and the client's own stall timer still works.
+"""
+
+from proxy.guard.delivered import Delivered
+from proxy.guard.policy import Policy
+from proxy.turn.attempt import Attempt
+from proxy.turn.signals import NEVER
+from proxy.wire import events
+from proxy.wire.events import Event
+
+
+class Heartbeat:
+    def __init__(self, policy: Policy, delivered: Delivered, now: float) -> None:
+        self.due_at = NEVER
+        self._policy = policy
+        self._delivered = delivered
+        self._spoke_at = now
+        self._event_count = 0
+
+    def after_read(self, heard: list[Event], now: float) -> None:
+        if self._delivered.event_count != self._event_count:
+            self._note_spoken(now)
+        elif any(event.type != events.COMMENT for event in heard):
+            self.due_at = self._spoke_at + self._policy.max_silence
+        elif heard and now >= self._spoke_at + self._policy.max_silence:
+            self._delivered.send_comment()  # upstream's own comments, which reset the timers that count bytes, are held
+
+    def on_tick(self, attempt: Attempt, now: float) -> None:
+        if now >= self.due_at:
+            self._beat(attempt, now)
+
+    def before_next_attempt(self, discarded: Attempt, now: float, delay: float) -> None:
+        """A heartbeat that would fall due in the wait goes now, while there is an envelope to go ahead of it."""
+        if self._delivered.event_count != self._event_count:
+            self._note_spoken(now)
+        elif delay and now + delay >= self.due_at:
+            self._beat(discarded, now)
+        elif self._delivered.envelope is None and not self._policy.on_socket:
+            self.due_at = NEVER
+
+    def _beat(self, attempt: Attempt, now: float) -> None:
+        """Over HTTP the first is the envelope. Items stay held."""
+        delivered, on_socket = self._delivered, self._policy.on_socket
+        if not on_socket and not delivered.envelope and not delivered.items and attempt.inspector.response:
+            attempt.holdback.release_envelope()
+        else:
+            delivered.send_heartbeat(on_socket=on_socket)
+        self._note_spoken(now)
+
+    def _note_spoken(self, now: float) -> None:
+        self._event_count, self._spoke_at, self.due_at = self._delivered.event_count, now, NEVER

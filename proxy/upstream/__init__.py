@@ -1,0 +1,1 @@
+"""The clients for the API behind the proxy: header rules, encodings, and what can go wrong."""

@@ -1,0 +1,91 @@
+"""Compressed bodies. No size is trusted: a small body can unpack to any size."""
+
+import gzip
+import io
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from proxy.upstream.errors import Cut, TooLarge
+from proxy.wire.codec import Buffer
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_OPENERS: dict[str, Callable[[io.BytesIO], io.BufferedIOBase]] = {
+    "gzip": lambda packed: gzip.GzipFile(fileobj=packed),
+    "zstd": zstd.ZstdFile,
+}
+_DECOMPRESSORS: dict[str, Callable[[], "zlib._Decompress | zstd.ZstdDecompressor"]] = {
+    "gzip": lambda: zlib.decompressobj(zlib.MAX_WBITS | 16),
+    "deflate": zlib.decompressobj,
+    "zstd": zstd.ZstdDecompressor,
+}
+_CORRUPT = (OSError, EOFError, zlib.error, zstd.ZstdError)
+DECODABLE = frozenset(_DECOMPRESSORS)
+_PIECE_BYTES = 1024 * 1024
+_DEFLATE_PIECE_BYTES = 1024  # which unpack to a megabyte at most
+
+
+def unpacked_size(body: Buffer, encoding: str, limit: int) -> int | None:
+    """Measured without keeping any of it. None if it cannot be decoded, which is for upstream to judge."""
+    if encoding not in DECODABLE:
+        return None
+    size = 0
+    try:
+        for piece in _pieces(body, encoding):
+            if (size := size + len(piece)) > limit:
+                raise TooLarge
+    except _CORRUPT:
+        return None
+    return size
+
+
+def unpack(body: Buffer, encoding: str) -> Buffer:
+    """A request body that has an `unpacked_size`."""
+    plain = bytearray()
+    for piece in _pieces(body, encoding):
+        plain += piece
+    return plain
+
+
+def _pieces(body: Buffer, encoding: str) -> Iterator[bytes]:
+    if encoding in _OPENERS:
+        with _OPENERS[encoding](io.BytesIO(body)) as file:
+            yield from iter(partial(file.read, _PIECE_BYTES), b"")
+        return
+    inflate = zlib.decompressobj()
+    for start in range(0, len(body), _DEFLATE_PIECE_BYTES):
+        yield inflate.decompress(body[start : start + _DEFLATE_PIECE_BYTES])
+    if not inflate.eof:
+        raise EOFError
+
+
+class Inflater:
+    """Decodes a reply as it arrives."""
+
+    def __init__(self, encoding: str, limit: int) -> None:
+        self._new = _DECOMPRESSORS[encoding]
+        self._decompressor = self._new()
+        self._limit = limit
+
+    @classmethod
+    def of(cls, encoding: str, limit: int) -> "Inflater | None":
+        return cls(encoding, limit) if encoding in _DECOMPRESSORS else None
+
+    def feed(self, packed: bytes) -> bytes:
+        plain = b""
+        while packed:
+            try:
+                plain += self._decompressor.decompress(packed, self._limit + 1 - len(plain))
+            except _CORRUPT as error:
+                raise Cut("upstream's reply could not be decompressed") from error
+            if len(plain) > self._limit:
+                raise TooLarge
+            packed = self._decompressor.unused_data
+            if self._decompressor.eof:
+                self._decompressor = self._new()
+        return plain

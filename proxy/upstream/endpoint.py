@@ -1,0 +1,81 @@
+"""Where upstream is, and how the environment says to reach it: which CAs to trust, and through which proxy."""
+
+import ipaddress
+import os
+import ssl
+import sys
+import urllib.request
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+import certifi
+import truststore
+
+CONNECT_SECONDS = 10
+
+
+class Endpoint:
+    """Raises `ValueError`, with a line that names the variable, if the environment cannot be followed."""
+
+    def __init__(self, base_url: str) -> None:
+        url = urlsplit(base_url)
+        self.host = url.netloc
+        self.tls = _tls_context()
+        self.proxy = _outbound_proxy(url.scheme, url.netloc, url.hostname or "")
+        self._origin, self._path, self._query = f"{url.scheme}://{url.netloc}", url.path, url.query
+
+    def url(self, path: str, query: str) -> str:
+        """A query in UPSTREAM, such as Azure's `api-version`, supplies what the request's own lacks."""
+        base = self._azure_root(path, query) if path.startswith("/openai/") else self._path
+        if self._query:
+            given = {pair.partition("=")[0] for pair in query.split("&")}
+            defaults = [pair for pair in self._query.split("&") if pair.partition("=")[0] not in given]
+            query = "&".join(filter(None, [query, *defaults]))
+        return self._origin + base + path + (f"?{query}" if query else "")
+
+    def _azure_root(self, path: str, query: str) -> str:
+        """Azure's clients are given a bare endpoint, and add `/openai/…` themselves."""
+        root, has_prefix, _ = f"{self._path}/".rpartition("/openai/")
+        if has_prefix:
+            return root
+        upstream_is_a_bare_host = self._path == "/v1"
+        is_for_azure = path.startswith("/openai/v1/") or "api-version=" in query
+        return "" if upstream_is_a_bare_host and is_for_azure else self._path
+
+
+def _tls_context() -> ssl.SSLContext:
+    file, folder = os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
+    if file or folder:
+        try:
+            return ssl.create_default_context(cafile=file, capath=folder)
+        except OSError as error:
+            raise ValueError(f"SSL_CERT_FILE ({file}) cannot be loaded: {error}") from None
+    # On Linux truststore would read the whole store again for each connection, and hold up every stream for 25 ms.
+    on_linux = sys.platform == "linux"
+    context = ssl.create_default_context() if on_linux else truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(certifi.where())
+    return context
+
+
+def _outbound_proxy(scheme: str, netloc: str, hostname: str) -> str | None:
+    proxies = urllib.request.getproxies()
+    name = next((name for name in (scheme, "all") if name in proxies), None)
+    if name is None or urllib.request.proxy_bypass(netloc) or _is_in_a_network(hostname, proxies.get("no", "")):
+        return None
+    address = proxies[name] if "://" in proxies[name] else f"http://{proxies[name]}"
+    with suppress(ValueError):
+        url = urlsplit(address)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return address
+    raise ValueError(
+        f"{name.upper()}_PROXY is not an http:// or https:// URL. SOCKS is not supported: "
+        f"name an HTTP proxy in {scheme.upper()}_PROXY, or list upstream in NO_PROXY"
+    )
+
+
+def _is_in_a_network(hostname: str, no_proxy: str) -> bool:
+    for entry in no_proxy.split(","):
+        with suppress(ValueError):
+            if entry.strip() == "*" or ipaddress.ip_address(hostname) in ipaddress.ip_network(entry.strip(), False):
+                return True
+    return False

@@ -1,0 +1,130 @@
+"""What leaves, and when."""
+
+import pytest
+
+from tests.support.play import Playbook, Played
+from tests.support.script import LEAK, TEXT, as_llama_cpp, call, preamble, say, search, sse, stream, think, unfinished
+
+
+def start_of_item(events, index):
+    return next(at for at, event in enumerate(events) if event.get("output_index") == index)
+
+
+def test_envelope_and_reasoning_wait_for_what_they_lead_to():
+    turn, events = Playbook(), stream(think(), say("  "), search())
+    at = start_of_item(events, 2)
+    assert turn.read(events[:at]).events == []
+    assert turn.read([events[at]]).events == events[: at + 1]
+
+
+def test_live_reasoning_leaves_at_once():
+    events = unfinished(think())
+    assert Playbook(reasoning="live").read(events).events == events
+
+
+@pytest.mark.parametrize(
+    ("model", "deltas"),
+    [
+        *(
+            (name, 4)
+            for name in (
+                "gpt-5.4",
+                "OpenAI/GPT-OSS-20b",
+                "us.openai.gpt-5.4",
+                "databricks-gpt-oss-120b",
+                "ft:gpt-5:a",
+                "models/my_gpt-oss-20b.Q4.gguf",
+            )
+        ),
+        ("llama-3", 1),
+        ("notgpt-5", 1),
+    ],
+)
+def test_text_leaves_once_its_head_is_clean(model, deltas):
+    turn, events = Playbook({"model": model}), stream(say("x" * 80), piece=10, model=model)
+    assert turn.read(events[: 3 + deltas]).events == []
+    assert turn.read([events[3 + deltas]]).text == "x" * 10 * deltas
+
+
+def test_a_delta_that_could_start_a_leak_waits_for_the_next():
+    turn, events = Playbook(), stream(say("x" * 47 + " today is fine"), piece=50)
+    assert turn.read(events[:5]).text == ""
+    assert turn.read(events[5:6]).text.endswith(" today is fine")
+
+
+def test_a_short_message_leaves_when_it_ends():
+    turn, events = Playbook(), stream(say("Yes."))
+    assert turn.read(events[:-2]).events == []
+    assert turn.read(events[-2:-1]).text == "Yes."
+
+
+def test_calls_leave_together_when_the_response_ends():
+    turn, events = Playbook(), stream(think(), preamble(), call(), think(), call())
+    at = start_of_item(events, 2)
+    assert turn.read(events[:-1]).events == events[:at]
+    assert turn.read(events[-1:]).events == events[at:]
+
+
+@pytest.mark.parametrize("later", [say(), search(), call(**{"async": True})], ids=["message", "hosted", "async"])
+def test_calls_leave_with_a_later_item_that_may_leave(later):
+    items = [call(), call(), later]
+    turn, events = Playbook(), stream(*items, call())
+    assert turn.read(events[: start_of_item(events, 2)]).events == []
+    assert turn.read(events[start_of_item(events, 2) : -1]).items == items
+
+
+def test_deltas_that_come_in_one_read_leave_as_far_as_they_are_clean():
+    text = f"{TEXT} {TEXT} to"
+    turn, events = Playbook(), stream(say(text + "day"), piece=1)
+    assert turn.read(events[: 4 + len(text)]).text == text.removesuffix("to")
+    assert turn.read(events[4 + len(text) :]).text == "today"
+
+
+def test_hold_all_releases_nothing_before_the_end():
+    assert Playbook(hold="all").read(stream(say(), search(), call(), say())[:-1]).events == []
+
+
+def test_a_full_queue_is_released_but_never_half_a_call():
+    thought = think(summary=[{"type": "summary_text", "text": "hm " * 200}])
+    seen = Playbook(hold="all", max_held_bytes=5000).read(unfinished(thought, call()))
+    assert (seen.items, len(seen.of_type("response.output_item.added"))) == ([thought], 1)
+
+
+def test_a_call_that_outgrows_the_limit_is_retried_with_its_reasoning():
+    good = stream(call())
+    played = Played(stream(think(), call(f'{{"a":"{"x" * 900}"}}')), good, max_held_bytes=5000)
+    assert (played.bytes, played.retried) == (sse(good), ["malformed_call"])
+
+
+def rotate_ids(events):
+    return [event | {"item_id": f"id_{n}"} if "item_id" in event else event for n, event in enumerate(events)]
+
+
+def one_index(events):
+    return [event | {"output_index": 0} if "output_index" in event else event for event in events]
+
+
+def without_added(events):
+    return [event for event in events if not event["type"].endswith(".added")]
+
+
+def without_deltas(events):
+    return [event for event in events if "delta" not in event]
+
+
+DIALECTS = [as_llama_cpp, rotate_ids, one_index, without_added, without_deltas, lambda events: [events[0], events[-1]]]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_healthy_stream_passes_in_any_dialect(dialect):
+    events = dialect(stream(think(), say(), call(), call()))
+    played = Played(events, [])
+    assert (played.bytes, played.reason) == (sse(events), "tool_calls")
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(("bad", "reason"), [(say(LEAK), "scaffolding_leak"), (call("{"), "malformed_call")])
+def test_a_fault_is_seen_in_any_dialect(dialect, bad, reason):
+    good = stream(say(TEXT))
+    played = Played(dialect(stream(think(), bad)), good)
+    assert (played.bytes, played.retried) == (sse(good), [reason])

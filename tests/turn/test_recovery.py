@@ -1,0 +1,274 @@
+"""A task survives a fault wherever it comes, and the record says why when it does not."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.turn.signals import Interrupted
+from tests.support.play import Playbook, Played
+from tests.support.script import (
+    LEAK,
+    TEXT,
+    as_llama_cpp,
+    call,
+    cut_call,
+    error_body,
+    error_event,
+    failed_event,
+    preamble,
+    real_turn,
+    say,
+    search,
+    sse,
+    stream,
+    think,
+    unfinished,
+    whole,
+)
+
+JSON_ANSWER = {"text": {"format": {"type": "json_object"}}}
+UNSTORED = {"store": False}
+
+
+def hosted(kind, **fields):
+    return {"type": kind, "id": f"{kind}_1", **fields}
+
+
+def out_of_tokens(*items):
+    return stream(*items, cut_by="max_output_tokens")
+
+
+@st.composite
+def faulty_attempts(draw):
+    """A turn of reasoning, preamble and calls that is cut at any event, or has a leak at any place."""
+    items = [make() for make in (think, preamble, search, think) if draw(st.booleans())]
+    items += [call() for _ in range(draw(st.integers(1, 3)))]
+    dialect, piece = draw(st.sampled_from([list, list, as_llama_cpp])), draw(st.integers(1, 40))
+    if draw(st.booleans()):
+        events = dialect(stream(*items, piece=piece))
+        return events[: draw(st.integers(1, len(events) - 1))]
+    clean_start = TEXT[: draw(st.integers(0, len(TEXT)))]
+    items.insert(draw(st.integers(0, len(items))), preamble(f"{clean_start}\n{LEAK}"))
+    return dialect(stream(*items, piece=piece))
+
+
+@given(faulty_attempts(), st.sampled_from(["hold", "live"]), st.booleans(), st.booleans())
+def test_the_task_survives_any_fault_unless_the_record_says_why_not(faulty, reasoning, store, in_one_read):
+    second = real_turn()
+    played = Played(
+        [sse(faulty)] if in_one_read else faulty, stream(*second), reasoning=reasoning, fields={"store": store}
+    )
+    call_ids = [each["call_id"] for each in played.calls]
+    assert played.response
+    assert len(call_ids) == len(set(call_ids))
+    assert "to=functions" not in played.raw.decode()
+    if played.record.not_retried is None:
+        assert (played.response["status"], played.items[-4:], played.calls) == ("completed", second, second[2:])
+        assert played.sent[0] == played.sent[1]
+    else:
+        assert played.record.not_retried in ("call_released", "effects")
+        assert played.calls or "web_search_call" in str(faulty)
+
+
+def test_a_retry_follows_what_the_client_has_under_the_same_id():
+    first, second = [think(), preamble()], real_turn()
+    cut, good = unfinished(*first, call()), stream(*second)
+    played = Played(cut, good)
+    shown, real = cut[0]["response"]["id"], good[0]["response"]["id"]
+    assert (played.response["output"], played.response["id"]) == ([*first, *second], shown)
+    assert (played.aliases, played.record.response_id, played.record.upstream_response_id) == (
+        {shown: real},
+        shown,
+        real,
+    )
+    assert (played.record.outcome, played.record.retried_calls, played.dropped) == ("saved", ["save_note"], [])
+
+
+def test_an_open_message_is_closed_with_its_clean_text_and_every_step():
+    played = Played(stream(say(f"{TEXT}\n{LEAK}"), piece=50), stream(call()))
+    closing = played.types[played.types.index("response.output_text.done") :][:3]
+    assert closing == ["response.output_text.done", "response.content_part.done", "response.output_item.done"]
+    assert (played.response["output"][0]["content"][0]["text"], played.items[0]["status"]) == (f"{TEXT}\n", "completed")
+
+
+def test_open_reasoning_is_closed_with_what_was_shown_and_without_its_partial_secret():
+    thought = think()
+    played = Played(unfinished(thought), stream(call()), reasoning="live")
+    shown = "".join(event["delta"] for event in played.of_type("response.reasoning_summary_text.delta"))
+    closed = {"id": thought["id"], "type": "reasoning", "summary": [{"type": "summary_text", "text": shown}]}
+    assert (played.response["output"][0], len(shown)) == (closed, 6)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        unfinished(say(), call()),
+        unfinished(call(), call()),
+        stream(preamble(), call(), say(LEAK)),
+        *(
+            unfinished(hosted(kind), call())
+            for kind in ("file_search_call", "tool_search_call", "compaction", "current_time_reminder")
+        ),
+    ],
+)
+def test_these_do_not_give_up_the_retry(first):
+    made = call()
+    assert Played(first, stream(made)).calls == [made]
+
+
+@pytest.mark.parametrize(
+    ("first", "options", "why"),
+    [
+        (unfinished(preamble(), call()), {"max_retries": 0}, "budget"),
+        (unfinished(call()), {"fields": {"conversation": "conv_1"}}, "effects"),
+        (
+            unfinished(call()),
+            {"fields": {"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}]}},
+            "effects",
+        ),
+        (unfinished(hosted("code_interpreter_call"), call()), {"hold": "all"}, "effects"),
+        (unfinished(hosted("never_heard_of"), call()), {}, "effects"),
+        (stream(search())[:3], {}, "effects"),
+        (unfinished(call(), preamble(), call()), {}, "call_released"),
+        (unfinished(call(**{"async": True}), call()), {}, "call_released"),
+        (unfinished(say()), {}, "answer_released"),
+        (stream(say() | {"phase": "final_answer"})[:-1], {}, "answer_released"),
+        (stream(say(f"{TEXT}\n{LEAK}")), {"fields": JSON_ANSWER}, "answer_released"),
+        (unfinished(preamble(), call()), {"retry_after_text": False}, "answer_released"),
+        ([*unfinished(call()), error_event("insufficient_quota")], {}, "lasting"),
+        ([*unfinished(call()), error_event("rate_limit_exceeded", "Please try again in 11s.")], {}, "lasting"),
+    ],
+)
+def test_a_turn_that_is_not_retried_says_why(first, options, why):
+    played = Played(first, stream(call()), **options)
+    assert (played.response["status"], len(played.sent), played.record.not_retried) == ("failed", 1, why)
+
+
+def test_a_healthy_turn_needs_no_excuse():
+    assert Played(stream(*real_turn())).record.not_retried is None
+    assert Played(out_of_tokens(say())).record.not_retried is None
+
+
+def test_one_budget_covers_every_cause_but_heals():
+    refusal = (400, error_body("Unsupported parameter: 'top_p'"))
+    faults = unfinished(preamble(), call()), refusal, stream(say(LEAK)), unfinished(call())
+    played = Played(*faults, stream(call()), max_retries=2, fields={"top_p": 1})
+    record = played.record
+    assert (record.retried, record.attempts, record.upstream_requests) == (["stream_cut", "scaffolding_leak"], 3, 4)
+    assert (played.response["status"], record.not_retried, record.leaked_calls) == ("failed", "budget", ["save_note"])
+
+
+def test_a_retry_whose_id_cannot_be_mapped_delivers_no_call():
+    played = Played(unfinished(preamble(), call()), stream(call()), aliases_fail=True)
+    assert (played.response["status"], played.calls, played.dropped) == ("failed", [], ["save_note"])
+
+
+@pytest.mark.parametrize("order", [list, reversed])
+def test_an_error_and_its_failed_response_may_come_in_either_order(order):
+    opening, good = stream()[:2], stream(call())
+    failed = {"type": "response.failed", "response": opening[0]["response"] | {"status": "failed"}}
+    played = Played([*opening, *order([failed, error_event("too_many_requests")])], good)
+    assert (played.bytes, played.delays) == (sse(good), [0, 0.5])
+    played = Played([*opening, *order([failed, error_event("insufficient_quota")])], good)
+    assert (played.types[-2:], played.record.error_code) == (["error", "response.failed"], "insufficient_quota")
+
+
+@pytest.mark.parametrize("ending", [[], [error_event("server_error")], [failed_event(stream(), "request_timeout")]])
+def test_whole_calls_are_salvaged_when_there_is_no_retry(ending):
+    kept = real_turn()
+    played = Played([*unfinished(*kept, think(), call(name="deploy")), *ending], fields=UNSTORED)
+    *items, notice = played.response["output"]
+    assert (played.response["status"], items, "deploy" in notice["content"][0]["text"]) == ("completed", kept, True)
+    assert (played.response["usage"]["total_tokens"], "error" in played.types, played.problem) == (0, False, None)
+    assert (played.record.salvaged, played.dropped, played.record.outcome) == (True, ["deploy"], "lost")
+
+
+def test_a_salvage_that_drops_no_call_has_no_notice_and_is_a_save():
+    kept = real_turn()
+    played = Played(unfinished(*kept, think()), fields=UNSTORED)
+    assert (played.response["output"], played.reason, played.record.outcome) == (kept, "stream_cut", "saved")
+
+
+@pytest.mark.parametrize(
+    ("first", "options"),
+    [
+        (unfinished(call(), call()), {"fields": {}}),
+        (unfinished(call(), call()), {"on_cut_call": "fail"}),
+        (unfinished(preamble(), call()), {}),
+        (unfinished(call(), say()), {}),
+        ([*unfinished(call(), call()), error_event("invalid_prompt")], {}),
+    ],
+    ids=["stored", "fail", "no-whole-call", "open-item", "lasting"],
+)
+def test_when_there_is_no_salvage(first, options):
+    played = Played(first, **{"fields": UNSTORED} | options)
+    assert (played.response["status"], played.record.salvaged) == ("failed", False)
+
+
+@pytest.mark.parametrize("form", [stream, whole])
+def test_the_model_is_told_that_the_limit_cut_its_call(form):
+    cut, made = cut_call(), call()
+    played = Played(
+        form(think(), call(), cut, cut_by="max_output_tokens"), form(made), fields={"max_output_tokens": 50}
+    )
+    *history, told_call, told_output = played.sent[1]["input"]
+    assert (played.sent[1] | {"input": history}, told_call["call_id"]) == (played.sent[0], cut["call_id"])
+    assert (told_output["call_id"], played.retried, played.record.repairs) == (
+        cut["call_id"],
+        ["max_output_tokens"],
+        {},
+    )
+    assert (played.body or played.response)["output"] == [made]
+
+
+@pytest.mark.parametrize(
+    "second",
+    [out_of_tokens(cut_call()), out_of_tokens(think()), (400, error_body("No.")), [error_event("invalid_prompt")]],
+    ids=["cut", "cut-before-the-call", "refused", "refused-in-a-stream"],
+)
+@pytest.mark.parametrize("dialect", [list, as_llama_cpp])
+def test_the_model_is_told_only_once_and_then_the_client_gets_the_notice(second, dialect):
+    played = Played(dialect(out_of_tokens(preamble(), cut_call())), second, stream(call()))
+    assert (played.response["status"], played.dropped, len(played.sent)) == ("incomplete", ["save_note"], 2)
+    assert played.items[-1]["content"][0]["text"].startswith("[turnguard]")
+    assert (played.reason, played.items[0]["phase"]) == ("max_output_tokens", "commentary")
+
+
+def test_the_calls_beside_a_cut_one_are_kept_if_upstream_will_not_hear_of_it():
+    kept = call()
+    played = Played(out_of_tokens(kept, cut_call()), (400, error_body("No.")))
+    assert (played.calls, played.record.usage["total_tokens"]) == ([kept], 29)
+
+
+@pytest.mark.parametrize(
+    ("first", "options"),
+    [
+        (stream(cut_call(), cut_by="content_filter"), {}),
+        (out_of_tokens(cut_call()), {"on_cut_call": "notice"}),
+        (out_of_tokens(cut_call(call_id=None)), {}),
+    ],
+)
+def test_when_the_model_is_not_told(first, options):
+    played = Played(first, stream(call()), **options)
+    assert (played.response["status"], len(played.sent), played.record.not_retried) == ("incomplete", 1, "lasting")
+
+
+def test_a_failure_that_invites_a_retry_says_server_error_and_a_final_one_does_not():
+    transient = [*unfinished(call()), error_event("slow_down")]
+    for played in (Played(unfinished(call())), Played(transient)):
+        assert "server error" in played.response["error"]["message"]
+    assert "server error" not in Played(out_of_tokens(cut_call()), on_cut_call="fail").response["error"]["message"]
+
+
+@pytest.mark.parametrize("reason", ["interrupted", "steered"])
+def test_a_response_that_the_client_stopped_is_no_fault(reason):
+    said = preamble()
+    played = Played(stream(said, cut_call(), cut_by=reason), stream(call()))
+    assert (played.response["output"], played.reason, played.record.outcome) == ([said], reason, "ok")
+
+
+def test_a_turn_that_the_client_interrupted_is_never_retried():
+    turn = Playbook(on_socket=True)
+    turn.tell(Interrupted())
+    turn.reply(unfinished(call()))
+    assert (len(turn.sent), turn.record.not_retried) == (1, "interrupted")

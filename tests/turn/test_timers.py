@@ -1,0 +1,77 @@
+"""Heartbeats, stalls and the time that events are held."""
+
+from proxy.turn.signals import HungUp
+from tests.support.play import Playbook
+from tests.support.promises import Seen
+from tests.support.script import TEXT, as_llama_cpp, call, error_event, preamble, say, stream, think, unfinished
+
+
+def test_the_first_heartbeat_is_the_envelope_and_later_ones_repeat_it():
+    turn, events = Playbook(), stream(think(), call())
+    turn.read(events[:3])
+    assert (turn.wait(29).events, turn.wait(1).events) == ([], events[:2])
+    turn.read(events[3:4])
+    assert [(each["type"], each["sequence_number"]) for each in turn.wait(30).events] == [("response.in_progress", 1)]
+
+
+def test_a_heartbeat_between_items_lists_what_the_client_has():
+    turn, said = Playbook(), preamble()
+    events = unfinished(said, call())
+    turn.read(events[:-1])
+    turn.read(events[-1:])
+    (beat,) = turn.wait(30).events
+    assert (beat["type"], beat["response"]["output"]) == ("response.in_progress", [said])
+
+
+def test_a_heartbeat_inside_an_item_or_on_a_socket_is_a_keepalive():
+    for turn, events in (
+        (Playbook(), as_llama_cpp(stream(preamble(), call()))[:-6]),
+        (Playbook(on_socket=True), unfinished(call())),
+    ):
+        turn.read(events[:-1])
+        turn.read(events[-1:])
+        assert turn.wait(30).types == ["keepalive"]
+
+
+def test_a_silent_upstream_gives_a_silent_proxy_and_then_a_retry():
+    turn = Playbook()
+    turn.read(unfinished(call()))
+    turn.wait(30)
+    assert (turn.wait(569).events, len(turn.sent)) == ([], 1)
+    turn.wait(1)
+    assert turn.record.retried == ["stalled"]
+
+
+def test_an_error_waits_only_briefly_for_its_failed_response():
+    turn = Playbook()
+    turn.read([*stream()[:2], error_event("invalid_prompt")])
+    assert (turn.wait(1.9).types, turn.wait(0.1).types[-2:]) == ([], ["error", "response.failed"])
+
+
+def test_a_retry_behind_a_sent_envelope_looks_like_the_same_response():
+    turn, lost = Playbook(), [event | {"sequence_number": 50 + n} for n, event in enumerate(unfinished(call()))]
+    turn.read(lost)
+    turn.wait(30)
+    turn.reply([])
+    seen = turn.read([event | {"response_id": "resp_new"} for event in stream(say())])
+    assert [event["sequence_number"] for event in seen.events] == list(range(52, 52 + len(seen.events)))
+    assert {event["response_id"] for event in seen.events} == {lost[0]["response"]["id"]}
+    assert Seen(turn.raw).response["output"][0]["content"][0]["text"] == TEXT
+
+
+def test_only_the_time_in_which_something_waits_counts_as_held():
+    turn, events = Playbook(), stream(think(), say())
+    turn.read(events[:3])
+    turn.wait(2)
+    turn.read(events[3:-1])
+    turn.wait(5)
+    turn.read(events[-1:])
+    assert (turn.record.held_ms, turn.record.duration_ms) == (2000, 7000)
+
+
+def test_a_client_that_leaves_before_any_output_has_abandoned_its_turn():
+    for events, outcome in ((unfinished(call()), "abandoned"), (unfinished(preamble(), call()), "lost")):
+        turn = Playbook()
+        turn.read(events)
+        turn.tell(HungUp())
+        assert (turn.record.finish_reason, turn.record.outcome) == ("client_closed", outcome)
