@@ -13,6 +13,7 @@ import click
 from proxy.cli.logs import start_logging
 from proxy.cli.options import load_settings, setting_flags, unknown_settings, upstream_is_from_dotenv
 from proxy.cli.stderr import Stderr
+from proxy.record.database import LedgerError
 from proxy.record.record import Record
 from proxy.settings import Settings
 
@@ -51,7 +52,7 @@ def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> "Prox
 
     try:
         return Proxy(settings, on_record)
-    except StartError as error:
+    except (StartError, LedgerError) as error:
         raise click.ClickException(str(error)) from None
 
 

@@ -136,6 +136,7 @@ def default_sigint():
     ("own_status", "paths", "status"),
     [
         (0, ["/responses", "/embeddings"], 0),
+        (0, ["/responses", "/chat/completions"], 4),
         (0, ["/embeddings"], 4),
         (0, [], 4),
         (7, [], 7),
@@ -146,6 +147,19 @@ def test_strict_needs_a_turn_and_nothing_unguarded(turnguard, upstream, own_stat
     result = turnguard("run", "--strict", "--", sys.executable, "-c", POSTS, own_status, *paths)
     assert (result.returncode, "nothing was repaired" in result.stderr) == (status, status == 0)
     assert ("unguarded: Chat Completions requests ×1" in result.stderr) is ("/chat/completions" in paths)
+
+
+def test_observing_leaves_the_exit_status_alone(turnguard, upstream):
+    upstream.will_send(LOSES_A_CALL)
+    result = run_agent(turnguard, request(), flags=["--mode", "observe"])
+    assert (result.returncode, "guarding would have made these changes: drop" in result.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(("flags", "label"), [([], os.path.basename(sys.executable)), (["--label", "ci"], "ci")])
+def test_the_label_is_the_commands_name_unless_set(turnguard, upstream, flags, label):
+    upstream.will_send(whole(say()))
+    run_agent(turnguard, request(), flags=flags)
+    assert json.loads(turnguard("log", "--json").stdout)["label"] == label
 
 
 def test_many_streams_while_the_command_keeps_its_own_limit(environment, upstream):

@@ -132,3 +132,10 @@ def test_windows_is_refused_in_one_line(environment):
     as_on_windows = "import sys; sys.platform = 'win32'; sys.modules['resource'] = None; import proxy.cli.main"
     ran = subprocess.run([sys.executable, "-c", as_on_windows], env=environment, capture_output=True, text=True)
     assert (ran.returncode, len(ran.stderr.splitlines()), "not run on Windows" in ran.stderr) == (1, 1, True)
+
+
+@pytest.mark.parametrize("command", [["serve", "--port", 0], ["run", "true"]])
+def test_a_ledger_url_that_cannot_be_used_is_one_line_without_its_password(turnguard, environment, command):
+    environment["TURNGUARD_LEDGER"] = "postgresql://turnguard:hunter2@[127.0.0.1/turns"
+    result = turnguard(*command)
+    assert (result.returncode, len(result.stderr.splitlines()), "hunter2" in result.stderr) == (1, 1, False)
