@@ -3,6 +3,7 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /src
+# It pins the extras too, so the image can use a PostgreSQL ledger and send spans.
 COPY constraints.txt ./
 RUN python3 -m venv /opt/turnguard && /opt/turnguard/bin/pip install --no-cache-dir -r constraints.txt
 COPY pyproject.toml README.md LICENSE ./
