@@ -1,20 +1,26 @@
+x-proxy: &proxy
+  build: .
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  restart: unless-stopped
+  # Longer than SHUTDOWN_GRACE_SECONDS, so that the last streams get their endings.
+  stop_grace_period: 30s
+
+x-settings: &settings
+  TURNGUARD_UPSTREAM: ${TURNGUARD_UPSTREAM:-https://api.openai.com/v1}
+  TURNGUARD_MODE: ${TURNGUARD_MODE:-}
+  # Your browser is not on the container's loopback, so the page needs this.
+  TURNGUARD_ADMIN_TOKEN: ${TURNGUARD_ADMIN_TOKEN:-}
+
 services:
   turnguard:
-    build: .
+    <<: *proxy
     ports:
       - "127.0.0.1:8742:8742"
-    environment:
-      TURNGUARD_UPSTREAM: ${TURNGUARD_UPSTREAM:-https://api.openai.com/v1}
-      # Your browser is not on the container's loopback, so the page needs this.
-      TURNGUARD_ADMIN_TOKEN: ${TURNGUARD_ADMIN_TOKEN:-}
+    environment: *settings
     volumes:
       - ledger:/data
-    read_only: true
-    cap_drop: [ALL]
-    security_opt: ["no-new-privileges:true"]
-    restart: unless-stopped
-    # Longer than SHUTDOWN_GRACE_SECONDS, so that the last streams get their endings.
-    stop_grace_period: 30s
 
   agent:
     profiles: [example]
@@ -27,5 +33,37 @@ services:
       turnguard:
         condition: service_healthy
 
+  # Two replicas with one ledger. Other containers reach either as http://replica:8742/v1.
+  replica:
+    <<: *proxy
+    profiles: [fleet]
+    deploy:
+      replicas: 2
+    ports:
+      - "127.0.0.1:8743-8744:8742"
+    environment:
+      <<: *settings
+      TURNGUARD_LEDGER: postgresql://turnguard@postgres/turnguard
+      PGPASSWORD: ${POSTGRES_PASSWORD:-}
+    depends_on:
+      postgres:
+        condition: service_healthy
+
+  postgres:
+    profiles: [fleet]
+    image: postgres:15
+    environment:
+      POSTGRES_USER: turnguard
+      # The image refuses to start while this is empty.
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-}
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=turnguard]
+      interval: 2s
+      retries: 30
+    volumes:
+      - postgres:/var/lib/postgresql/data
+    restart: unless-stopped
+
 volumes:
   ledger:
+  postgres:

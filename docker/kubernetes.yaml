@@ -24,9 +24,14 @@ spec:
           env:
             - name: TURNGUARD_UPSTREAM
               value: https://api.openai.com/v1
-            # A repair takes about five times its body in memory.
+            # These three keep the process under its memory limit of 512Mi. It takes about 100 MiB when idle, all turns
+            # together hold up to 192 MiB, and one repair at a time takes three times its body more: 388 MiB in all.
+            - name: TURNGUARD_MAX_BUFFERED_BYTES
+              value: 192MiB
             - name: TURNGUARD_MAX_BODY_BYTES
-              value: 64MiB
+              value: 32MiB
+            - name: TURNGUARD_MAX_HELD_BYTES
+              value: 16MiB
           ports:
             - name: turnguard
               containerPort: 8742

@@ -1,0 +1,66 @@
+"""The example alert rules and manifests agree with the product."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+from prometheus_client import generate_latest
+from pydantic import ByteSize, TypeAdapter
+
+from proxy.record.metrics import Metrics
+from proxy.settings import PREFIX, Settings
+from tests.record.postgres import program
+
+DOCKER = Path(__file__).parents[2] / "docker"
+ALERTS = DOCKER / "alerts.yaml"
+RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
+IDLE_BYTES = 100 * 2**20
+HEALTHY = {'up{job="turnguard",instance="a"}': "1x90", 'turnguard_outcomes_total{outcome="ok"}': "0+100x90"}
+TROUBLES = {
+    "TurnguardDown": ('up{job="turnguard",instance="b"}', "0x90"),
+    "TurnguardCallsLost": ('turnguard_outcomes_total{outcome="lost"}', "0x80 1x10"),
+    "TurnguardTurnsFailing": ('turnguard_outcomes_total{outcome="failed"}', "0+20x90"),
+    "TurnguardManyRetries": ('turnguard_outcomes_total{outcome="saved"}', "0+40x90"),
+    "TurnguardRefusing": ('turnguard_turns_total{finish_reason="refused"}', "0+1x90"),
+    "TurnguardUnguardedTraffic": ('turnguard_unguarded_requests_total{kind="chat_completions"}', "0x80 1x10"),
+    "TurnguardLedgerFailing": ('turnguard_ledger_failures_total{operation="write"}', "0+30x90"),
+    "TurnguardRecordsDropped": ("turnguard_ledger_dropped_records_total", "0+5x90"),
+}
+
+
+def test_each_alert_fires_on_its_own_trouble_and_on_no_other(tmp_path):
+    def case(alert):
+        series = HEALTHY | dict([TROUBLES[alert]] if alert else [])
+        firing = [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else []
+        query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+        return {
+            "interval": "1m",
+            "input_series": [{"series": name, "values": values} for name, values in series.items()],
+            "promql_expr_test": [{"expr": query, "eval_time": "90m", "exp_samples": firing}],
+        }
+
+    cases = [case(None), *(case(rule["alert"]) for rule in RULES)]
+    (tmp_path / "cases.yaml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": cases}))
+    for arguments in (["check", "rules", ALERTS], ["test", "rules", tmp_path / "cases.yaml"]):
+        ran = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True)
+        assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+def test_the_series_that_alerts_watch_exist_before_the_first_turn():
+    exported = generate_latest(Metrics().registry).decode()
+    assert [
+        name for name, _ in TROUBLES.values() if name.startswith("turnguard") and f"\n{name} 0" not in exported
+    ] == []
+
+
+@pytest.mark.parametrize("manifest", ["kubernetes.yaml", "deployment.yaml"])
+def test_a_manifests_settings_exist_and_fit_its_memory_limit(manifest):
+    pod = next(yaml.safe_load_all((DOCKER / manifest).read_text()))["spec"]["template"]["spec"]
+    container = pod.get("initContainers", pod["containers"])[0]
+    given = {each["name"].removeprefix(PREFIX).lower(): each.get("value", "") for each in container["env"]}
+    assert set(given) <= set(Settings.model_fields)
+    settings = Settings(**given)
+    limit = TypeAdapter(ByteSize).validate_python(container["resources"]["limits"]["memory"] + "B")
+    assert IDLE_BYTES + settings.max_buffered_bytes + 3 * settings.max_body_bytes < 0.8 * limit
+    assert settings.shutdown_grace_seconds + 15 <= pod["terminationGracePeriodSeconds"]
