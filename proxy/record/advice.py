@@ -68,7 +68,7 @@ ADVICE = {
     ),
     Reason.STREAM_CUT: Advice(
         "The stream broke off",
-        "If cuts come after a like time, raise the timeout of the gateway or load balancer on the way to upstream.",
+        "If streams break at about the same age, raise the timeout of any gateway between the proxy and upstream.",
     ),
     Reason.STALLED: Advice(
         "Upstream went silent", "If the model was only thinking, raise IDLE_SECONDS. Otherwise upstream is overloaded."
@@ -96,12 +96,12 @@ ADVICE = {
     ),
     "damaged_request": Advice(
         "The request needed repair",
-        "Nothing is needed while the proxy guards this client. Without it, upstream may refuse the session for good, "
-        "so tell the client's makers of the repair's name.",
+        "Guarding mends this on every turn. Without it upstream may refuse the session for good, so report it as a "
+        "bug in the client.",
     ),
     "empty_output": Advice(
         "Upstream's final output was empty",
-        "Nothing is needed while the proxy guards this client. Without it, the answer may vanish at its end.",
+        "Guarding mends this. Without it, the answer may vanish when its stream ends.",
     ),
 }
 
@@ -120,8 +120,12 @@ def remedies(record: Record) -> list[str]:
     if cause is None:
         return []
     advice = ADVICE[cause]
-    more = _REMEDY_FOR_NO_RETRY.get(record.not_retried)
-    return [f"{advice.problem}. {advice.remedy}", *([more] if more else [])]
+    told = [f"{advice.problem}. {advice.remedy}"]
+    if record.would_chiefly:
+        told.append("Set MODE=guard to have the proxy step in.")
+    if record.not_retried in _REMEDY_FOR_NO_RETRY:
+        told.append(_REMEDY_FOR_NO_RETRY[record.not_retried])
+    return told
 
 
 def cause_of(record: Record) -> str | None:
@@ -173,4 +177,6 @@ def _cause_of_error(record: Record) -> str:
         return "rate_limit"
     if code == "context_length_exceeded":
         return "context_overflow"
-    return "outage" if error.is_transient or status == 408 else "request_refused"
+    if error.is_transient or status == 408:
+        return "outage"
+    return "damaged_request" if record.would_chiefly == "repair" else "request_refused"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -19,6 +20,7 @@ LAST_POSITION = 2**63 - 1
 _HOUR_LENGTH = len("2026-12-25T09")
 _ID_COLUMNS = ("id", "response_id", "upstream_response_id", "upstream_request_id")
 _COPIED_FIELDS = (*_ID_COLUMNS, "time", "outcome", "model", "client", "label", "session", "trace_id")
+_copied_from = attrgetter(*_COPIED_FIELDS)
 _INSERT = f"""
     INSERT INTO turns ({", ".join(_COPIED_FIELDS)}, cause, would, record)
     VALUES ({"?, " * len(_COPIED_FIELDS)}?, ?, ?) ON CONFLICT (id) DO NOTHING"""
@@ -64,6 +66,7 @@ class Share(NamedTuple):
     """The turns that have one model, client, label or the like."""
 
     name: str
+    lost_or_failed: int
     problems: int
     turns: int
 
@@ -134,20 +137,24 @@ class Ledger:
         return [(hour, outcome, int(turns)) for hour, outcome, turns in rows]
 
     def problems_by(self, dimension: Dimension, selection: Selection, *, limit: int) -> list[Share]:
-        """Those with the most selected problems, worst first, each with all its turns in the same time and place."""
+        """Those that have selected problems, worst first. `turns` counts their healthy turns too."""
         counts = _counts(replace(selection, problems=False, outcomes=(), cause="", would=""))
         problem = _in_both_tables(replace(selection, problems=True))
         rows = self._database.read(
-            f"SELECT * FROM (SELECT {dimension}, sum(CASE WHEN {problem.sql} THEN turns ELSE 0 END) AS problems, "
-            f"sum(turns) {counts.sql} GROUP BY 1) AS shares WHERE problems > 0 ORDER BY 2 DESC, 1 LIMIT ?",
-            (*problem.values, *counts.values, limit),
+            f"""SELECT * FROM (
+                SELECT {dimension},
+                    sum(CASE WHEN outcome IN ('lost', 'failed') AND {problem.sql} THEN turns ELSE 0 END),
+                    sum(CASE WHEN {problem.sql} THEN turns ELSE 0 END) AS problems,
+                    sum(turns)
+                {counts.sql} GROUP BY 1
+            ) AS shares WHERE problems > 0 ORDER BY 2 DESC, 3 DESC, 1 LIMIT ?""",
+            (*problem.values, *problem.values, *counts.values, limit),
         )
-        return [Share(name, int(problems), int(turns)) for name, problems, turns in rows]
+        return [Share(name, *map(int, numbers)) for name, *numbers in rows]
 
 
 def _row(record: Record) -> tuple[object, ...]:
-    copied = (getattr(record, field) for field in _COPIED_FIELDS)
-    return (*copied, cause_of(record), record.would_chiefly, record.json().decode())
+    return (*_copied_from(record), cause_of(record), record.would_chiefly, record.json().decode())
 
 
 def _equal(where: _Where, selection: Selection, *columns: str) -> _Where:

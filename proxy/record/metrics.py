@@ -1,6 +1,6 @@
 """Prometheus metrics. Every label takes its values from a fixed set, so none comes from a client or upstream."""
 
-from collections import Counter as Tally
+from collections import defaultdict
 from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
@@ -21,7 +21,7 @@ class _Counts(Collector):
     def __init__(self, name: str, meaning: str, label: str, known: Iterable[str] = ()) -> None:
         self._name, self._meaning, self._label = name, meaning, label
         # These start at zero, so that a rate over the first of a kind does not miss it.
-        self.of = Tally(dict.fromkeys(sorted(known), 0))
+        self.of = defaultdict(int, dict.fromkeys(sorted(known), 0))
 
     def collect(self) -> Iterable[Metric]:
         family = CounterMetricFamily(self._name, self._meaning, labels=[self._label])
@@ -34,7 +34,7 @@ class Metrics:
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
 
-        def counts(name: str, meaning: str, label: str, known: Iterable[str] = ()) -> Tally[str]:
+        def counts(name: str, meaning: str, label: str, known: Iterable[str] = ()) -> defaultdict[str, int]:
             registry.register(collector := _Counts(f"turnguard_{name}", meaning, label, known))
             return collector.of
 

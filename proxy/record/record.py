@@ -9,10 +9,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from proxy.wire.codec import Json, as_object
+from proxy.wire.codec import Json
 from proxy.wire.reasons import ASKED_FOR_BY_CLIENT, FAULTS, GOOD, Reason
 
-PENDING = Reason.PENDING
 Outcome = Literal["lost", "failed", "abandoned", "truncated", "suspect", "saved", "repaired", "ok"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
@@ -20,7 +19,13 @@ _ENDED_BY_CLIENT = ASKED_FOR_BY_CLIENT | {Reason.CLIENT_CLOSED}
 # The proxy's own notice comes back in every later request of its session, and is no sign of trouble.
 ROUTINE_REPAIRS = frozenset({"notice"})
 
-TOKEN_KINDS = ("input", "output", "cached", "reasoning")
+# Where each count is in `usage`.
+TOKEN_KINDS = {
+    "input": (None, "input_tokens"),
+    "output": (None, "output_tokens"),
+    "cached": ("input_tokens_details", "cached_tokens"),
+    "reasoning": ("output_tokens_details", "reasoning_tokens"),
+}
 MOST_NAMES = 64
 _LONGEST_VALUE = 200
 _LONGEST_HEADER = 2048
@@ -44,13 +49,18 @@ def _now() -> str:
     return f"{_whole_second(seconds)}{milliseconds:03}Z"
 
 
+def _new_id() -> str:
+    """It starts with the time, so that a batch of new ids changes one page of the ledger's index and not one each."""
+    return f"turn_{time_ns() // 1_000_000_000 << 48 | random.getrandbits(48):020x}"
+
+
 def bounded(value: object) -> str | None:
     """A name or an id from outside, at a length that is safe to keep."""
     return value[:_LONGEST_VALUE] if isinstance(value, str) and value else None
 
 
 class Record(msgspec.Struct, kw_only=True):
-    id: str = msgspec.field(default_factory=lambda: f"turn_{random.getrandbits(80):020x}")
+    id: str = msgspec.field(default_factory=_new_id)
     time: str = msgspec.field(default_factory=_now)
     model: str | None = None
     client: str | None = None
@@ -127,17 +137,12 @@ class Record(msgspec.Struct, kw_only=True):
 
     def tokens(self) -> dict[str, int]:
         """The counts that upstream gave, by their names in `TOKEN_KINDS`."""
-        if not (usage := self.usage):
-            return {}
-        counts = (
-            usage.get("input_tokens"),
-            usage.get("output_tokens"),
-            as_object(usage.get("input_tokens_details")).get("cached_tokens"),
-            as_object(usage.get("output_tokens_details")).get("reasoning_tokens"),
-        )
-        return {
-            kind: count for kind, count in zip(TOKEN_KINDS, counts, strict=True) if type(count) is int and count >= 0
-        }
+        usage, tokens = self.usage or {}, {}
+        for kind, (group, name) in TOKEN_KINDS.items():
+            holder = usage.get(group) if group else usage
+            if type(holder) is dict and type(count := holder.get(name)) is int and count >= 0:
+                tokens[kind] = count
+        return tokens
 
     def add_usage(self, usage: object) -> None:
         if isinstance(usage, dict):

@@ -30,7 +30,7 @@ class Recorder:
 
     @property
     def unguarded(self) -> Counter[str]:
-        return +self.metrics.unguarded
+        return +Counter(self.metrics.unguarded)
 
     def open(self, record: Record, traceparent: str = "") -> None:
         """A turn has begun. Its owner goes on filling in the record, and ends with `add`."""

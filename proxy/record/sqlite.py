@@ -148,7 +148,8 @@ class SQLite:
 
     def _open_for_writing(self) -> sqlite3.Connection:
         if self._inode is None:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):  # if it is not a folder, the next line says so
+                self._path.parent.mkdir(parents=True)
             self._path.touch(_OWNER_ONLY)
             self._follow_the_path()
         with closing(self._connect("ro")) as reader:

@@ -14,7 +14,7 @@ from proxy.record.record import Record
 from proxy.server.filters import Filters
 
 TURNS_PER_PAGE = 50
-_MOST_SHARES = 6
+_MOST_SHARES = 8
 _HOUR = "%Y-%m-%dT%H"
 # How many bars a period has, and how wide each is.
 _BARS = {"day": (24, timedelta(hours=1)), "week": (28, timedelta(hours=6)), "month": (30, timedelta(days=1))}

@@ -3,6 +3,8 @@
 import os
 import random
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -11,16 +13,21 @@ from playwright.sync_api import expect, sync_playwright
 
 from proxy.record.ledger import Ledger
 from proxy.record.record import Record, timestamp
-from tests.support.script import cut_call, stream
+from tests.support.script import call, cut_call, say, stream, think, whole
+from tests.support.upstream import plain
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+PHONE = {"width": 390, "height": 800}
+SOON = {"timeout": 15_000}
+CODEX = {"label": "ci-review", "model": "gpt-5.4", "client": "codex_exec/0.130.0"}
+BOT = {"label": "support-bot", "model": "gpt-5.4-mini", "client": "OpenAI/Python 2.31.0"}
 SAMPLE_TURNS = [
-    {"finish_reason": "max_output_tokens", "dropped_calls": ["deploy"]},
-    {"finish_reason": "tool_calls", "retried": ["stream_cut"], "attempts": 2},
-    {"finish_reason": "stop", "repairs": {"orphan_call": 1}},
-    {"finish_reason": "tool_calls", "retried": ["scaffolding_leak"], "attempts": 2},
-    {"finish_reason": "upstream_error", "error_code": "rate_limit_exceeded"},
-    *[{"finish_reason": "tool_calls"}, {"finish_reason": "stop"}] * 10,
+    CODEX | {"finish_reason": "max_output_tokens", "dropped_calls": ["deploy"], "not_retried": "budget"},
+    CODEX | {"finish_reason": "tool_calls", "retried": ["stream_cut"], "attempts": 2},
+    BOT | {"finish_reason": "stop", "repairs": {"orphan_call": 1}},
+    CODEX | {"finish_reason": "tool_calls", "retried": ["stream_cut"], "attempts": 2},
+    BOT | {"finish_reason": "upstream_error", "status": 429, "error_code": "rate_limit_exceeded"},
+    *[CODEX | {"finish_reason": "tool_calls"}, BOT | {"finish_reason": "stop"}] * 10,
 ]
 
 
@@ -33,77 +40,242 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Opens the page, which must load nothing from elsewhere and cause no complaint."""
-    surprises = []
+    """Opens the page, which must load nothing from elsewhere and cause no complaint but of a status."""
+    surprises, pages = [], []
 
-    def open_page(proxy, **options):
-        page = browser.new_page(**{"viewport": {"width": 1100, "height": 800}} | options)
+    def open_page(proxy, path="/_turnguard", **options):
+        pages.append(page := browser.new_page(**{"viewport": {"width": 1200, "height": 900}} | options))
         page.on("request", lambda request: request.url.startswith(proxy.address) or surprises.append(request.url))
-        page.on("console", surprises.append)
+        page.on("console", lambda entry: "Failed to load resource" in entry.text or surprises.append(entry))
+        page.on("pageerror", surprises.append)
         page.on("dialog", surprises.append)
-        page.goto(f"{proxy.address}/_turnguard")
+        page.goto(f"{proxy.address}{path}")
         return page
 
     yield open_page
+    for page in pages:
+        page.close()
     assert surprises == []
 
 
 @pytest.fixture
-def busy_proxy(start_proxy, tmp_path):
+def proxy_with(start_proxy, tmp_path):
+    def start(*records, **settings):
+        with closing(Ledger(tmp_path / "turns.db")) as ledger:
+            ledger.write(records)
+        return start_proxy(ledger=tmp_path / "turns.db", **settings)
+
+    return start
+
+
+@pytest.fixture
+def busy_proxy(proxy_with):
     chance, now = random.Random(3), datetime.now(UTC)
     ages = sorted((chance.triangular(0, 22, 7) for _ in range(20 * len(SAMPLE_TURNS))), reverse=True)
     turns = chance.sample(SAMPLE_TURNS * 19, 19 * len(SAMPLE_TURNS)) + SAMPLE_TURNS[::-1]
     records = [
-        Record(
-            time=timestamp(now - timedelta(hours=age)), model="gpt-5.4", duration_ms=chance.randint(900, 20_000), **turn
-        )
+        Record(time=timestamp(now - timedelta(hours=age)), duration_ms=chance.randint(900, 20_000), **turn)
         for age, turn in zip(ages, turns, strict=True)
     ]
-    with closing(Ledger(tmp_path / "turns.db")) as ledger:
-        ledger.write(records)
-    return start_proxy(ledger=tmp_path / "turns.db")
+    return proxy_with(*records)
 
 
-def keep(page, name):
+def keep(page, name, **options):
     if folder := os.environ.get("SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png")
+        page.screenshot(path=f"{folder}/{name}.png", **options)
 
 
-def test_the_empty_page_says_how_to_begin(start_proxy, visit):
+def rows(page):
+    return page.locator("#turns tbody tr")
+
+
+def link(page, name):
+    return page.get_by_role("link", name=name, exact=True)
+
+
+def search(page, text):
+    page.get_by_role("searchbox").fill(text)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+def test_the_empty_page_says_how_to_begin_and_fills_by_itself(start_proxy, upstream, visit):
     proxy = start_proxy()
     page = visit(proxy)
     expect(page.locator("pre")).to_have_text(f"export OPENAI_BASE_URL={proxy.url}")
     keep(page, "empty")
+    page.get_by_role("searchbox").fill("half typed")
+    upstream.will_send(whole(say()))
+    proxy.turn(stream=False)
+    expect(rows(page)).to_have_count(1, **SOON)
+    expect(page.get_by_role("searchbox")).to_have_value("half typed")
+    proxy.kill()
+    expect(page.get_by_role("alert")).to_contain_text("The proxy does not answer", **SOON)
 
 
 def test_a_lost_call_is_two_clicks_away(busy_proxy, visit):
     page = visit(busy_proxy)
-    expect(page.locator(".tile strong")).to_have_text(["500", "40", "20", "20", "20"])
-    assert page.locator("rect.lost").first.bounding_box()["height"] > 0
-    keep(page, "page")
-    page.get_by_role("link", name="Problems").click()
-    expect(page.locator("td.outcome.ok")).to_have_count(0)
-    page.locator("tr", has_text="deploy").first.get_by_role("link").click()
-    expect(page.locator("main")).to_contain_text("These calls were lost and did not run: deploy.")
+    expect(page.locator(".tile strong")).to_have_text(["500", "20", "20", "0", "0", "0", "40", "20"])
+    assert page.locator(".plot .lost").first.bounding_box()["height"] > 0
+    keep(page, "page", full_page=True, clip={"x": 0, "y": 0, "width": 1200, "height": 1010})
+    page.locator(".tile.lost").click()
+    expect(page.locator("td.outcome")).to_have_text(["lost"] * 20)
+    keep(page, "lost")
+    rows(page).first.get_by_role("link").first.click()
+    for sentence in ("were lost and did not run: deploy.", "MAX_RETRIES was spent", "Raise max_output_tokens"):
+        expect(page.locator("main")).to_contain_text(sentence)
     keep(page, "turn")
 
 
-def test_the_page_follows_the_colour_scheme_and_fits_a_phone(busy_proxy, visit):
-    light, dark = (
-        visit(busy_proxy, color_scheme=scheme, viewport={"width": 390, "height": 800}) for scheme in ("light", "dark")
+def test_problems_are_counted_by_cause_and_owner_and_each_count_leads_to_its_turns(busy_proxy, visit):
+    page = visit(busy_proxy)
+    expect(page.locator("#causes a")).to_contain_text(["token limit", "rate limit", "stream broke", "needed repair"])
+    for name, counts in [("ci-review", "20 60 260"), ("gpt-5.4-mini", "20 40 240"), (BOT["client"], "20 40 240")]:
+        expect(page.locator("#whom tr", has_text=name).locator(".count")).to_have_text(counts.split())
+    page.locator("#whom").get_by_role("link", name="support-bot").click()
+    expect(rows(page)).to_have_count(40)
+    link(page, "Upstream's rate limit was reached").click()
+    expect(page.locator("td.outcome")).to_have_text(["failed"] * 20)
+    keep(page, "filtered")
+    page.get_by_role("link", name="cause: rate_limit").click()
+    expect(rows(page)).to_have_count(40)
+
+
+def test_pages_reach_every_turn_once(busy_proxy, visit):
+    page, seen = visit(busy_proxy, "/_turnguard/?label=ci-review"), []
+    while True:
+        seen += page.locator("td.time a").evaluate_all("links => links.map(link => link.href)")
+        if not link(page, "Older →").count():
+            break
+        with page.expect_navigation():
+            link(page, "Older →").click()
+    assert (len(seen), len(set(seen))) == (260, 260)
+
+
+def test_the_period_and_the_bars_choose_the_list(proxy_with, visit):
+    times = [timestamp(datetime.now(UTC) - timedelta(days)) for days in (20, 3, 0)]
+    page = visit(proxy_with(*(Record(time=time, finish_reason="stop") for time in times)))
+    for period, count in [("24 hours", 1), ("7 days", 2), ("30 days", 3)]:
+        link(page, period).click()
+        expect(rows(page)).to_have_count(count)
+    page.locator(".plot a[href]").first.click()
+    expect(page.locator("td.time")).to_have_text([times[0][:19].replace("T", " ")])
+
+
+def test_notices_do_not_bury_a_loss_and_no_trouble_is_drawn_as_healthy(proxy_with, visit):
+    troubles = [
+        Record(finish_reason="max_output_tokens", dropped_calls=["deploy"]),
+        Record(finish_reason="client_closed"),
+        Record(finish_reason="content_filter"),
+        Record(finish_reason="tool_calls", suspect_calls=["write"]),
+    ]
+    page = visit(proxy_with(*troubles, *(Record(finish_reason="stop", repairs={"notice": 1}) for _ in range(105))))
+    expect(page.locator(".tile strong")).to_have_text(["109", "1", "0", "1", "1", "1", "0", "0"])
+    colours = page.locator(".plot span").evaluate_all("all => all.map(one => getComputedStyle(one).backgroundColor)")
+    assert len(set(colours)) == 5
+    link(page, "Problems").click()
+    expect(page.locator("td.outcome")).to_have_text(["suspect", "truncated", "abandoned", "lost"])
+
+
+def test_any_id_finds_its_turn(proxy_with, visit):
+    turn = Record(
+        finish_reason="stop", response_id="resp_1", upstream_request_id="req_1", session="s 1&", trace_id="ab"
     )
+    page = visit(proxy_with(turn, Record(finish_reason="stop")))
+    for key in (turn.id, " resp_1 ", "req_1"):
+        search(page, key)
+        expect(page.locator("dl")).to_contain_text(turn.id)
+    for key in (turn.session, turn.trace_id):
+        search(page, key)
+        expect(rows(page)).to_have_count(1)
+    search(page, "resp_none")
+    expect(page.locator("main h2")).to_have_text("Nothing has the id resp_none")
+
+
+def test_a_held_turn_is_seen_while_it_is_open(start_proxy, upstream, visit):
+    proxy, events, go_on = start_proxy(), stream(think(), call()), threading.Event()
+    upstream.will_send([*events[:-3], go_on, *events[-3:]])
+    with ThreadPoolExecutor() as pool:
+        pool.submit(proxy.turn)
+        try:
+            page = visit(proxy)
+            expect(page.locator("#open tbody")).to_contain_text("no output released yet", **SOON)
+            keep(page, "open")
+            page.locator("#open td.time a").click()
+            expect(page.locator("main")).to_contain_text("The turn is still open")
+        finally:
+            go_on.set()
+    expect(page.locator("main h2")).to_have_text("Outcome: ok", **SOON)
+
+
+def test_observing_and_unguarded_traffic_are_pointed_out(start_proxy, upstream, visit):
+    proxy = start_proxy(mode="observe")
+    upstream.will_send(stream(think(), call())[:-4], plain({}))
+    proxy.turn()
+    proxy.client.post("/v1/chat/completions", json={})
+    page = visit(proxy)
+    expect(page.locator(".notice:visible")).to_contain_text(["Observing only", "Chat Completions requests ×1"])
+    keep(page, "observing")
+    link(page, "retried 1 turn").click()
+    expect(rows(page)).to_contain_text("guarding would: retry")
+
+
+def test_a_ledger_that_cannot_be_written_gives_a_warning_with_the_cause(start_proxy, upstream, visit, tmp_path):
+    (tmp_path / "file").touch()
+    proxy = start_proxy(ledger=tmp_path / "file" / "turns.db")
+    upstream.will_send(whole(say()))
+    answer = proxy.turn(stream=False)
+    page = visit(proxy)
+    expect(page.get_by_role("alert")).to_contain_text(f"{tmp_path}/file/turns.db cannot be used")
+    expect(page.get_by_role("alert")).to_contain_text("Not a directory")
+    expect(page.locator("main")).not_to_contain_text("No turns yet")
+    keep(page, "unwritable")
+    page.locator("#waiting td.time a").click()
+    expect(page.locator("dl")).to_contain_text(answer.told("id"))
+
+
+def test_errors_are_pages(start_proxy, visit, tmp_path):
+    (tmp_path / "turns.db").write_bytes(b"not a database" * 500)
+    proxy = start_proxy(ledger=tmp_path / "turns.db")
+    for path, words in [
+        ("", "file is not a database"),
+        ("turn?id=x", "move it away"),
+        ("?period=year", "Period: Input should be"),
+        ("no/such/page", "no such page"),
+    ]:
+        page = visit(proxy, f"/_turnguard/{path}")
+        expect(page.locator("main")).to_contain_text(words)
+    keep(page, "error")
+
+
+def test_the_proxys_address_leads_a_browser_to_the_page(start_proxy, upstream, visit):
+    page = visit(start_proxy(), "/")
+    expect(page.locator("main")).to_contain_text("No turns yet")
+    assert upstream.received == []
+
+
+def test_the_page_follows_the_colour_scheme_and_fits_a_phone(busy_proxy, visit):
+    light, dark = (visit(busy_proxy, color_scheme=scheme, viewport=PHONE) for scheme in ("light", "dark"))
     background = "getComputedStyle(document.body).backgroundColor"
     assert light.evaluate(background) != dark.evaluate(background)
     assert dark.evaluate("document.documentElement.scrollWidth") <= 390
-    keep(dark, "dark")
+    keep(dark, "phone")
+    link(light, "Problems").click()
+    for cell in ("td.outcome", "td.what"):
+        expect(rows(light).filter(has_text="lost: deploy").first.locator(cell)).to_be_in_viewport(ratio=1)
+    keep(light, "phone-turns")
 
 
 def test_with_a_token_the_browser_signs_in_and_names_stay_text(start_proxy, upstream, visit):
-    proxy, name = start_proxy(admin_token="open-up"), "<img src=x onerror=alert(1)>"
-    upstream.will_send(stream(cut_call(name=name), cut_by="max_output_tokens"))
-    proxy.turn(model=name)
-    page = visit(proxy, http_credentials={"username": "", "password": "open-up"})
-    expect(page.locator("tbody tr")).to_contain_text(f"lost: {name}")
-    page.locator("tbody a").click()
-    expect(page.locator("dl")).to_contain_text(name)
-    expect(page.locator("img")).to_have_count(0)
+    proxy, name = start_proxy(admin_token="open-up", on_cut_call="notice"), "<img src=x onerror=alert(1)>" + "w" * 150
+    refused = visit(proxy, http_credentials={"username": "", "password": "wrong"})
+    expect(refused.locator("main")).to_contain_text("TURNGUARD_ADMIN_TOKEN as the password")
+    page = visit(proxy, http_credentials={"username": "", "password": "open-up"}, viewport=PHONE)
+    upstream.will_send(stream(cut_call(), cut_by="max_output_tokens"))
+    proxy.turn(model=name, headers={"user-agent": name, "x-turnguard-label": name})
+    expect(rows(page)).to_contain_text("<img src=x", **SOON)
+    for _ in range(2):
+        expect(page.locator("img")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        page.locator("td.time a, dd a").first.click()
+        expect(page.locator("main")).to_contain_text("<img src=x")

@@ -11,9 +11,9 @@ from proxy.record.record import Record
 from tests.support.running import TURNGUARD, RunningProxy
 
 HOSTILE = "[bold]x\x1b]0;title\x07\x9b"
-OLD = Record(time="2020-01-01T00:00:00.000Z", model="old-model", finish_reason="stop")
+OLD = Record(time="2020-01-01T00:00:00.000Z", model="old-model", finish_reason="stop", session="s1")
 LOST = Record(model=HOSTILE, response_id="resp_1", finish_reason="max_output_tokens", dropped_calls=["deploy"])
-FINE = Record(model="new-model", finish_reason="stop")
+FINE = Record(model="new-model", finish_reason="stop", label="nightly", trace_id="ab12")
 
 
 @pytest.fixture
@@ -29,6 +29,14 @@ def ledger(tmp_path):
         ([], [OLD, LOST, FINE]),
         (["--problems"], [LOST]),
         (["--limit", "1"], [FINE]),
+        (["--outcome", "Lost, failed"], [LOST]),
+        (["--outcome", "ok", "--outcome", "lost"], [OLD, LOST, FINE]),
+        (["--label", "nightly"], [FINE]),
+        (["--session", " s1"], [OLD]),
+        (["--trace", "ab12"], [FINE]),
+        (["--model", "old-model"], [OLD]),
+        (["--model", "old-model", "--since", "2h"], []),
+        (["--label", "caf\udce9"], []),
         (["--since", "2h"], [LOST, FINE]),
         (["--since", "2019-12-31"], [OLD, LOST, FINE]),
     ],
@@ -48,19 +56,21 @@ def test_the_table_and_the_story_keep_names_as_text(ledger, turnguard):
             fact in output for fact in (LOST.id, "deploy", "max_output_tokens", "[bold]x\\x1b]0;title\\x07\\x9b")
         )
     assert "the token limit cut the response off" in story
+    assert ("nightly" in table, "Raise max_output_tokens" in story) == (True, True)
 
 
 def test_mistakes_are_named(turnguard):
     assert (turnguard("log").returncode, "No turns" in turnguard("log").stderr) == (0, True)
     assert "no turn or response has the id 'turn_x'" in turnguard("show", "turn_x").stderr
     assert "neither an age" in turnguard("log", "--since", "soon").stderr
+    assert "'bad' is not one of lost, failed" in turnguard("log", "--outcome", "bad").stderr
 
 
 def test_follow_shows_turns_as_they_end(ledger, environment):
-    command = [*TURNGUARD, "log", "--follow", "--json", "--limit", "1"]
+    command = [*TURNGUARD, "log", "--follow", "--json", "--label", "nightly"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as follower:
         first = follower.stdout.readline()
-        ledger.write([later := Record(finish_reason="stop")])
+        ledger.write([Record(), later := Record(finish_reason="stop", label="nightly")])
         second = follower.stdout.readline()
         follower.terminate()
     assert [json.loads(line)["id"] for line in (first, second)] == [FINE.id, later.id]

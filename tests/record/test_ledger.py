@@ -88,9 +88,9 @@ def test_positions_give_pages(ledger):
 
 def test_problems_are_counted_beside_all_the_turns_of_the_same_kind(ledger):
     ledger.write(ALL)
-    assert ledger.problems_by("model", EVERY_TURN, limit=5) == [Share("big", 2, 3), Share("small", 1, 1)]
-    assert ledger.problems_by("model", Selection(outcomes=("lost",)), limit=5) == [Share("big", 1, 3)]
-    assert ledger.problems_by("cause", Selection(session="s2"), limit=5) == [Share("max_output_tokens", 1, 1)]
+    assert ledger.problems_by("model", EVERY_TURN, limit=5) == [Share("big", 1, 2, 3), Share("small", 1, 1, 1)]
+    assert ledger.problems_by("model", Selection(outcomes=("lost",)), limit=5) == [Share("big", 1, 1, 3)]
+    assert ledger.problems_by("cause", Selection(session="s2"), limit=5) == [Share("max_output_tokens", 1, 1, 1)]
 
 
 def test_a_turn_is_found_by_any_of_its_ids(ledger):

@@ -73,7 +73,7 @@ def test_a_ledger_of_any_format_is_whole_before_and_after_its_migration(path, du
         lost = Selection(model="gpt-5.4", cause="max_output_tokens", since="2026-12-25T09")
         assert [record.dropped_calls for _, record in reader.turns(lost, limit=5)] == [["save_note"]]
         assert [reader.find(key).id for key in ("turn_1", "resp_shown", "resp_real")] == ["turn_1"] * 3
-        assert reader.problems_by("model", EVERY_TURN, limit=5) == [Share("gpt-5.4", 1, 1)]
+        assert reader.problems_by("model", EVERY_TURN, limit=5) == [Share("gpt-5.4", 1, 1, 1)]
         assert ids.real_id("resp_shown") == "resp_real"
 
     run_script(path, dump.read_text())

@@ -1,13 +1,14 @@
 """The record of a turn, and who may read it."""
 
 import json
+import socket
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.running import KEY
-from tests.support.script import ask, call, cut_call, say, stream, unfinished, whole
-from tests.support.upstream import Reply
+from tests.support.script import ask, call, cut_call, error_body, say, stream, unfinished, whole
+from tests.support.upstream import Reply, plain
 
 
 def test_comment_log_and_ledger_hold_the_same_record_and_no_content(start_proxy, upstream):
@@ -40,7 +41,23 @@ def test_turns_are_listed_newest_first(proxy, upstream):
     assert [record["id"] for record in proxy.records(limit=2)] == ids[::-1]
 
 
-@pytest.mark.parametrize(("path", "status"), [("turns/turn_none", 404), ("turns?limit=0", 400), ("nothing", 404)])
+def test_the_list_takes_filters(proxy, upstream):
+    upstream.will_send(whole(), whole())
+    ids = [proxy.turn(stream=False, model=model).told("id") for model in ("listed", "other")]
+    found = proxy.client.get("/_turnguard/turns", params={"model": "listed", "outcome": "ok"}).json()["data"]
+    assert [record["id"] for record in found] == ids[:1]
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("turns/turn_none", 404),
+        ("turns?limit=0", 400),
+        ("?bar=0001-01-01T00", 400),
+        ("?up_to=1e30", 400),
+        ("nothing", 404),
+    ],
+)
 def test_the_proxys_own_errors_have_openais_shape(proxy, upstream, path, status):
     response = proxy.client.get(f"/_turnguard/{path}")
     assert (response.status_code, set(response.json()["error"])) == (status, {"message", "type", "param", "code"})
@@ -84,6 +101,10 @@ def test_metrics_count_turns_under_bounded_labels(start_proxy, upstream):
         samples().items()
         >= {
             ("turnguard_turns_total", "other"): 1,
+            ("turnguard_outcomes_total", "lost"): 1,
+            ("turnguard_outcomes_total", "failed"): 0,
+            ("turnguard_tokens_total", "input"): 20,
+            ("turnguard_tokens_total", "cached"): 2,
             ("turnguard_retries_total", "stream_cut"): 1,
             ("turnguard_repairs_total", "orphan_call"): 1,
             ("turnguard_dropped_calls_total",): 1,
@@ -99,3 +120,28 @@ def test_the_page_keeps_names_as_text(proxy, upstream):
     for path in ("", f"turn?id={answer.told('id')}"):
         page = proxy.client.get(f"/_turnguard/{path}").text
         assert ("&lt;script&gt;x" in page, "<img" in page, "<script>x" in page) == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("reply", "advice"),
+    [
+        (plain(b"404 page not found", 404), "Set UPSTREAM"),
+        (Reply([b"<html>Welcome</html>"], headers=[("content-type", "text/html")]), "Set UPSTREAM"),
+        (plain(b"no healthy backend", 503), "had an outage"),
+        (plain(error_body("No.", "invalid_api_key"), 401), "refused the client's key"),
+        (plain(error_body("No.", "invalid_value", "tools[0].name"), 400), "parameter tools[0].name"),
+    ],
+    ids=["404", "web page", "503", "401", "400"],
+)
+def test_show_tells_a_wrong_upstream_from_an_outage_and_a_refusal(proxy, upstream, reply, advice):
+    upstream.answer = lambda received: reply
+    record = proxy.record_of(proxy.turn())
+    assert advice in proxy.command("show", record["id"]).stdout
+
+
+def test_show_tells_of_an_upstream_that_cannot_be_reached(start_proxy):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        proxy = start_proxy(upstream=f"http://127.0.0.1:{unused.getsockname()[1]}/v1")
+        record = proxy.record_of(proxy.turn())
+    assert "Upstream could not be reached" in proxy.command("show", record["id"]).stdout

@@ -1,0 +1,66 @@
+"""What is particular to a ledger in PostgreSQL: its URL, its format and its extra."""
+
+import subprocess
+import sys
+from contextlib import closing
+
+import psycopg
+import pytest
+from pydantic import SecretStr
+
+from proxy.record.database import LedgerError
+from proxy.record.ledger import Ledger
+from proxy.record.record import Record
+from tests.support.running import clean_environment
+
+
+@pytest.mark.parametrize("password", ["sec@ret", "sec/ret", "12/secret", "sec%ret", "s@c/ret", "sec ret", "s@c?ret"])
+def test_a_password_that_breaks_the_url_is_not_quoted(password):
+    with pytest.raises(LedgerError, match="percent-encode") as refusal:
+        Ledger(SecretStr(f"postgresql://me:{password}@127.0.0.1:1/turns"))
+    assert "ret" not in str(refusal.value)
+
+
+def test_a_wrong_password_is_named_and_not_shown(postgres):
+    url = f"postgresql://turnguard@127.0.0.1:{postgres.port}/postgres?password=secret"
+    with pytest.raises(LedgerError, match="password authentication failed") as refusal:
+        Ledger(SecretStr(url)).write([])
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        ("CREATE TABLE turnguard_format AS SELECT 99 AS version", "newer Turnguard"),
+        ("CREATE TABLE turns (player text)", "another program"),
+    ],
+)
+def test_a_database_that_is_not_ours_to_write_is_left_untouched(postgres, script, cause):
+    url = postgres.new_database()
+    with psycopg.connect(url, autocommit=True) as connection, closing(Ledger(SecretStr(url))) as ledger:
+        connection.execute(script)
+        for use in (lambda: ledger.write([Record()]), lambda: ledger.turns(limit=1)):
+            with pytest.raises(LedgerError, match=cause):
+                use()
+        assert connection.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").fetchone() == (1,)
+
+
+@pytest.mark.parametrize("command", ["serve", "log"])
+def test_without_the_extra_one_line_names_it(upstream, tmp_path, command):
+    program = "import sys; sys.modules['psycopg'] = None; import proxy.__main__"
+    environment = clean_environment(
+        TURNGUARD_LEDGER="postgresql://127.0.0.1:1/turns", TURNGUARD_UPSTREAM=upstream.url, TURNGUARD_PORT=0
+    )
+    ran = subprocess.run(
+        [sys.executable, "-c", program, command], env=environment, cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (ran.returncode, ran.stderr.count("\n"), "turnguard[postgres]" in ran.stderr) == (1, 1, True)
+
+
+def test_the_extras_are_loaded_only_when_used(upstream, tmp_path):
+    program = (
+        "import sys; from proxy.server.runner import Proxy; from proxy.settings import Settings;"
+        "Proxy(Settings(), print); print([name for name in ('psycopg', 'opentelemetry.sdk') if name in sys.modules])"
+    )
+    environment = clean_environment(TURNGUARD_LEDGER="turns.db", TURNGUARD_UPSTREAM=upstream.url, TURNGUARD_PORT=0)
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, cwd=tmp_path) == b"[]\n"
