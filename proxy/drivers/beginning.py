@@ -1,6 +1,7 @@
-"""How a turn begins, on either transport: its record, and the machine that runs it."""
+"""How a turn begins, on either transport: its draft, its record, and the machine that runs it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from proxy.drivers.parts import Refused
 from proxy.drivers.services import Services
@@ -11,9 +12,10 @@ from proxy.repair.draft import Draft
 from proxy.turn.observer import Observer
 from proxy.turn.signals import Machine
 from proxy.turn.turn import Turn
-from proxy.upstream.headers import Headers, header
+from proxy.upstream.headers import Headers, credentials_of, header
 from proxy.wire.errors import Problem
 from proxy.wire.reasons import Reason
+from proxy.wire.request import Request
 
 
 def new_record(services: Services, transport: str) -> Record:
@@ -25,6 +27,20 @@ def requested_hold(headers: Headers) -> str:
     if hold not in ("", "head", "all"):
         raise Refused(Problem(400, "invalid_header", "Turnguard: x-turnguard-hold must be 'all' or 'head'."))
     return hold
+
+
+async def draft_of(
+    services: Services, request: Request, headers: Headers, real_id_of: Callable[[str], Awaitable[str]]
+) -> Draft:
+    """The request with its up-front repairs, and chained to the id by which upstream knows its parent."""
+    settings, size, account = services.settings, len(request.body), credentials_of(headers)
+    draft = await services.work_on(
+        size, lambda: Draft(request, tools_as_text=settings.tools_as_text, memory=services.mended, account=account)
+    )
+    shown_id = request.previous_response_id
+    if shown_id and settings.mode == "guard" and (real_id := await real_id_of(shown_id)) != shown_id:
+        await services.work_on(size, lambda: draft.chain_to(real_id))
+    return draft
 
 
 def begin(

@@ -23,6 +23,7 @@ from proxy.turn.signals import (
     Machine,
     SaveAlias,
     Send,
+    Tick,
     WakeAt,
 )
 from proxy.upstream.errors import Cut, Unreachable, UpstreamError
@@ -48,10 +49,16 @@ class Transport(Protocol):
 
 
 class Conductor:
-    """However its `with` block is left, the turn gets its record."""
+    """However its `with` block is left, the turn gets its record, if it is to have one."""
 
     def __init__(
-        self, services: Services, turn: Machine, transport: Transport, draft: Draft, record: Record, share: MemoryShare
+        self,
+        services: Services,
+        turn: Machine,
+        transport: Transport,
+        draft: Draft,
+        record: Record | None,
+        share: MemoryShare,
     ) -> None:
         self._services = services
         self._turn = turn
@@ -70,7 +77,7 @@ class Conductor:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._transport.close()
-        if not self._has_finished:
+        if self._record and not self._has_finished:
             if self._record.finish_reason == Reason.PENDING:
                 self._turn.handle(HungUp(crashed=kind is not None and issubclass(kind, Exception)), self._now())
             self._services.recorder.add(self._record)
@@ -85,6 +92,8 @@ class Conductor:
             happening: Happening | None
             if not self._actions:
                 happening = await self._transport.next_happening(self._deadline)
+                if type(happening) is Tick:
+                    self._deadline = NEVER
             elif type(action := self._actions.popleft()) is Emit:
                 return action
             elif isinstance(action, Finish):
@@ -101,7 +110,7 @@ class Conductor:
             case WakeAt(time):
                 self._deadline = time
             case Send(delay, cause):
-                if cause:
+                if cause and self._record:
                     self._services.recorder.note(self._record, *cause)
                 self._transport.send(delay)
             case SaveAlias(shown_id, real_id):
@@ -120,11 +129,12 @@ class Conductor:
         self._counted_bytes = buffered
 
     async def _finish(self, finish: Finish) -> Finish:
-        record, recorder = self._record, self._services.recorder
-        record.status, self._has_finished = self._transport.status_of(finish), True
-        recorder.add(record)
-        if record.lost_a_call:
-            await recorder.flush()
+        record, recorder, self._has_finished = self._record, self._services.recorder, True
+        if record:
+            record.status = self._transport.status_of(finish)
+            recorder.add(record)
+            if record.lost_a_call:
+                await recorder.flush()
         return finish
 
 

@@ -28,6 +28,8 @@ class Inbox(Generic[T]):
         self._unread_bytes = 0
         self._error: Exception | None = None
         self._taker: asyncio.Future[None] | None = None
+        self._onlooker: asyncio.Future[None] | None = None
+        self._is_closed = False
         self._room: asyncio.Future[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = NEVER
@@ -55,6 +57,8 @@ class Inbox(Generic[T]):
                 return None
             if deadline < self._timer_due:
                 self._set_timer(deadline)
+            if self._onlooker:
+                _resolve(self._onlooker)
             self._taker = self._loop.create_future()
             await self._taker
         if self._services.stopping and not self.has_ended:
@@ -64,9 +68,17 @@ class Inbox(Generic[T]):
             self._make_room()
         return pieces
 
+    async def caught_up(self) -> None:
+        """Returns when the taker has dealt with all that was put, and is waiting for more or has gone."""
+        if not self._is_closed and (self._pieces or not self._taker or self._taker.done()):
+            self._onlooker = self._loop.create_future()
+            await self._onlooker
+
     def close(self) -> None:
         self._services.on_stop.discard(self._wake)
         self._error = None  # its traceback leads back here
+        self._is_closed = True
+        _resolve(self._onlooker)
         self._make_room()
         if self._timer:
             self._timer.cancel()
@@ -81,10 +93,13 @@ class Inbox(Generic[T]):
         self._wake()
 
     def _wake(self) -> None:
-        if self._taker and not self._taker.done():
-            self._taker.set_result(None)
+        _resolve(self._taker)
 
     def _make_room(self) -> None:
-        if self._room and not self._room.done():
-            self._room.set_result(None)
+        _resolve(self._room)
         self._room = None
+
+
+def _resolve(wait: asyncio.Future[None] | None) -> None:
+    if wait and not wait.done():
+        wait.set_result(None)

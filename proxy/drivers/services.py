@@ -26,6 +26,8 @@ class Services:
         self.http = HttpClient(endpoint)
         self.memory = MemoryBudget(settings.max_buffered_bytes)
         self.mended = Mended()
+        self.draining = False
+        self.on_drain: set[Callable[[], None]] = set()
         self.stopping = False
         self.on_stop: set[Callable[[], None]] = set()
         # One thread, since a repair takes several times its body, and MAX_BUFFERED_BYTES counts each body once.
@@ -48,6 +50,12 @@ class Services:
         if not self._collection_is_due:
             self._collection_is_due = True
             asyncio.get_running_loop().call_later(_COLLECTION_DELAY_SECONDS, collect)
+
+    def drain(self) -> None:
+        """A shutdown has begun, and open turns have their grace period."""
+        self.draining = True
+        for notify in list(self.on_drain):
+            notify()
 
     def stop(self) -> None:
         """End every open exchange: the grace period of a shutdown is over."""

@@ -14,12 +14,13 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from proxy.drivers.services import Services
+from proxy.drivers.sockets.client import ClientSocket
 from proxy.record.record import Record
 from proxy.record.recorder import Recorder
 from proxy.server import admin, startup
 from proxy.server.delivery import Client
-from proxy.server.protocols import HttpProtocol
-from proxy.server.routing import route
+from proxy.server.protocols import HttpProtocol, WebSocketProtocol
+from proxy.server.routing import route, route_socket
 from proxy.settings import Settings
 
 # Longer than the SDKs keep an idle connection, so that it is never the proxy that closes one under a request.
@@ -52,7 +53,10 @@ class Proxy(uvicorn.Server):
             interface="asgi3",
             loop="uvloop",
             http=HttpProtocol,
-            ws="none",
+            ws=WebSocketProtocol if settings.websockets else "none",
+            ws_max_size=settings.max_body_bytes,
+            ws_per_message_deflate=False,
+            ws_ping_timeout=None,  # a client that reads only during its turns is as well served as without the proxy
             lifespan="off",
             log_config=None,
             log_level="warning",
@@ -85,8 +89,11 @@ class Proxy(uvicorn.Server):
         # FastAPI serves only the proxy's own routes: its middleware would cost every token, and it decodes paths.
         if scope["path"] == admin.PREFIX or scope["path"].startswith(admin.PREFIX + "/"):
             await self._admin(scope, receive, send)
+            return
+        self.requests += 1
+        if scope["type"] == "websocket":
+            await route_socket(self._services, scope, ClientSocket(receive, send))
         else:
-            self.requests += 1
             client = Client(scope, receive, send)
             await client.deliver(route(self._services, scope, client.body()))
 
@@ -107,6 +114,7 @@ class Proxy(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         services = self._services
+        services.drain()
         asyncio.get_running_loop().call_later(services.settings.shutdown_grace_seconds, services.stop)
         await super().shutdown(sockets)
         # Any turn still here has a client that stopped reading. It has been cancelled, and is writing its record.

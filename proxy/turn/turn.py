@@ -69,6 +69,8 @@ class Turn:
         return [Send(), *self._carry_on()]
 
     def handle(self, happening: Happening, now: float) -> list[Action]:
+        if type(happening) is Tick:
+            self._wakes_at = NEVER
         for verdict in self._attempt.take(happening, now):
             if (actions := self._act_on(verdict, None, now)) is not None:
                 return actions
@@ -76,7 +78,6 @@ class Turn:
             self._heartbeat.after_read(happening.events, now)
             self._report.holding(self._attempt.holdback.size > 0, now)
         elif isinstance(happening, Tick):
-            self._wakes_at = NEVER
             self._heartbeat.on_tick(self._attempt, now)
         elif isinstance(happening, Interrupted):
             self._budget.was_interrupted = True

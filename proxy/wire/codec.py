@@ -19,15 +19,14 @@ Buffer = bytes | bytearray
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # Everything up to the next lone surrogate. One match takes it all, so that the work needs no memory for each escape.
 _UP_TO_SURROGATE = re.compile(
-    rb"((?:[^\\]++|\\u[dD][89abAB]..\\u[dD][c-fC-F]|\\(?!u[dD][89a-fA-F][0-9a-fA-F]{2}).)*+)(?:\\u(....)|.*)", re.DOTALL
+    rb"(?:[^\\]++|\\u[dD][89abAB]..\\u[dD][c-fC-F]|\\(?!u[dD][89a-fA-F][0-9a-fA-F]{2}).)*+(?:(\\u....)|.*)", re.DOTALL
 )
 _MASK = "\ufdd0"
-_PIECE_BYTES = 1024 * 1024
+_PIECE_BYTES = 64 * 1024
 _PRIVATE_PLANE = 0x100000
 _MASKED = re.compile(_MASK.encode() + rb"(\xf4\x8d[\xa0-\xbf][\x80-\xbf])")
 # Everything up to the next constant that is outside a string.
-_UP_TO_CONSTANT = re.compile(rb'((?:[^"NI-]++|-(?!I)|"(?:[^"\\]++|\\.)*+")*+)(NaN|-?Infinity|.*)', re.DOTALL)
-_CONSTANTS = (b"NaN", b"Infinity", b"-Infinity")
+_UP_TO_CONSTANT = re.compile(rb'(?:[^"NI-]++|-(?!I)|"(?:[^"\\]++|\\.)*+")*+(?:(NaN|-?Infinity)|.*)', re.DOTALL)
 _CONSTANT_MASK = (_MASK + "\ufdd1").encode()
 _MASKED_CONSTANT = re.compile(b'"%s(NaN|-?Infinity)"' % _CONSTANT_MASK)
 
@@ -53,22 +52,33 @@ class Reader(Generic[T]):
             return None
 
 
-def _made_strict(data: Buffer | msgspec.Raw) -> bytes:
-    strict = _UP_TO_SURROGATE.sub(_mask, data).removeprefix(codecs.BOM_UTF8)
-    if not strict.isascii():
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")  # in pieces, as text can take four times its bytes
-        pieces = (strict[start : start + _PIECE_BYTES] for start in range(0, len(strict), _PIECE_BYTES))
-        strict = b"".join(decoder.decode(piece).encode() for piece in pieces)
-    return _UP_TO_CONSTANT.sub(_mask_constant, strict) if b"NaN" in strict or b"Infinity" in strict else strict
+def _made_strict(data: Buffer | msgspec.Raw) -> bytearray:
+    """No step holds more than its input and its result, as a body can be large."""
+    masked = _with_masks(_UP_TO_SURROGATE, _mask_surrogate, data)
+    strict, decoder = bytearray(), codecs.getincrementaldecoder("utf-8-sig")("replace")
+    for start in range(0, len(masked), _PIECE_BYTES):  # in pieces, as text can take four times its bytes
+        strict += decoder.decode(masked[start : start + _PIECE_BYTES]).encode()
+    del masked
+    return _with_masks(_UP_TO_CONSTANT, _mask_constant, strict) if b"NaN" in strict or b"Infinity" in strict else strict
 
 
-def _mask_constant(found: re.Match[bytes]) -> bytes:
-    return b'%s"%s%s"' % (found[1], _CONSTANT_MASK, found[2]) if found[2] in _CONSTANTS else found[0]
+def _with_masks(up_to: re.Pattern[bytes], mask: Callable[[bytes], bytes], data: Buffer | msgspec.Raw) -> bytearray:
+    view, masked, done = memoryview(data), bytearray(), 0
+    for found in up_to.finditer(view):
+        if found[1]:
+            masked += view[done : found.start(1)]
+            masked += mask(found[1])
+            done = found.end(1)
+    masked += view[done:]
+    return masked
 
 
-def _mask(found: re.Match[bytes]) -> bytes:
-    before, lone = found.groups()
-    return before + (_MASK + chr(_PRIVATE_PLANE + int(lone, 16))).encode() if lone else found[0]
+def _mask_constant(constant: bytes) -> bytes:
+    return b'"%s%s"' % (_CONSTANT_MASK, constant)
+
+
+def _mask_surrogate(escape: bytes) -> bytes:
+    return (_MASK + chr(_PRIVATE_PLANE + int(escape[2:], 16))).encode()
 
 
 def _unmask(found: re.Match[bytes]) -> bytes:

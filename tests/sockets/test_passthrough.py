@@ -198,7 +198,8 @@ def test_a_query_in_the_upstream_setting_fills_in_what_a_request_lacks(start_pro
     ]
 
 
-def test_a_websocket_upgrade_gets_426(proxy, upstream):
+def test_a_websocket_upgrade_gets_426_if_sockets_are_off(start_proxy, upstream):
+    proxy = start_proxy(websockets=False)
     response = raw_request(
         proxy, "GET", "/v1/responses", [("connection", "Upgrade"), ("upgrade", "WebSocket")]
     ).getresponse()

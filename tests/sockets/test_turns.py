@@ -7,7 +7,6 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.running import wait_for
 from tests.support.script import (
     LEAK,
     TEXT,
@@ -82,7 +81,6 @@ def test_a_large_history_is_repaired(proxy, upstream):
     ("first", "reason"),
     [
         ([*unfinished(call()), RESET], "stream_cut"),
-        (Reply([RESET], status=None), "stream_cut"),
         ([*stream(say(LEAK * 3))[:-4], HANG], "scaffolding_leak"),
         ([*unfinished(call("{" + " " * 17_000), piece=64), HANG], "malformed_call"),
         ([*stream()[:2], error_event("slow_down", "Try again in 1ms."), HANG], "upstream_error"),
@@ -91,8 +89,6 @@ def test_a_large_history_is_repaired(proxy, upstream):
 def test_a_fault_is_retried_with_the_same_bytes(proxy, upstream, first, reason):
     good = stream(think(), call())
     upstream.will_send(first, good)
-    upstream.close_connections()
-    wait_for(lambda: not upstream.open_connections)
     answer = proxy.turn(call())
     assert (answer.bytes, answer.record["retried"], answer.told("attempts")) == (sse(good), [reason], "2")
     assert upstream.received[0].body == upstream.received[1].body

@@ -70,10 +70,6 @@ class Upstream:
     def close(self):
         self._loop.call_soon_threadsafe(self._server.close)
 
-    @property
-    def open_connections(self):
-        return len(self._writers)
-
     def close_connections(self):
         for writer in list(self._writers):
             self._loop.call_soon_threadsafe(writer.close)

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from proxy.drivers.conductor import broken_by
-from proxy.drivers.http_exchange import HttpExchange
+from proxy.drivers.http.exchange import HttpExchange
+from proxy.drivers.http.request_body import RequestBody
 from proxy.drivers.parts import DropConnection, ReplyHead
-from proxy.drivers.request_body import RequestBody
 from proxy.drivers.services import Services
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.verdict import NO_TERMINAL_EVENT, Verdict

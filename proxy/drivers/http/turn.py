@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from proxy.drivers.beginning import begin, new_record, record_refusal, requested_hold
 from proxy.drivers.conductor import Conductor
-from proxy.drivers.http_transport import HttpTransport
+from proxy.drivers.http.request_body import RequestBody
+from proxy.drivers.http.transport import HttpTransport
 from proxy.drivers.memory import MemoryShare
 from proxy.drivers.parts import DropConnection, Refused, Reply, ReplyHead, RequestHead
-from proxy.drivers.request_body import RequestBody
 from proxy.drivers.services import Services
 from proxy.guard.policy import Policy
 from proxy.record.record import Record

@@ -7,10 +7,10 @@ from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
-from proxy.drivers.http_exchange import HttpExchange
+from proxy.drivers.http.exchange import HttpExchange
+from proxy.drivers.http.request_body import RequestBody
 from proxy.drivers.memory import MemoryShare
 from proxy.drivers.parts import DropConnection, Refused, Reply, ReplyHead, RequestHead
-from proxy.drivers.request_body import RequestBody
 from proxy.drivers.services import Services
 from proxy.upstream.errors import UpstreamError
 from proxy.upstream.headers import forwardable, header, with_retry_advice, without

@@ -5,13 +5,14 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from proxy.drivers.beginning import draft_of
 from proxy.drivers.memory import MemoryShare
 from proxy.drivers.parts import Refused, RequestHead
 from proxy.drivers.services import Services
 from proxy.repair.draft import Draft
 from proxy.upstream.encodings import unpack, unpacked_size
 from proxy.upstream.errors import TooLarge
-from proxy.upstream.headers import Headers, credentials_of, encoding_of, forwardable, header, without
+from proxy.upstream.headers import encoding_of, forwardable, header, without
 from proxy.wire.codec import Buffer
 from proxy.wire.errors import Problem
 from proxy.wire.request import Request
@@ -42,11 +43,8 @@ class RequestBody:
             text = f"Turnguard: the request body is larger than MAX_BODY_BYTES ({limit:d})."
             raise Refused(Problem(413, "request_too_large", text)) from None
         request = await services.work_on(len(plain), partial(Request, plain))
-        draft = await draft_of(services, request, len(plain), head.headers)
-        observing = services.settings.mode == "observe"
-        if (shown_id := request.previous_response_id) and not observing:
-            await chain_to_real_id(services, draft, await services.recorder.real_id(shown_id))
-        return cls(head, sent, draft, observing=observing)
+        draft = await draft_of(services, request, head.headers, services.recorder.real_id)
+        return cls(head, sent, draft, observing=services.settings.mode == "observe")
 
     def outgoing(self) -> tuple[RequestHead, Buffer]:
         if self.draft.changed and not self._observing:
@@ -56,20 +54,6 @@ class RequestBody:
         # A compressing server buffers events, so a turn asks for none.
         own = [(b"content-length", b"%d" % len(body)), (b"accept-encoding", b"identity")]
         return replace(self._head, headers=without(forwardable(self._head.headers), outdated) + own), body
-
-
-async def draft_of(services: Services, request: Request, size: int, headers: Headers) -> Draft:
-    """The request with its up-front repairs."""
-    as_text, account = services.settings.tools_as_text, credentials_of(headers)
-    return await services.work_on(
-        size, lambda: Draft(request, tools_as_text=as_text, memory=services.mended, account=account)
-    )
-
-
-async def chain_to_real_id(services: Services, draft: Draft, real_id: str) -> None:
-    """A response that was retried behind its envelope is known upstream by another id."""
-    if real_id != draft.request.previous_response_id:
-        await services.work_on(len(draft.body), partial(draft.chain_to, real_id))
 
 
 async def _gather(pieces: AsyncIterable[bytes], declared_length: int, limit: int, share: MemoryShare) -> Buffer:

@@ -1,0 +1,1 @@
+"""The WebSocket driver. `upgrade` opens both sockets, and then runs a `session` of turns or a plain `tunnel`."""

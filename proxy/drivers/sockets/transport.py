@@ -1,0 +1,108 @@
+"""A turn's requests to upstream over a socket."""
+
+import asyncio
+
+from websockets import ConnectionClosed
+
+from proxy.drivers.conductor import broken_by
+from proxy.drivers.inbox import Inbox
+from proxy.drivers.services import Services
+from proxy.drivers.sockets.client import Close
+from proxy.drivers.sockets.link import Link
+from proxy.drivers.sockets.upstream_side import UpstreamSide
+from proxy.guard.verdict import Verdict
+from proxy.repair.draft import Draft
+from proxy.turn.signals import Broke, Events, Finish, Happening, Opened, Tick
+from proxy.upstream.errors import TooLarge, UpstreamError
+from proxy.upstream.sockets import UpgradeRefused
+from proxy.wire import events
+from proxy.wire.codec import Buffer
+from proxy.wire.errors import ApiError
+from proxy.wire.events import Event
+
+
+class SocketTransport:
+    def __init__(self, services: Services, upstream: UpstreamSide, lane: str) -> None:
+        self.draft: Draft | None = None
+        self.as_it_came: Buffer | None = None
+        """What to send in place of the draft, in observe mode."""
+        self.has_sent = asyncio.Event()
+        self._services = services
+        self._upstream = upstream
+        self._lane = lane
+        self._link: Link | None = None
+        self._inbox: Inbox[Event] | None = None
+        self._sender: asyncio.Task[None] | None = None
+        self._has_opened = False
+
+    @property
+    def close_of_upstream(self) -> Close | None:
+        return self._link.closed if self._link else None
+
+    def listen_on(self, link: Link) -> None:
+        """For a response that upstream began unasked. There is nothing to send."""
+        self._link, self._inbox = link, Inbox(self._services)
+        link.attach(self._lane, self._inbox)
+
+    def send(self, delay: float) -> None:
+        if self._inbox and not self._sender:
+            return
+        self._give_up(for_another_try=True)
+        self._inbox, self._has_opened = Inbox(self._services), False
+        self._sender = asyncio.create_task(self._send(self._inbox, delay))
+
+    def close(self) -> None:
+        self._give_up(for_another_try=False)
+        self.has_sent.set()
+
+    async def next_happening(self, deadline: float) -> Happening:
+        assert self._inbox
+        if not self._has_opened:
+            self._has_opened = True
+            return Opened("stream")
+        try:
+            heard = await self._inbox.take(deadline)
+        except UpgradeRefused as refusal:
+            error = ApiError.from_http(refusal.status or 502, refusal.body)
+            return Broke(Verdict.of_error(error, str(refusal)))
+        except UpstreamError as error:
+            return broken_by(error)
+        except TooLarge:
+            return Broke(Verdict.of_excess("a frame"))
+        return Tick() if heard is None else Events(heard)
+
+    async def save_alias(self, shown_id: str, real_id: str) -> bool:
+        assert self.draft
+        return await self._upstream.ids.save(shown_id, real_id, stored=self.draft.request.stored)
+
+    def status_of(self, finish: Finish) -> int | None:
+        """That of the error frame, or else 200, so that records of both transports read alike."""
+        errors = [event for event in finish.events if event.type in events.ERRORS]
+        status = errors[-1].payload().get("status") if errors else 200
+        return status if isinstance(status, int) else None
+
+    def _give_up(self, *, for_another_try: bool) -> None:
+        if self._sender:
+            self._sender.cancel()
+        if self._inbox:
+            self._inbox.close()
+        if self._link and self._inbox:
+            still_generating = self._link.detach(self._lane, self._inbox)
+            # After an error ChatGPT's backend ignores the next create, so another try gets a socket of its own too.
+            if still_generating or for_another_try or self._link.is_retired:
+                self._upstream.retire_unless_in_use(self._link, self._lane)
+        self._link = None
+
+    async def _send(self, inbox: Inbox[Event], delay: float) -> None:
+        assert self.draft
+        try:
+            if delay:
+                await asyncio.sleep(delay)
+            link = self._link = await self._upstream.link()
+            link.attach(self._lane, inbox)
+            await link.connection.send(self.as_it_came or self.draft.body, text=True)
+        except ConnectionClosed:
+            pass  # the link's reader tells the inbox why
+        except Exception as error:
+            inbox.end(error)
+        self.has_sent.set()

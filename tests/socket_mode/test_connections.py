@@ -1,0 +1,155 @@
+"""The upgrade, closes, limits and shutdown."""
+
+import itertools
+import json
+import signal
+import threading
+import time
+
+import psutil
+import pytest
+
+from tests.support.running import KEY, wait_for
+from tests.support.script import TEXT, ask, call, preamble, say, stream, unfinished
+from tests.support.socket_client import SocketClient, denial
+from tests.support.socket_upstream import Close
+from tests.support.upstream import HANG, RESET, Upstream, plain
+
+MIB = 1024 * 1024
+
+
+def test_end_to_end_headers_pass_both_ways(proxy, upstream):
+    upstream.handshake_headers = [("x-models-etag", "7")]
+    with SocketClient(proxy, "/v1/responses?model=a%2Fb", {"session_id": "s"}, user_agent_header="codex") as client:
+        assert client.socket.response.headers["x-models-etag"] == "7"
+    (handshake,) = upstream.handshakes
+    passed = [
+        handshake.headers.get(name) for name in ("authorization", "session_id", "user-agent", "x-turnguard-record")
+    ]
+    assert (handshake.path, passed) == ("/api/v1/responses?model=a%2Fb", [f"Bearer {KEY}", "s", "codex", None])
+
+
+@pytest.mark.parametrize(("status", "seen"), [(401, 401), (403, 403), (429, 429), (400, 426), (404, 426), (307, 426)])
+def test_a_refused_upgrade(proxy, upstream, status, seen):
+    upstream.refuse_upgrade, upstream.handshake_headers = status, [("location", "/api/v1/elsewhere")]
+    got, body = denial(proxy)
+    assert (got, b"The upgrade is refused." in body, len(upstream.handshakes)) == (seen, seen == status, 1)
+
+
+def test_an_upstream_with_no_websocket_gives_426(start_proxy):
+    http_only = Upstream()
+    http_only.will_send(plain({}))
+    assert denial(start_proxy(upstream=http_only.url))[0] == 426
+    http_only.close()
+
+
+def test_a_foreign_page_gets_no_socket(proxy, upstream):
+    assert (denial(proxy, headers={"authorization": ""}, origin="https://example.org")[0], upstream.handshakes) == (
+        403,
+        [],
+    )
+
+
+def test_other_paths_are_tunnelled_and_counted(proxy, upstream):
+    with SocketClient(proxy, "/v1/realtime") as client:
+        for frame in ('{"type":"response.create"}', b"\xff" * 3 * MIB):
+            client.socket.send(frame)
+            assert client.socket.recv(20) == frame
+        upstream.close_sockets(4000)
+        assert client.close_code() == 4000
+    assert 'unguarded_requests_total{kind="tunnel"} 1' in proxy.client.get("/_turnguard/metrics").text
+
+
+@pytest.mark.parametrize(("close", "code"), [(Close(1001), 1001), (RESET, 1011)])
+def test_a_close_between_turns_is_mirrored_behind_the_turn(client, upstream, close, code):
+    upstream.will_send([*stream(say()), close])
+    assert (client.turn().text, client.close_code()) == (TEXT, code)
+
+
+def test_a_client_that_closes_ends_its_turns_and_upstreams_socket(proxy, upstream):
+    upstream.will_send([*unfinished(preamble(), call()), HANG])
+    with SocketClient(proxy, headers={"x-turnguard-label": "leaves"}) as client:
+        client.create()
+        client.create()
+        client.read(until=["response.output_item.done"])
+        client.socket.close(4002)
+    wait_for(lambda: 4002 in upstream.close_codes)
+    reasons = [record["finish_reason"] for record in proxy.records() if record["label"] == "leaves"]
+    assert (reasons, len(upstream.creates)) == (["client_closed"] * 2, 1)
+
+
+def test_pings_are_answered_while_a_turn_is_held(client, upstream):
+    upstream.will_send([*unfinished(call()), HANG])
+    client.create()
+    client.create()
+    assert client.socket.ping().wait(20)
+
+
+def test_frames_past_their_limits(start_proxy, upstream):
+    proxy = start_proxy(max_body_bytes=MIB, max_held_bytes=MIB)
+    upstream.will_send([*stream()[:2], "x" * 2 * MIB], stream(say()), [Close(1009)])
+    with SocketClient(proxy) as client:
+        answer = client.turn()
+        assert (answer.failure[0], b"MAX_HELD_BYTES" in answer.raw, client.turn().text) == (502, True, TEXT)
+        client.create()
+        assert client.close_code() == 1009
+    assert proxy.records()[0]["finish_reason"] == "stream_cut"
+    with SocketClient(proxy) as client:
+        client.create(ask("x" * MIB))
+        assert (client.close_code(), len(upstream.creates)) == (1009, 3)
+
+
+def test_sockets_count_towards_the_memory_of_all_turns(start_proxy, upstream):
+    proxy, large, finish = start_proxy(max_buffered_bytes=3 * MIB), ask("x" * 2 * MIB), threading.Event()
+    upstream.answer = lambda body: [*([finish] if len(upstream.creates) == 1 else []), *stream(say())]
+    with SocketClient(proxy) as first, SocketClient(proxy) as second:
+        first.create(large)
+        wait_for(lambda: upstream.creates)
+        assert (second.turn(large).failure, second.turn().text) == ((503, "proxy_busy"), TEXT)
+        finish.set()
+        assert (first.read().text, second.turn(large).text) == (TEXT, TEXT)
+
+
+def test_idle_sockets_hold_no_conversation(start_proxy, upstream):
+    proxy = start_proxy(environment={"MALLOC_MMAP_THRESHOLD_": 65536})
+    upstream.answer = lambda body: upstream.received.clear() or upstream.histories.clear() or stream(say())
+    process, clients, memory = psutil.Process(proxy.process.pid), [], []
+    for _ in range(12):
+        clients.append(SocketClient(proxy))
+        assert clients[-1].turn(ask("x" * 4 * MIB)).text == TEXT
+        memory.append(process.memory_info().rss)
+    assert memory[-1] - memory[1] < 20 * MIB
+    for client in clients:
+        client.socket.close()
+
+
+def test_a_client_that_stops_reading_holds_up_only_its_own_upstream(proxy, upstream):
+    opening, sent = unfinished(say()), []
+    delta = json.dumps(opening[-1] | {"delta": "word " * 4000})
+    flood = (sent.append(1) or frame for frame in itertools.repeat(delta, 5000))
+    upstream.will_send(itertools.chain(opening, flood), stream(say()))
+    with SocketClient(proxy, max_queue=1) as deaf, SocketClient(proxy) as other:
+        deaf.create()
+        wait_for(lambda: (before := len(sent)) and not time.sleep(0.4) and before == len(sent))
+        assert (len(sent) < 2500, other.turn().text) == (True, TEXT)
+    wait_for(lambda: not upstream.open_sockets)
+
+
+def test_sigterm_closes_idle_sockets_and_lets_turns_end(start_proxy, upstream):
+    proxy, events, signalled = start_proxy(shutdown_grace_seconds=2), stream(say(), call()), threading.Event()
+    upstream.will_send([*events[:-1], signalled, events[-1]], [*unfinished(preamble(), call()), HANG])
+    with (
+        SocketClient(proxy) as idle,
+        SocketClient(proxy) as quick,
+        SocketClient(proxy) as slow,
+        SocketClient(proxy, "/realtime") as tunnel,
+    ):
+        for client in (quick, slow):
+            client.create()
+            client.read(until=["response.output_item.done"])
+        proxy.process.send_signal(signal.SIGTERM)
+        assert idle.close_code() == 1012
+        signalled.set()
+        assert (quick.read().events[-1], quick.close_code()) == (events[-1], 1012)
+        assert (slow.read().failure[0], slow.close_code(), tunnel.close_code()) == (502, 1012, 1012)
+    assert proxy.process.wait(20) == 0
