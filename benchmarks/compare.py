@@ -50,10 +50,23 @@ class Work:
     with_gateways: bool = True
     fresh: bool = False
     """Whether each proxy is started anew, so that its memory is this work's alone."""
+    on_sockets: bool = False
+    flags: tuple[str, ...] = ()
+    """For Turnguard, if it is started anew."""
+
+    def contenders(self, installed: list[str]) -> list[str]:
+        gateways = () if self.with_gateways and not self.on_sockets else ("Portkey", "LiteLLM")
+        return [name for name in installed if name not in gateways and not (self.on_sockets and name == "nginx")]
 
 
 WORK = {
     "small": Work("small turn, not streamed", lambda load: load.one_by_one(body(), 500), 500),
+    "chained": Work(
+        "small turn with previous_response_id",
+        lambda load: load.one_by_one(body(previous_response_id="resp_1"), 500),
+        500,
+        with_gateways=False,
+    ),
     "paced": Work(
         "50 streams at 50 events a second", lambda load: load.at_once(body(150, 0.02), 50, 0.02), 7500, "event"
     ),
@@ -64,6 +77,30 @@ WORK = {
     ),
     "many": Work(
         "1,000 streams at once", lambda load: load.at_once(body(20, 0.4), 1000, 1), 20_000, "event", False, True
+    ),
+    "sockets": Work(
+        "50 sockets at 50 events a second",
+        lambda load: load.at_once(body(150, 0.02), 50, 0.02),
+        7500,
+        "event",
+        on_sockets=True,
+    ),
+    "many-sockets": Work(
+        "1,000 sockets at once",
+        lambda load: load.at_once(body(20, 0.4), 1000, 3),
+        20_000,
+        "event",
+        fresh=True,
+        on_sockets=True,
+    ),
+    "short-head": Work(
+        "20 streams with LEAK_HEAD_CHARS=5",
+        lambda load: load.at_once(body(30, 0.02), 20, 0.02),
+        600,
+        "event",
+        with_gateways=False,
+        fresh=True,
+        flags=("--leak-head-chars", "5"),
     ),
     "no-head": Work(
         "20 streams of a model that is not scanned",
@@ -91,7 +128,7 @@ async def _measure(work: Work, proxy: Running, upstream_port: int) -> Figures:
     headers = {"authorization": f"Bearer {KEY}", "content-type": "application/json", **routing}
     async with aiohttp.ClientSession(headers=headers, connector=aiohttp.TCPConnector(limit=0)) as session:
         await Load(session, proxy.port).one_by_one(body(20), 3)  # warms up
-        load = Load(session, proxy.port)
+        load = Load(session, proxy.port, on_sockets=work.on_sockets)
         await asyncio.sleep(0.2)
         proxy.forget_peak()
         before = proxy.cpu_seconds()
@@ -142,10 +179,12 @@ def main(rounds: int, no_peers: bool, kinds: tuple[str, ...]) -> None:
         proxies = {name: running.enter_context(started(name, Path(folder), upstream.port)) for name in names}
         for work in (WORK[kind] for kind in kinds or WORK):
             results: defaultdict[str, list[Figures]] = defaultdict(list)
-            for name in [name for name in names if work.with_gateways or name not in ("Portkey", "LiteLLM")] * rounds:
+            for name in work.contenders(names) * rounds:
                 with ExitStack() as anew:
                     proxy = (
-                        anew.enter_context(started(name, Path(folder), upstream.port)) if work.fresh else proxies[name]
+                        anew.enter_context(started(name, Path(folder), upstream.port, work.flags))
+                        if work.fresh
+                        else proxies[name]
                     )
                     results[name].append(uvloop.run(_measure(work, proxy, upstream.port)))
             _report(work, results)

@@ -99,13 +99,14 @@ def _command(name: str, port: int, upstream_port: int, folder: Path) -> list[obj
 
 
 @contextmanager
-def started(name: str, folder: Path, upstream_port: int = 0) -> Iterator[Running]:
+def started(name: str, folder: Path, upstream_port: int = 0, flags: tuple[str, ...] = ()) -> Iterator[Running]:
     if name == DIRECT:
         yield Running(upstream_port, None)
         return
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command, log = list(map(str, _command(name, port, upstream_port, folder))), folder / f"{name}.log"
+    command += flags if name == TURNGUARD else ()
     environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(_CACHE.parent), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     with (
         log.open("wb") as output,

@@ -3,6 +3,8 @@
 import asyncio
 import re
 import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -17,7 +19,9 @@ _DEADLINE_SECONDS = 60
 
 
 @cache
-def body(deltas: int = 0, gap: float = 0, megabytes: int = 0, *, orphan: bool = False, model: str = MODEL) -> bytes:
+def body(
+    deltas: int = 0, gap: float = 0, megabytes: int = 0, *, orphan: bool = False, model: str = MODEL, **fields: str
+) -> bytes:
     """A history of that size has 2,000 items, and is full of escapes, as source code is."""
     history: list[Json] = [{"role": "user", "content": PROSE}]
     line = '    print("row", row["date"], sep="\\t")\n'
@@ -27,7 +31,7 @@ def body(deltas: int = 0, gap: float = 0, megabytes: int = 0, *, orphan: bool = 
             {"type": "function_call", "call_id": f"call_{number}", "name": "read", "arguments": '{"path":"a.py"}'},
             {"type": "function_call_output", "call_id": f"call_{number}", "output": output},
         ]
-    request = {"instructions": f"deltas={deltas} gap={gap}", "model": model, "stream": deltas > 0}
+    request = {"instructions": f"deltas={deltas} gap={gap}", "model": model, "stream": deltas > 0, **fields}
     return encode(request | {"input": history[:-1] if orphan else history})
 
 
@@ -39,15 +43,13 @@ class Load:
     latencies_ms: list[float] = field(default_factory=list)
     """From upstream's write of a delta to the client's read of it."""
     first_text_ms: list[float] = field(default_factory=list)
+    on_sockets: bool = False
 
     async def turn(self, request: bytes) -> None:
-        sent_at, deltas, recent = time.monotonic(), 0, b""
-        try:
-            async with (
-                asyncio.timeout(_DEADLINE_SECONDS),
-                self.session.post(f"http://127.0.0.1:{self.port}/v1/responses", data=request) as response,
-            ):
-                async for chunk in response.content.iter_any():
+        url, sent_at, deltas, recent = f"http://127.0.0.1:{self.port}/v1/responses", time.monotonic(), 0, b""
+        with suppress(aiohttp.ClientError, TimeoutError):
+            async with asyncio.timeout(_DEADLINE_SECONDS):
+                async for chunk in (self._over_a_socket if self.on_sockets else self._over_http)(url, request):
                     now, recent = time.monotonic(), recent[-50_000:] + chunk
                     for stamp in map(int, _STAMP.findall(chunk) if len(chunk) < 50_000 else ()):
                         deltas += 1
@@ -55,9 +57,20 @@ class Load:
                             self.first_text_ms.append((now - sent_at) * 1000)
                         if stamp and deltas > _HEAD_DELTAS:
                             self.latencies_ms.append(now * 1000 - stamp / 1000)
-            self.failed += response.status != 200 or b'"total_tokens"' not in recent
-        except (aiohttp.ClientError, TimeoutError):
-            self.failed += 1
+        self.failed += b'"total_tokens"' not in recent
+
+    async def _over_http(self, url: str, request: bytes) -> AsyncIterator[bytes]:
+        async with self.session.post(url, data=request, raise_for_status=True) as response:
+            async for chunk in response.content.iter_any():
+                yield chunk
+
+    async def _over_a_socket(self, url: str, request: bytes) -> AsyncIterator[bytes]:
+        async with self.session.ws_connect(url) as socket:
+            await socket.send_str('{"type":"response.create",' + request[1:].decode())
+            async for message in socket:
+                yield message.data.encode()
+                if '"response.completed"' in message.data:
+                    break
 
     async def one_by_one(self, request: bytes, turns: int) -> None:
         for _ in range(turns):

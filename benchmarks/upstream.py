@@ -1,4 +1,4 @@
-"""A fast fake Responses server. `python -m benchmarks.upstream PORT`
+"""A fast fake Responses server, for HTTP and WebSockets. `python -m benchmarks.upstream PORT`
 
 A request's `instructions` say what to send: `deltas=100 gap=0.02`. With no deltas, the reply is in one piece.
 """
@@ -9,22 +9,23 @@ import re
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 import uvloop
+from websockets import Frame, Opcode, Request, ServerProtocol
 
+from proxy.guard.leaks.scanner import Scanner
 from proxy.wire import sse
 from proxy.wire.codec import Json, encode
 from proxy.wire.items import message, text_part
 
 MODEL, UNSCANNED_MODEL = "gpt-5.1", "gpt-4.1"
 PROSE = (
-    "The importer reads each row, checks the date column, and writes what it accepts to a staging table. "
-    "Rejected rows go into another file with the reason attached, so that an operator can mend them later. "
+    "The importer (`load_rows.py`) reads each row, checks `date` and `total`, and writes what it accepts to a table. "
+    'Rejected rows go into "rejects.csv", with the reason attached; an operator can mend them: `mend --all`. '
 )
-TOKENS = [f" {word}" for word in PROSE.split()]
-# These could begin a leak, and are held on purpose until the next one. They carry no time stamp.
-HELD_TOKENS = {" to", " a", " an"}
+TOKENS = [PROSE[start : start + 5] for start in range(0, len(PROSE), 5)]
 
 _ORDERS = re.compile(rb"deltas=(\d+) gap=([\d.]+)")
 _STAMP = b"0" * 16
@@ -42,6 +43,9 @@ def _response(text: str | None) -> Json:
     return {"id": "resp_1", "object": "response", "created_at": 1_798_000_000, "model": MODEL, **ended}
 
 
+_WHOLE = encode(_response(PROSE))
+
+
 def _events(deltas: int) -> Iterator[tuple[str, Json]]:
     tokens = list(itertools.islice(itertools.cycle(TOKENS), deltas))
     text, place = "".join(tokens), {"item_id": "msg_1", "output_index": 0, "content_index": 0}
@@ -50,8 +54,11 @@ def _events(deltas: int) -> Iterator[tuple[str, Json]]:
     yield "in_progress", {"response": _response(None)}
     yield "output_item.added", {"output_index": 0, "item": item | {"status": "in_progress", "content": []}}
     yield "content_part.added", {**place, "part": text_part("")}
+    scanner = Scanner()
     for token in tokens:
-        padding = "x" * len(_STAMP) if token in HELD_TOKENS else _STAMP.decode()
+        scanner.feed(token)
+        # A delta that could begin a leak is held on purpose until the next one, so it carries no time stamp.
+        padding = "x" * len(_STAMP) if scanner.clean < scanner.length else _STAMP.decode()
         yield "output_text.delta", {**place, "delta": token, "logprobs": [], "obfuscation": padding}
     yield "output_text.done", {**place, "text": text, "logprobs": []}
     yield "content_part.done", {**place, "part": text_part(text)}
@@ -73,42 +80,64 @@ def _chunks(deltas: int, model: str) -> list[bytes]:
     return [b"%x\r\n%s\r\n" % (len(frame), frame) for frame in renamed] + [b"0\r\n\r\n"]
 
 
-async def _read_orders(reader: asyncio.StreamReader) -> tuple[int, float, str]:
-    length = re.search(rb"content-length: *(\d+)", (await reader.readuntil(b"\r\n\r\n")).lower())
+@cache
+def _socket_frames(deltas: int) -> list[bytes]:
+    return [Frame(Opcode.TEXT, sse.field(frame, b"data") or b"").serialize(mask=False) for frame in frames(deltas)]
+
+
+def _orders_in(start: bytes) -> tuple[int, float]:
+    orders = _ORDERS.search(start)
+    return (int(orders[1]), float(orders[2])) if orders else (0, 0)
+
+
+async def _stream(writer: asyncio.StreamWriter, pieces: list[bytes], gap: float, closing_pieces: int) -> None:
+    if not gap:
+        writer.write(b"".join(pieces))
+        return
+    writer.writelines(pieces[:4])
+    for piece in pieces[4:-closing_pieces]:
+        await asyncio.sleep(gap)
+        writer.write(piece.replace(_STAMP, b"%016d" % (time.monotonic_ns() // 1000)))
+    await asyncio.sleep(gap)
+    writer.writelines(pieces[-closing_pieces:])
+
+
+async def _answer_request(head: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    length = re.search(rb"content-length: *(\d+)", head.lower())
     unread = int(length[1]) if length else 0
     start = await reader.readexactly(min(unread, 4096))
     unread -= len(start)
     while unread:
         unread -= len(await reader.readexactly(min(unread, 1 << 16)))
-    orders = _ORDERS.search(start)
-    model = UNSCANNED_MODEL if UNSCANNED_MODEL.encode() in start else MODEL
-    return (int(orders[1]), float(orders[2]), model) if orders else (0, 0, model)
+    deltas, gap = _orders_in(start)
+    if deltas:
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
+        await _stream(writer, _chunks(deltas, UNSCANNED_MODEL if UNSCANNED_MODEL.encode() in start else MODEL), gap, 5)
+    else:
+        opening = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n" % len(_WHOLE)
+        writer.write(opening + _WHOLE)
+
+
+async def _serve_socket(data: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    protocol = ServerProtocol()
+    while data:
+        protocol.receive_data(data)
+        for event in protocol.events_received():
+            if isinstance(event, Request):
+                protocol.send_response(protocol.accept(event))
+            elif isinstance(event, Frame) and event.opcode is Opcode.TEXT:
+                deltas, gap = _orders_in(bytes(event.data))
+                await _stream(writer, _socket_frames(deltas), gap, 4)
+        writer.writelines(protocol.data_to_send())
+        data = b"" if protocol.close_rcvd else await reader.read(1 << 16)
 
 
 async def _serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    whole = encode(_response(PROSE))
-    try:
-        while True:
-            deltas, gap, model = await _read_orders(reader)
-            if not deltas:
-                writer.write(
-                    b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s"
-                    % (len(whole), whole)
-                )
-                continue
-            chunks = _chunks(deltas, model)
-            writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
-            if not gap:
-                writer.write(b"".join(chunks))
-                continue
-            writer.writelines(chunks[:4])
-            for chunk in chunks[4:-5]:
-                await asyncio.sleep(gap)
-                writer.write(chunk.replace(_STAMP, b"%016d" % (time.monotonic_ns() // 1000)))
-            await asyncio.sleep(gap)
-            writer.writelines(chunks[-5:])
-    except (EOFError, OSError, RuntimeError):
-        writer.close()
+    with suppress(EOFError, OSError, RuntimeError):
+        while (head := await reader.readuntil(b"\r\n\r\n")).startswith(b"POST"):
+            await _answer_request(head, reader, writer)
+        await _serve_socket(head, reader, writer)
+    writer.close()
 
 
 async def _main(port: int) -> None:

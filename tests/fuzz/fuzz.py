@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing: `python -m tests.fuzz.fuzz framer|guard|repair -max_total_time=300`. Needs atheris."""
+"""Coverage-guided fuzzing: `python -m tests.fuzz.fuzz framer|scanner|turn|repair -max_total_time=60`. With atheris."""
 
 import sys
 

@@ -4,32 +4,12 @@ import json
 
 from proxy.guard.leaks.scanner import Scanner, find_leak
 from proxy.record.record import read_record
-from proxy.repair.draft import Draft
 from proxy.wire import events
-from proxy.wire.errors import ApiError
-from proxy.wire.request import Request
 from proxy.wire.sse import Framer
 from tests.fuzz.dice import Dice
+from tests.fuzz.repair_target import repair
 from tests.support import script
 from tests.support.play import Playbook
-
-REFUSALS = [
-    "No tool output found for function call a.",
-    "No tool output found for computer call rs_a.",
-    "The following MCP approval requests do not have an approval: a",
-    "No tool call found for function call output with call_id a.",
-    "Item 'rs_a' of type 'reasoning' was provided without its required following item.",
-    "Item 'a' of type 'message' was provided without its required 'reasoning' item",
-    "Duplicate item found with id a.",
-    "Item with id 'rs_a' not found.",
-    "invalid_encrypted_content",
-    "Invalid 'input[0].call_id': string too long.",
-    "Invalid 'input[1].id': 'a'. Expected an ID that begins with 'msg'.",
-    "Invalid 'input[0].name': string does not match pattern.",
-    "Unsupported parameter: 'top_p'",
-    "invalid_prompt",
-    "tools",
-]
 
 
 def framer(data):
@@ -92,22 +72,6 @@ def turn(data):
         assert [kind for kind in kinds if kind in endings] == kinds[-1:]
     elif not kinds and options["mode"] == "guard":
         assert playbook.finish.problem or playbook.finish.body
-
-
-def repair(data):
-    dice = Dice(data)
-    items, as_text = dice.items(), dice.below(2)
-    dice.damage(items)
-    request = [{"input": items, "top_p": 1, "conversation": dice.pick([None, "c"])}]
-    if not dice.below(4):
-        dice.damage(request)
-    draft = Draft(Request(json.dumps(request[0]).encode()), tools_as_text=as_text)
-    assert not Draft(Request(draft.body), tools_as_text=as_text).changed, "repair is not idempotent"
-    for _ in range(dice.below(6)):
-        before = json.loads(draft.body)
-        healed = draft.heal(ApiError.from_http(400, dice.pick(REFUSALS).encode()))
-        assert healed == (json.loads(draft.body) != before)
-    Draft(Request(data))
 
 
 TARGETS = {"framer": framer, "scanner": scanner, "turn": turn, "repair": repair}
