@@ -1,70 +1,55 @@
 """The body that a turn sends, through every repair that it gets."""
 
+import hashlib
 from collections import Counter
+from functools import cached_property
+from itertools import islice
 
-from proxy.repair import wording
-from proxy.repair.heals import HEALS, Heal
-from proxy.repair.history import History
-from proxy.repair.memory import Lesson, Mended, digest
-from proxy.repair.mends import Case
-from proxy.repair.upfront import repair_up_front
-from proxy.wire.codec import Buffer, Json
+from proxy.repair import order, wording
+from proxy.repair.case import Case
+from proxy.repair.heals import HEALS, Heal, Sweep
+from proxy.repair.history import Fingerprint, History
+from proxy.repair.memory import MOST_PIECES, Lesson, Mended
+from proxy.repair.refusal import Refusal
+from proxy.repair.upfront import may_need_repair, repair_up_front
+from proxy.wire.codec import Buffer, Json, encode
 from proxy.wire.errors import ApiError
-from proxy.wire.request import Request, read_body, write_body
+from proxy.wire.request import Request, read_body
 
 MAX_HEAL_ROUNDS = 32
 
 
 class Draft:
+    """It takes the request's outline over, and its body once that has changed, so that neither outlives its use."""
+
     def __init__(
         self, request: Request, *, tools_as_text: bool = False, memory: Mended | None = None, account: bytes = b""
     ) -> None:
         self.request = request
         self.body: Buffer = request.body
+        self.changed = False
         self.repairs: Counter[str] = Counter()
         self.answered_tools: list[str] = []
-        self._fired: list[Heal] = []
-        self._rounds = 0
-        if self._needs_repair(tools_as_text) and (history := self._open()):
-            repair_up_front(history, tools_as_text=tools_as_text)
-            self._save(history)
         self._memory = memory
-        self._scope = digest([account.hex(), request.model, request.conversation_id, request.previous_response_id])
-        self._lessons: list[Lesson] = []
-        if memory and (lessons := memory.recall(self._scope)):
-            self._mend_as_before(lessons)
-
-    @property
-    def changed(self) -> bool:
-        return self.body is not self.request.body
+        self._scope = hashlib.sha256(b"%d %s%s" % (len(account), account, request.model.encode())).digest()
+        self._firings: dict[Heal, int] = {}
+        self._complaints: set[object] = set()
+        self._learnt: list[tuple[Fingerprint, Lesson]] = []
+        is_suspect = may_need_repair(request, tools_as_text=tools_as_text)
+        request.outline = []
+        is_known = memory is not None and memory.knows(self._scope)
+        if (is_suspect or is_known) and (history := self._open()) is not None:
+            if is_suspect:
+                repair_up_front(history, tools_as_text=tools_as_text)
+            if memory and is_known:
+                self._repeat_lessons(memory, history)
+            if history.repairs.total():
+                self._save(history)
 
     def chain_to(self, response_id: str) -> None:
-        if history := self._open():
-            history.fields["previous_response_id"] = response_id
+        if (history := self._open()) is not None:
+            history.set_field("previous_response_id", response_id)
             self._save(history)
-
-    def heal(self, refusal: ApiError) -> bool:
-        """Mend what the refusal names. False if no rule changes anything."""
-        matches = [(heal, said) for heal in HEALS if (said := heal.match(refusal)) is not None]
-        history = self._open() if matches and self._rounds < MAX_HEAL_ROUNDS else None
-        if history is None:
-            return False
-        before = frozenset(map(digest, history.items))
-        for heal, said in matches:
-            case = Case(history, said, widened=heal in self._fired)
-            if "id" in said and (named := case.named()) and all(map(history.is_superseded, named)):
-                case = Case(history, said, widened=False)
-            else:
-                named = []
-            if mended := heal.mend(case):
-                history.repairs[heal.name] += mended
-                self._fired += [] if named else [heal]
-                self._rounds += 1
-                damaged = before.difference(map(digest, history.items))
-                self._lessons.append(Lesson(heal, said.get("prefix", ""), damaged))
-                self._save(history)
-                return True
-        return False
 
     def tell_of_cut(self, call: Json) -> bool:
         """Add a call that the token limit cut, and an output that says so. False if that cannot be done."""
@@ -72,43 +57,90 @@ class Draft:
         history = self._open() if told else None
         if history is None:
             return False
-        history.items = [*history.items, *told]
+        history.make_list()
+        for item in told:
+            history.insert(len(history), item)
         self._save(history)
         return True
 
+    def heal(self, error: ApiError) -> bool:
+        """Mend what the refusal names. False if no rule changes anything."""
+        refusal = Refusal.read(error)
+        fitting = [heal for heal in HEALS if heal.fits(refusal)]
+        if not fitting or refusal.is_overflow:
+            return False
+        if sum(self._firings.values()) >= MAX_HEAL_ROUNDS:
+            self.accepted()  # so that the client's next try starts from here
+            return False
+        history = self._open()
+        if history is None:
+            return False
+        for heal in fitting:
+            said = refusal.complaints[heal.complaint]
+            complaint = (heal.complaint, *said.values())
+            if self._try(heal, Case(history, refusal, said, self._firings.get(heal, 0), complaint in self._complaints)):
+                self._firings[heal] = self._firings.get(heal, 0) + 1
+                self._complaints.add(complaint)
+                self._save(history)
+                return True
+        return False
+
     def accepted(self) -> None:
         """Upstream took the body, so the heals that led to it are worth remembering."""
-        if self._memory and self._lessons:
-            self._memory.keep(self._scope, self._lessons)
-            self._lessons = []
+        learnt, self._learnt = self._learnt, []
+        if self._memory:
+            self._memory.keep(self._scope, learnt)
 
-    def _mend_as_before(self, lessons: list[Lesson]) -> None:
-        if history := self._open():
-            for lesson in lessons:
-                if known := history.where(lambda item: digest(item) in lesson.damaged):  # noqa: B023
-                    said = {"prefix": lesson.prefix, "id": known[-1].get("call_id", ""), "kind": "", "ids": ""}
-                    history.repairs[lesson.heal.name] += lesson.heal.mend(Case(history, said, False, known))
-            if history.repairs.total():
-                self._save(history)
+    def _try(self, heal: Heal, case: Case) -> bool:
+        history, number = case.history, self._memory.next_order() if self._memory else 0
+        if isinstance(heal, Sweep):
+            return self._sweep(history, heal, Lesson(number, heal, case.defect(), None))
+        targets = heal.pick(case)
+        latest = (position for position in islice(reversed(targets), MOST_PIECES) if position >= 0)
+        learnt = [(history.fingerprint(at), Lesson(number, heal, targets[at], self._chain)) for at in latest]
+        if mended := bool(targets) and _count(history, heal, heal.mend(history, targets)):
+            self._learnt += learnt
+        return mended
 
-    def _needs_repair(self, tools_as_text: bool) -> bool:
-        """A trial on the outline costs little, and spares a healthy body from being read whole."""
-        outline = self.request.outline
-        if not any("call_id" in item or "id" in item for item in outline):
-            return False
-        trial = self._history_of({"input": [dict(item) for item in outline]})
-        repair_up_front(trial, tools_as_text=tools_as_text)
-        return trial.repairs.total() > 0
+    def _sweep(self, history: History, heal: Sweep, lesson: Lesson) -> bool:
+        """Any of the pieces that a sweep changed brings it back, for the whole history and so for new damage too."""
+        history.touched.clear()
+        if mended := _count(history, heal, heal.mend(history, lesson.detail)):
+            self._learnt += [(fingerprint, lesson) for fingerprint in history.touched]
+        return mended
 
-    def _history_of(self, fields: Json) -> History:
-        return History(fields, self.request.chained, self.request.declares_tools)
+    def _repeat_lessons(self, memory: Mended, history: History) -> None:
+        done = -1
+        while due := [
+            (position, lesson)
+            for position, lesson in memory.recall(self._scope, history)
+            if lesson.order > done and lesson.chain in (None, self._chain)
+        ]:
+            first = min((lesson for _, lesson in due), key=lambda lesson: lesson.order)
+            heal, done = first.heal, first.order
+            if isinstance(heal, Sweep):
+                self._sweep(history, heal, first)
+            else:
+                targets = {position: lesson.detail for position, lesson in due if lesson.order == done}
+                _count(history, heal, heal.mend(history, targets))
+
+    @cached_property
+    def _chain(self) -> bytes:
+        return hashlib.sha256(encode([self.request.conversation_id, self.request.previous_response_id])).digest()
 
     def _open(self) -> History | None:
-        """Read the current body. It is not kept between repairs: a turn can last minutes, and it is large."""
+        """Split the current body. That is not kept between repairs: a turn can last minutes, and it is large."""
         fields = read_body(self.body)
-        return None if fields is None else self._history_of(fields)
+        return None if fields is None else History(self.request, fields)
 
     def _save(self, history: History) -> None:
-        self.body = write_body(history.fields)
+        self.body, self.request.body, self.changed = history.write(), b"", True
         self.repairs += history.repairs
         self.answered_tools += history.answered_tools
+
+
+def _count(history: History, heal: Heal, mended: int) -> bool:
+    if mended:
+        history.repairs[heal.name] += mended
+        order.settle(history)
+    return mended > 0

@@ -1,71 +1,113 @@
-"""Heals: what upstream says, and what to do about it.
+"""Heals: what upstream complains of, and what to do about it. The first row that fits and changes the request wins.
 
-A refusal names one item, and a history may have hundreds with the same defect. So a rule that fires a second
-time in a turn is *widened*: it mends every item that could have the defect. The first row that matches the
-refusal and changes the request wins.
+A refusal names one item, and a history may have hundreds with the same defect, so every rule widens. Damage that
+shows in the request is mended everywhere at once (`Sweep`). Damage that only upstream can see is mended where it is
+named, and more widely as upstream names more (`Pick`).
 """
 
-import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
-from proxy.repair import mends
-from proxy.wire.errors import ApiError
+from proxy.repair import call_ids, characters, fields, hosted, links, media, order, pairs, parts
+from proxy.repair.case import Case, Defect, Targets
+from proxy.repair.history import History
+from proxy.repair.refusal import Complaint as Says
+from proxy.repair.refusal import Refusal
 
 
-@dataclass(frozen=True)
-class Heal:
+@dataclass(frozen=True, eq=False)
+class _Row:
     name: str
-    says: str
-    mend: Callable[[mends.Case], int]
-    status: int | None = None
-    """Set on a rule that guesses: it applies to this status alone, and never to a refusal in `_NEVER_GUESS`."""
+    complaint: Says
+    _: KW_ONLY
+    field: str | None = None
+    """Set on a rule for one field of an item."""
+    needs_place: bool = False
+    statuses: tuple[int, ...] | None = None
 
-    def match(self, refusal: ApiError) -> dict[str, str] | None:
-        if self.status and (refusal.status != self.status or _NEVER_GUESS.search(refusal.text)):
-            return None
-        found = re.search(self.says, refusal.text, re.IGNORECASE | re.DOTALL)
-        return found.groupdict("") if found else None
+    def fits(self, refusal: Refusal) -> bool:
+        return (
+            self.complaint in refusal.complaints
+            and (self.complaint in _WORDED_EXACTLY or refusal.may_be_damage)
+            and (not self.statuses or refusal.status in self.statuses)
+            and (not self.needs_place or refusal.position is not None)
+            and (not self.field or refusal.names_field(self.field))
+        )
 
 
-_NEVER_GUESS = re.compile(r"previous_response_not_found|Previous response with id|invalid_prompt|_policy")
-_ID = r"""['"`]?(?P<id>[^\s'"`,]{0,511}[^\s'"`,.)\]}])"""
-_ITEM = r"input[\[.](?P<position>\d{1,9})\]?"
-_SAMPLING = "temperature|top_p"
+@dataclass(frozen=True, eq=False)
+class Sweep(_Row):
+    mend: Callable[[History, Defect], int]
 
-HEALS = (
-    Heal("orphan_call", rf"No tool output found for (?P<kind>[a-z_ ]{{1,40}}?) call {_ID}", mends.answer_call),
-    Heal("orphan_call", r"do not have an approval: (?P<ids>[\w-]+(?:, ?[\w-]+)*)", mends.decline_approvals),
-    Heal("orphan_output", rf"No tool call found for [a-z_ ]{{1,40}} with call_id {_ID}", mends.quote_output),
-    Heal(
-        "stranded_reasoning",
-        rf"Item {_ID}\W of type \Wreasoning\W was provided without its required following",
-        mends.drop_stranded_reasoning,
-    ),
-    Heal(
-        "missing_reasoning",
-        rf"Item {_ID}\W of type \W\w+\W was provided without its required (?:\Wreasoning|preceding)",
-        mends.forget_id,
-    ),
-    Heal("duplicate_item", rf"Duplicate item found with id {_ID}", mends.separate_twins),
-    Heal("unknown_item", rf"Item with id {_ID}\W? not found", mends.forget_unknown_item),
-    Heal(
-        "bad_encrypted_content",
-        rf"\A(?=.*(?:invalid_encrypted_content|encrypted content\b.{{0,300}}could not be))"
-        rf"(?:.*?content for item {_ID})?",
-        mends.drop_undecryptable_reasoning,
-    ),
-    Heal("bad_id", rf"{_ITEM}\.call_id\W+string too long", mends.hash_call_id),
-    Heal("bad_id", rf"Invalid \W{_ITEM}\.id\W(?:.{{0,600}}?begins with \W(?P<prefix>\w+))?", mends.forget_foreign_id),
-    Heal("bad_name", rf"{_ITEM}\.name\W+(?:string does not match pattern|empty string)", mends.rewrite_name),
-    Heal(
-        "unsupported_parameter",
-        rf"(?:unsupported (?:parameter|value)|not support parameters)\W{{1,5}}(?P<name>{_SAMPLING})\b"
-        rf"|\b(?P<subject>{_SAMPLING})\W? is not supported",
-        mends.drop_parameter,
-    ),
-    Heal("control_tokens", r"invalid_prompt|Request blocked", mends.escape_control_tokens),
-    Heal("tools_as_text", r"tool", mends.turn_tools_into_text, status=400),
-    Heal("cut_arguments", r"", mends.empty_broken_arguments, status=400),
-    Heal("cut_arguments", r"arguments", mends.empty_broken_arguments, status=500),
+
+@dataclass(frozen=True, eq=False)
+class Pick(_Row):
+    pick: Callable[[Case], Targets]
+    mend: Callable[[History, Targets], int]
+
+
+Heal = Sweep | Pick
+
+# These cannot be mistaken for anything else, so they are healed whatever status or code a gateway gives them.
+_WORDED_EXACTLY = {
+    *(Says.NO_OUTPUT, Says.NO_APPROVAL, Says.NO_CALL, Says.STRANDED, Says.NO_REASONING, Says.DUPLICATE_ITEM),
+    *(Says.UNKNOWN_ITEM, Says.UNDECRYPTABLE, Says.UNSUPPORTED_SAMPLING, Says.BLOCKED),
+}
+
+HEALS: tuple[Heal, ...] = (
+    # Calls and outputs.
+    Pick("orphan_call", Says.NO_OUTPUT, pairs.pick_unanswered_call, pairs.answer_picked),
+    Pick("orphan_call", Says.NO_APPROVAL, pairs.pick_unanswered_approvals, pairs.answer_picked),
+    Pick("orphan_output", Says.NO_CALL, pairs.pick_stray_outputs, pairs.quote_picked),
+    Sweep("call_order", Says.OUT_OF_ORDER, order.put_outputs_first),
+    Sweep("bad_id", Says.OUT_OF_ORDER, call_ids.separate_reused),
+    Sweep("bad_id", Says.REUSED_CALL_ID, call_ids.separate_reused),
+    Pick("bad_id", Says.REUSED_CALL_ID, pairs.pick_stray_outputs, pairs.quote_picked),
+    Sweep("bad_id", Says.TOO_LONG, call_ids.hash_long, field="call_id"),
+    Sweep("bad_id", Says.EMPTY, call_ids.fill_empty, field="call_id"),
+    Sweep("bad_id", Says.MISSPELT, call_ids.hash_misspelt, field="call_id"),
+    # Item ids and reasoning.
+    Pick("stranded_reasoning", Says.STRANDED, links.pick_dead_reasoning, links.forget_ids),
+    Pick("stranded_reasoning", Says.STRANDED, links.pick_stranded_reasoning, links.forget_ids),
+    Pick("missing_reasoning", Says.NO_REASONING, links.pick_item_to_lead, links.refer_to_reasoning),
+    Pick("missing_reasoning", Says.NO_REASONING, links.pick_whole_item, links.forget_ids),
+    Sweep("duplicate_item", Says.DUPLICATE_ITEM, links.separate_twins),
+    Pick("duplicate_item", Says.DUPLICATE_ITEM, links.pick_held_twin, links.drop_held_twins),
+    Pick("unknown_item", Says.UNKNOWN_ITEM, links.pick_dead_reasoning, links.forget_ids),
+    Pick("unknown_item", Says.UNKNOWN_ITEM, links.pick_unknown_reasoning, links.forget_ids),
+    Pick("unknown_item", Says.UNKNOWN_ITEM, links.pick_whole_item, links.forget_ids),
+    Pick("unknown_item", Says.UNKNOWN_ITEM, links.pick_reference, links.drop_followed_up),
+    Pick("bad_encrypted_content", Says.UNDECRYPTABLE, links.pick_undecryptable_reasoning, links.forget_ids),
+    Sweep("bad_id", Says.ANYTHING, links.forget_malformed_ids, field="id", needs_place=True),
+    Pick("bad_id", Says.ANYTHING, links.pick_same_kind, links.forget_ids, field="id", needs_place=True),
+    Pick("expired_container", Says.EXPIRED_CONTAINER, hosted.pick_expired_calls, hosted.quote),
+    Sweep("expired_container", Says.EXPIRED_CONTAINER, hosted.drop_container_citations),
+    # Fields and parts.
+    Sweep("unsupported_parameter", Says.UNSUPPORTED_SAMPLING, fields.drop_parameter),
+    Sweep("unknown_field", Says.UNKNOWN_FIELD, fields.drop_unknown),
+    Sweep("bad_name", Says.ANYTHING, call_ids.rewrite_names, field="name", needs_place=True),
+    Sweep("missing_field", Says.MISSING_FIELD, fields.add_missing),
+    Sweep("missing_field", Says.WRONG_TYPE, fields.fill_null, needs_place=True),
+    Sweep("unknown_field", Says.WRONG_TYPE, fields.drop_null, needs_place=True),
+    Sweep("wrong_part", Says.WRONG_TYPE, fields.convert_types, needs_place=True),
+    Sweep("too_long", Says.TOO_LONG, fields.shorten, needs_place=True),
+    Sweep("too_long", Says.TOO_LONG, fields.replace_long_property_names, field="arguments"),
+    Sweep("wrong_part", Says.WRONG_VALUE, parts.retype),
+    Sweep("wrong_part", Says.WRONG_TYPE, parts.retype, needs_place=True),
+    Sweep("wrong_part", Says.MISSING_FIELD, parts.retype, needs_place=True),
+    Sweep("unknown_field", Says.WRONG_VALUE, fields.drop_refused_value, needs_place=True),
+    Sweep("missing_field", Says.NO_TYPE, fields.add_missing, needs_place=True),
+    # Whatever else is wrong with an image, a file, reasoning or a hosted call that upstream points at.
+    Pick("bad_media", Says.ANYTHING, media.pick_at_place, media.replace, needs_place=True),
+    Pick("bad_media", Says.UNREADABLE_MEDIA, media.pick_by_address, media.replace),
+    Pick("bad_media", Says.UNREADABLE_MEDIA, media.pick_by_content, media.replace),
+    Pick("bad_media", Says.UNREADABLE_MEDIA, media.pick_in_item, media.replace, needs_place=True),
+    Pick("wrong_part", Says.ANYTHING, links.pick_unfit_reasoning, links.forget_ids, needs_place=True),
+    Pick("wrong_part", Says.ANYTHING, hosted.pick_unfit_call, hosted.quote, needs_place=True),
+    # The body as a whole.
+    Sweep("control_tokens", Says.BLOCKED, characters.escape_control_tokens),
+    Sweep("tools_as_text", Says.UNDECLARED_TOOLS, pairs.tools_as_text),
+    Sweep("cut_arguments", Says.BROKEN_ARGUMENTS, pairs.empty_broken_arguments),
+    Sweep("bad_text", Says.UNPARSABLE_BODY, characters.replace_lone_surrogates),
+    Sweep("cut_arguments", Says.ANYTHING, pairs.empty_broken_arguments, statuses=(400, 422)),
 )

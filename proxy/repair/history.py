@@ -1,98 +1,174 @@
-"""A request under repair, and the edits that the rules share."""
+"""A request under repair.
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from itertools import dropwhile, pairwise, takewhile
+Items stay the bytes that came. One is read when a rule looks at it, and written anew only if the rule puts it back.
+"""
 
-from proxy.wire.codec import Json, as_text
-from proxy.wire.items import is_client_call, is_message, is_output, message, type_of
+import hashlib
+from array import array
+from collections import Counter, deque
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from proxy.wire.codec import Buffer, Json, Reader
+from proxy.wire.items import message
+from proxy.wire.request import Request, opening_of, write_body
+
+Piece = Raw | Buffer
+"""The JSON of an item, or of a top-level field."""
+Fingerprint = tuple[int, bytes]
+"""A piece's size and its hash. The size spares most pieces from being hashed."""
+
+_LONG_BYTES = 256 * 1024
+_DEEPEST_TEXT = 4
+_MOST_TOUCHED = 64
+_DROPPED = b"{ }"
+_read_value = Reader[Any](object).read
+_read_object = Reader(dict[str, Raw]).read
+_read_array = Reader(list[Raw]).read
 
 
-@dataclass
 class History:
-    fields: Json
-    chained: bool
-    declares_tools: bool
-    repairs: Counter[str] = field(default_factory=Counter)
-    answered_tools: list[str] = field(default_factory=list)
-    """The tools whose calls were given an output."""
+    """Positions hold still until `settle`: a dropped item reads as empty, and an inserted one is not yet there."""
 
-    @property
-    def items(self) -> list[Json]:
-        """`input` as a list. A string stays a string until a rule assigns the items."""
-        given = self.fields.get("input") or []
-        return [message("user", {"type": "input_text", "text": given})] if isinstance(given, str) else given
+    def __init__(self, request: Request, fields: Json) -> None:
+        self.request = request
+        self.repairs: Counter[str] = Counter()
+        self.answered_tools: list[str] = []
+        """The tools whose calls were given an output."""
+        self.has_new_quotes = False
+        self.touched: deque[Fingerprint] = deque(maxlen=_MOST_TOUCHED)
+        """The latest pieces that were changed, as they were before."""
+        self._fields = fields
+        self._pieces: list[Piece] = fields["input"] if isinstance(fields.get("input"), list) else []
+        self._insertions: dict[int, list[Piece]] = {}
 
-    @items.setter
-    def items(self, items: list[Json]) -> None:
-        self.fields["input"] = items
+    def __len__(self) -> int:
+        return len(self._pieces)
 
-    def where(self, test: Callable[[Json], object]) -> list[Json]:
-        return [item for item in self.items if test(item)]
+    def __iter__(self) -> Iterator[Json]:
+        return (_read(piece) or {} for piece in self._pieces)
 
-    def replace(self, targets: Iterable[Json], replacement: Callable[[Json], list[Json]]) -> int:
-        """Put items in the place of each target. Like every edit, it returns how many it changed."""
-        chosen = set(map(id, targets))
-        if chosen:
-            self.items = [new for item in self.items for new in (replacement(item) if id(item) in chosen else [item])]
-        return len(chosen)
+    def at(self, position: int) -> Json:
+        """A copy of the item, or an empty one if there is none."""
+        return (_read(self._pieces[position]) if 0 <= position < len(self) else None) or {}
 
-    def drop(self, targets: Iterable[Json]) -> int:
-        return self.replace(targets, lambda item: [])
+    def backwards(self) -> Iterator[tuple[int, Json]]:
+        return ((position, self.at(position)) for position in reversed(range(len(self))))
 
-    def drop_reasoning(self, targets: list[Json]) -> int:
-        """Upstream checks the link from both ends, so the item that reasoning led to loses its `id`."""
-        chosen = set(map(id, targets))
-        followers = [after for item, after in pairwise(self.items) if id(item) in chosen]
-        drop_ids(item for item in followers if is_message(item, "assistant") or _is_keyed_call(item))
-        return self.drop(targets)
+    def where(self, test: Callable[[Json], object]) -> Sequence[int]:
+        return positions(position for position, item in enumerate(self) if test(item))
 
-    def forget_ids(self, targets: list[Json]) -> int:
-        """Stop sending these items' ids. Reasoning is nothing without its id, and other references stay."""
-        whole = [item for item in targets if not is_reasoning(item) and type_of(item) != "item_reference"]
-        return drop_ids(whole) + self.drop_reasoning([item for item in targets if is_reasoning(item)])
+    def put(self, position: int, item: Json) -> None:
+        self._replace(position, msgspec.json.encode(item))
 
-    def is_followed_up(self, target: Json) -> bool:
-        """Whether the model went on after this item, which was then a preamble or a search, and not its answer."""
-        return not all(map(is_reasoning, self._rest_of_response(target)))
+    def edit_each(self, edit: Callable[[Json], object]) -> int:
+        """Put back each item that `edit` says it has changed, and count them."""
+        edited = 0
+        for position, item in enumerate(self):
+            if edit(item):
+                self.put(position, item)
+                edited += 1
+        return edited
 
-    def is_superseded(self, target: Json) -> bool:
-        """Whether the model began anew after this item, as it does behind an attempt that died."""
-        rest = self._rest_of_response(target)
-        return any(map(is_reasoning, rest)) and not all(map(is_reasoning, rest))
+    def drop(self, position: int) -> None:
+        self._replace(position, _DROPPED)
 
-    def _rest_of_response(self, target: Json) -> list[Json]:
-        return list(takewhile(_is_the_models, list(dropwhile(lambda item: item is not target, self.items))[1:]))
+    def insert(self, before: int, item: Json) -> None:
+        self._insertions.setdefault(before, []).append(msgspec.json.encode(item))
 
-    def loose_ids(self) -> list[Json]:
-        """The items whose `id` can go without stranding the reasoning before them."""
-        items = self.items
-        return [
-            item
-            for before, item in zip([{}, *items], items, strict=False)
-            if "id" in item and stands_without_id(item) and not is_reasoning(before)
-        ]
+    def move(self, position: int, before: int) -> None:
+        self._insertions.setdefault(before, []).append(self._pieces[position])
+        self.drop(position)
+
+    def make_list(self) -> None:
+        """Items can only be added to a list, and `input` may be a string, or absent."""
+        given = self._fields.get("input")
+        if not isinstance(given, list):
+            if given is not None and opening_of(given) == '"' and len(given) > len('""'):
+                self._pieces.append(msgspec.json.encode(message("user", {"type": "input_text", "text": given})))
+            self._fields["input"] = self._pieces
+
+    def settle(self) -> None:
+        if self._insertions or any(piece is _DROPPED for piece in self._pieces):
+            self._pieces[:] = [
+                piece
+                for position, old in enumerate([*self._pieces, _DROPPED])
+                for piece in (*self._insertions.pop(position, ()), old)
+                if piece is not _DROPPED
+            ]
+
+    def has_field(self, name: str) -> bool:
+        return name in self._fields
+
+    def set_field(self, name: str, value: str) -> None:
+        self._fields[name] = Raw(msgspec.json.encode(value))
+
+    def drop_field(self, name: str) -> None:
+        self.touched.append(self._field_fingerprint(name))
+        del self._fields[name]
+
+    def rewrite_json(self, rewrite: Callable[[Piece], tuple[Buffer, int]], fields: Iterable[str]) -> int:
+        """Pass every item and these fields through `rewrite`, which says how many changes it made."""
+        total = 0
+        for position in range(len(self)):
+            rewritten, changes = rewrite(self._pieces[position])
+            if changes:
+                self._replace(position, rewritten)
+                total += changes
+        for name in fields:
+            if isinstance(self._fields.get(name), Raw):
+                rewritten, changes = rewrite(self._fields[name])
+                if changes:
+                    self.touched.append(self._field_fingerprint(name))
+                    self._fields[name] = Raw(rewritten)
+                    total += changes
+        return total
+
+    def field_names(self) -> list[str]:
+        return list(self._fields)
+
+    def fingerprint(self, position: int) -> Fingerprint:
+        piece = self._pieces[position]
+        return len(piece), hashlib.sha256(piece).digest()
+
+    def fingerprints(self, sizes: Container[int]) -> Iterator[tuple[int, Fingerprint]]:
+        """The position and fingerprint of each piece that has one of these sizes. A field's position is -1."""
+        for name, value in self._fields.items():
+            if isinstance(value, Raw) and len(value) in sizes:
+                yield -1, self._field_fingerprint(name)
+        yield from ((at, self.fingerprint(at)) for at, piece in enumerate(self._pieces) if len(piece) in sizes)
+
+    def write(self) -> Buffer:
+        """The body. This uses the history up."""
+        self.settle()
+        return write_body(self._fields)
+
+    def _replace(self, position: int, piece: Piece) -> None:
+        if self._pieces[position] is not _DROPPED:
+            self.touched.append(self.fingerprint(position))
+            self._pieces[position] = piece
+
+    def _field_fingerprint(self, name: str) -> Fingerprint:
+        # Whether a model takes `temperature` depends on its reasoning effort.
+        digest = hashlib.sha256(name.encode() + bytes(self._fields.get("reasoning", b"")))
+        digest.update(self._fields[name])
+        return len(self._fields[name]), digest.digest()
 
 
-def drop_ids(items: Iterable[Json]) -> int:
-    return sum(item.pop("id", None) is not None for item in items)
+def positions(found: Iterable[int]) -> Sequence[int]:
+    """A fifth of the size of a list."""
+    return array("L", found)
 
 
-def is_reasoning(item: Json) -> bool:
-    """Whether the item is reasoning, or a reference to some."""
-    kind = type_of(item)
-    return kind == "reasoning" or (kind == "item_reference" and as_text(item.get("id")).startswith("rs_"))
-
-
-def stands_without_id(item: Json) -> bool:
-    return type_of(item) == "message" or _is_keyed_call(item) or (is_output(item) and "call_id" in item)
-
-
-def _is_the_models(item: Json) -> bool:
-    kind = type_of(item)
-    return is_message(item, "assistant") or is_reasoning(item) or kind == "item_reference" or kind.endswith("_call")
-
-
-def _is_keyed_call(item: Json) -> bool:
-    return is_client_call(item) and "call_id" in item
+def _read(piece: Piece, depth: int = 0) -> Any:
+    """The value, in which each long string is still a view of its JSON."""
+    if len(piece) < _LONG_BYTES:
+        return _read_value(piece)
+    if depth < _DEEPEST_TEXT and opening_of(piece) == "{":
+        return {name: _read(inner, depth + 1) for name, inner in (_read_object(piece) or {}).items()}
+    if depth < _DEEPEST_TEXT and opening_of(piece) == "[":
+        return [_read(inner, depth + 1) for inner in _read_array(piece) or []]
+    return piece

@@ -1,38 +1,47 @@
 """A request body, read in two depths.
 
-The outline skips every long string, and is all that a healthy turn needs. Only a repair reads the whole.
-Both call back into Python once per item: msgspec holds the GIL, and that is its only chance to let go of it
-while a large body is read in a thread.
+The outline skips every long string, and is all that a healthy turn needs. A repair splits the body into its fields
+and items, which stay views of the bytes that came.
 """
 
+import re
+import sys
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, Raw
+from msgspec import Raw
 
 from proxy.wire.codec import Buffer, Json, Reader, as_object, as_text, encode, objects_in
 
 _Scalar = str | int | float | bool | None
+_LARGE_BYTES = 1024 * 1024
+_NONCHARACTER = b"\xef\xb7"
+_LONGEST_MASK = 20
+_INPUT_OPENING = re.compile(rb'"input"\s*:\s*(.)')
 
 
-class _Outline(msgspec.Struct, gc=False):
-    """What pairs an item with others, and what declares tools."""
+class Outline(msgspec.Struct, gc=False):
+    """What pairs an item with others, and the tools that it declares."""
 
-    type: Any = UNSET
-    role: Any = UNSET
-    id: Any = UNSET
-    call_id: Any = UNSET
-    approval_request_id: Any = UNSET
-    name: Any = UNSET
-    execution: Any = UNSET
-    environment: Any = UNSET
-    tools: Any = UNSET
-    is_async: Any = msgspec.field(default=UNSET, name="async")
+    type: Any = None
+    role: Any = msgspec.UNSET
+    id: Any = None
+    call_id: Any = None
+    approval_request_id: Any = None
+    tools: Any = None
+    is_async: Any = msgspec.field(default=None, name="async")
 
     def __post_init__(self) -> None:
-        """Lets other threads run."""
+        # msgspec holds the GIL, so this call for each item is also what lets other threads run.
+        self.type = sys.intern(self.type) if isinstance(self.type, str) else ""
+        self.role = self.role is not msgspec.UNSET  # only whether it has one matters
+
+
+class _Tool(msgspec.Struct, gc=False):
+    type: Any = None
+    name: Any = None
+    tools: Any = None
 
 
 class _Fields(msgspec.Struct, gc=False):
@@ -49,26 +58,24 @@ class _Fields(msgspec.Struct, gc=False):
     previous_response_id: Any = None
     max_output_tokens: Any = None
     prompt: Any = None
-    tools: list[_Outline | _Scalar] | _Outline | _Scalar = None
-    input: list[_Outline | _Scalar] | _Outline | _Scalar = None
-
-
-class _Item(Json):
-    """A type that msgspec does not know, so that it calls the hook."""
+    tools: list[_Tool | list[Raw] | _Scalar] | None = None
+    input: list[Outline] | str | None = None
 
 
 _read_fields = Reader(_Fields).read
 _read_top_level = Reader(dict[str, Raw]).read
-_read_value = Reader[Any](object).read
-_read_text = Reader(str).read
-_read_items = Reader(list[_Item], dec_hook=lambda _, item: _Item(**item)).read
+_read_items = Reader(list[Raw]).read
+_FIELD_READERS = {field.name: Reader[Any](field.type).read for field in msgspec.structs.fields(_Fields)}
 
 
 class Request:
-    """What the proxy needs to know of a request. An unreadable body has no fields and no items."""
+    """What the proxy needs to know of a request. An unreadable body has no fields and no items.
+
+    `body` and `outline` are large, and a turn can last minutes: a `Draft` takes them over when it is done with them.
+    """
 
     def __init__(self, body: Buffer) -> None:
-        read = _read_fields(body)
+        read = (None if _has_long_text_input(body) else _read_fields(body)) or _read_field_by_field(body)
         fields = read or _Fields()
         self.body = body
         self.readable = read is not None
@@ -86,59 +93,85 @@ class Request:
         self.in_conversation = bool(fields.conversation)
         self.previous_response_id = as_text(fields.previous_response_id)
         self.max_output_tokens = fields.max_output_tokens if isinstance(fields.max_output_tokens, int) else None
-        self.outline = _outlined(fields.input)
-        self._top_level_tools = _outlined(fields.tools)
-        self._uses_stored_prompt = bool(fields.prompt)
+        self.outline = fields.input if isinstance(fields.input, list) else []
+        self.tools = list(_declared_tools(fields.tools or [], self.outline))
+        """The `type` and `name` of every tool: at the top level, inside `input`, and within namespaces."""
+        self.declares_tools = bool(self.tools or fields.prompt)
 
     @property
     def chained(self) -> bool:
         """Whether upstream holds the earlier part of the history."""
         return self.in_conversation or bool(self.previous_response_id)
 
-    @cached_property
-    def tools(self) -> list[Json]:
-        """Every declared tool: at the top level, inside `input`, and within namespaces."""
-        return list(_tools_within([{"tools": self._top_level_tools}, *self.outline]))
 
-    @property
-    def declares_tools(self) -> bool:
-        return bool(self.tools) or self._uses_stored_prompt
+def _has_long_text_input(body: Buffer) -> bool:
+    """Such text is better skipped: with one emoji in it, it would take four times its bytes."""
+    opening = _INPUT_OPENING.search(body) if len(body) > _LARGE_BYTES else None
+    return opening is not None and opening[1] == b'"'
 
 
-def read_body(body: Buffer) -> Json | None:
-    """The body with every value, or None if it is not one that the API could accept."""
+def _read_field_by_field(body: Buffer) -> _Fields | None:
+    """Slower, but a field of an odd type hides no other."""
     top_level = _read_top_level(body)
     if top_level is None:
         return None
-    whole = {name: _read_input(raw) if name == "input" else _read_value(raw) for name, raw in top_level.items()}
-    lost = any(value is None and top_level[name] != Raw(b"null") for name, value in whole.items())
-    return None if lost else whole
+    if "input" in top_level and opening_of(top_level["input"]) != "[":
+        del top_level["input"]
+    return _Fields(**{name: read(top_level[name]) for name, read in _FIELD_READERS.items() if name in top_level})
 
 
-def _read_input(raw: Raw) -> list[_Item] | str | None:
-    return _read_items(raw) if memoryview(raw)[0] == ord("[") else _read_text(raw)
+def _declared_tools(top_level: list[Any], outline: list[Outline]) -> Iterator[Json]:
+    nested = [item.tools for item in outline if item.tools]
+    for tool in top_level:
+        if isinstance(tool, _Tool):
+            nested += [tool.tools] if tool.tools else []
+            yield {"type": tool.type, "name": tool.name}
+    while nested:
+        tools = nested.pop()
+        changes = as_object(tools)  # a `configuration_update`
+        for found in objects_in(tools) + objects_in(changes.get("add")) + objects_in(changes.get("replace")):
+            nested += [found["tools"]] if found.get("tools") else []
+            yield {"type": found.get("type"), "name": found.get("name")}
 
 
-def _outlined(items: object) -> list[Json]:
-    # The hook gets floats, which are kept as they were spelled. An outline has no use for them.
-    return objects_in(msgspec.to_builtins(items, enc_hook=lambda _: None))
+def opening_of(value: Raw | Buffer) -> str:
+    """The first character of a JSON value, which tells its type."""
+    return chr(memoryview(value)[0])
 
 
-def _tools_within(holders: list[Json]) -> Iterator[Json]:
-    while holders:
-        tools = holders.pop().get("tools")
-        if tools:
-            changes = as_object(tools)  # a `configuration_update`
-            found = objects_in(tools) + objects_in(changes.get("add")) + objects_in(changes.get("replace"))
-            holders += found
-            yield from found
+def read_body(body: Buffer) -> Json | None:
+    """Each field as its JSON, and a list in `input` as the JSON of each item. None if the API could not accept it."""
+    fields: Json | None = _read_top_level(body)
+    if fields is None or "input" not in fields or opening_of(fields["input"]) in '"n':
+        return fields
+    items = _read_items(fields["input"])
+    if items is None or any(opening_of(item) != "{" for item in items):
+        return None
+    # A view of a short field would keep all that was read alive, which can be a masked copy of the body.
+    return {name: raw.copy() if len(raw) < _LARGE_BYTES else raw for name, raw in fields.items()} | {"input": items}
 
 
-def write_body(fields: Json) -> bytes:
-    """The inverse of `read_body`, item by item for the same reason."""
+def write_body(fields: Json) -> Buffer:
+    """The inverse of `read_body`. It empties the list of items as it goes, so that they are never in memory twice."""
     items = fields.get("input")
     if not isinstance(items, list):
         return encode(fields)
-    before_items = encode({name: value for name, value in fields.items() if name != "input"} | {"input": []})[:-2]
-    pieces = [piece for item in items for piece in (b",", encode(item))]
-    return b"".join([before_items, *pieces[1:], b"]}"])
+    body = bytearray(encode({name: value for name, value in fields.items() if name != "input"} | {"input": []}))
+    del body[-len("]}") :]
+    items.reverse()
+    while items:
+        _append(body, memoryview(items.pop()))
+        body += b"," if items else b""
+    body += b"]}"
+    return body
+
+
+def _append(body: bytearray, item: memoryview) -> None:
+    """`encode` restores what the reader masked, in a copy. So it gets a long item in slices, cut away from any mask."""
+    start = 0
+    while start < len(item):
+        end = start + _LARGE_BYTES // 4
+        while end < len(item) and _NONCHARACTER in bytes(item[end - _LONGEST_MASK : end + _LONGEST_MASK]):
+            end += _LONGEST_MASK
+        body += encode(Raw(item[start:end]))
+        start = end

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -7,63 +8,22 @@ from proxy.repair.draft import MAX_HEAL_ROUNDS, Draft
 from proxy.repair.heals import HEALS
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
-from tests.support.script import ask, call, custom_call, error_body, request, result, say, think
+from tests.repair.healing import (
+    SHAPES,
+    Healing,
+    bad_name,
+    duplicate,
+    foreign_id,
+    no_id,
+    stranded,
+    too_long,
+    undecryptable,
+    unknown,
+    unled,
+)
+from tests.support.script import ask, call, custom_call, request, result, say, think
 
 TOKEN = "<¦channel¦>".replace("¦", "|")
-SHAPES = {
-    "openai": error_body,
-    "detail": lambda message: {"detail": message},
-    "gateway": lambda message: error_body(f"BadRequestError: {json.dumps(error_body(message), indent=2)}", "400"),
-    "escaped": lambda message: {"error": json.dumps({"raw": json.dumps(message)}).replace("'", "\\u0027")},
-}
-
-
-class Healing:
-    def __init__(self, *history, **fields):
-        self.draft = Draft(Request(json.dumps(request(*history, **fields)).encode()))
-
-    def after(self, message, status=400, shape="openai"):
-        """The items once upstream has said this, or None if nothing was mended."""
-        refusal = ApiError.from_http(status, json.dumps(SHAPES[shape](message)).encode())
-        return json.loads(self.draft.body)["input"] if self.draft.heal(refusal) else None
-
-
-def no_id(item):
-    return {key: value for key, value in item.items() if key != "id"}
-
-
-def stranded(item):
-    return f"Item '{item['id']}' of type 'reasoning' was provided without its required following item."
-
-
-def unled(item):
-    return f"Item '{item['id']}' of type '{item['type']}' was provided without its required 'reasoning' item: 'rs_x'."
-
-
-def duplicate(item):
-    return f"Duplicate item found with id {item['id']}. Remove duplicate items from your input and try again."
-
-
-def unknown(item):
-    return f"Item with id '{item['id']}' not found."
-
-
-def undecryptable(item):
-    return f"The encrypted content for item {item['id']} could not be verified."
-
-
-def foreign_id(position, prefix="msg"):
-    return f"Invalid 'input[{position}].id': 'x'. Expected an ID that begins with '{prefix}'."
-
-
-def too_long(position):
-    return f"Invalid 'input[{position}].call_id': string too long. Expected a string with maximum length 64."
-
-
-def bad_name(position):
-    return f"Invalid 'input[{position}].name': string does not match pattern."
-
-
 R, M, C = think(), say(), call()
 NAMESAKE, REFERENCE = say("Other words.") | {"id": M["id"]}, {"type": "item_reference", "id": "rs_gone"}
 CASES = [
@@ -140,8 +100,7 @@ def test_a_twin_held_upstream_is_dropped():
 def test_long_call_ids_are_hashed_alike_on_both_sides_and_stay_distinct():
     calls = [call(call_id="x" * 70 + end) for end in "abc"]
     healing = Healing(*[item for each in calls for item in (each, result(each))])
-    assert [len(item["call_id"]) > 64 for item in healing.after(too_long(0))] == [False] * 2 + [True] * 4
-    keys = [item["call_id"] for item in healing.after(too_long(2))]
+    keys = [item["call_id"] for item in healing.after(too_long("input[0].call_id", 64))]
     assert (keys[::2], len(set(keys)), max(map(len, keys)) <= 64) == (keys[1::2], 3, True)
 
 
@@ -153,7 +112,7 @@ def test_long_call_ids_are_hashed_alike_on_both_sides_and_stay_distinct():
         (lambda n: think(), lambda item, position: unknown(item)),
         (lambda n: say(), lambda item, position: unknown(item)),
         (lambda n: think(), lambda item, position: undecryptable(item)),
-        (lambda n: say() | {"id": f"uuid-{n}"}, lambda item, position: foreign_id(position)),
+        (lambda n: say(), lambda item, position: f"Invalid 'input[{position}].id'."),
     ],
 )
 def test_the_second_firing_mends_every_item_that_could_be_next(make, refuse):
@@ -165,11 +124,9 @@ def test_the_second_firing_mends_every_item_that_could_be_next(make, refuse):
     assert items == [no_id(item) for item in damaged if item["type"] == "message"]
 
 
-def test_widening_separates_all_twins():
+def test_all_twins_are_separated_at_once():
     messages = [say(str(n)) for n in range(5)]
-    healing = Healing(*messages, *messages)
-    healing.after(duplicate(messages[0]))
-    assert healing.after(duplicate(messages[1])) == messages
+    assert Healing(*messages, *messages).after(duplicate(messages[0])) == messages
 
 
 @pytest.mark.parametrize(
@@ -259,3 +216,61 @@ def test_the_firing_of_one_rule_does_not_widen_another():
     healing = Healing(lost, ask(), foreign, ask(), R, M)
     healing.after(stranded(lost))
     assert healing.after(undecryptable(foreign)) == [ask(), ask(), R, M]
+
+
+def test_the_manual_has_every_heal():
+    manual = (Path(__file__).parents[2] / "docs" / "repairs.md").read_text()
+    assert [heal.name for heal in HEALS if f"| `{heal.name}` |" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("message", "is_about_undeclared_tools"),
+    [
+        ("The toolConfig field must be defined when using toolUse and toolResult content blocks.", True),
+        ("Anthropic doesn't support tool calling without `tools=` param specified.", True),
+        ("Messages with role 'tool' require the 'tools' parameter.", True),
+        ("Tool 'save_note' not found in request.tools", True),
+        ("The history has function calls, but no tools were provided.", True),
+        ("Invalid value for 'max_tool_calls': must be at least 1.", False),
+        ("Tool choice 'required' must be specified with 'tools' parameter.", False),
+        ("tool_choice requires tools to be set", False),
+        ("No tool output found for tool call " + C["call_id"], False),
+        ("This model does not support parallel tool calls.", False),
+        ("'tools' must be an array", False),
+    ],
+)
+def test_tools_become_text_only_for_a_refusal_that_is_about_them(message, is_about_undeclared_tools):
+    healing = Healing(C, result(C), tools=[])
+    healing.after(message)
+    assert ("tools_as_text" in healing.draft.repairs) == is_about_undeclared_tools
+
+
+def test_a_context_overflow_passes_whatever_else_could_be_mended():
+    assert Healing(*BROKEN).after("Your input exceeds the context window of this model.") is None
+
+
+def test_control_tokens_are_found_behind_escapes_but_not_behind_a_backslash():
+    escaped = TOKEN.replace("<", "\\u003c").replace(">", "\\u003e")
+    body = '{"input":[{"role":"user","content":"%s \\%s"}]}' % (escaped, escaped)  # noqa: UP031
+    draft = Draft(Request(body.encode()))
+    assert draft.heal(ApiError.from_http(400, b"Request blocked."))
+    assert json.loads(draft.body)["input"][0]["content"] == "<¦channel¦> \\u003c|channel|>"
+
+
+@pytest.mark.parametrize("message", ["Invalid body: failed to parse JSON value.", "no low surrogate in string"])
+def test_half_a_character_is_replaced_everywhere_but_in_tools(message):
+    tools = [{"description": "\ud83d"}]
+    healing = Healing(ask("a\ud83d \\ud83d 😀\ude00"), instructions="\udc00", tools=tools)
+    assert healing.after(message) == [ask("a\ufffd \\ud83d 😀\ufffd")]
+    assert [json.loads(healing.draft.body)[name] for name in ("instructions", "tools")] == ["\ufffd", tools]
+
+
+def test_a_whole_item_outlives_a_reference_that_is_its_twin():
+    assert Healing({"type": "item_reference", "id": M["id"]}, ask(), M).after(duplicate(M)) == [M, ask()]
+
+
+@pytest.mark.parametrize("half", [b"\\ud83d", b"\\uDE00", b"\xed\xa0\xbd"])
+def test_either_half_alone_is_replaced_however_it_is_spelt(half):
+    draft = Draft(Request(b'{"input":[{"role":"user","content":"a%s"}]}' % half))
+    assert draft.heal(ApiError.from_http(400, b"Invalid JSON"))
+    assert json.loads(draft.body)["input"][0]["content"] == "a\ufffd"

@@ -1,0 +1,124 @@
+"""A refusal, laid beside the history that it is about."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from proxy.repair import text
+from proxy.repair.history import History
+from proxy.repair.refusal import Refusal
+from proxy.wire.codec import Json, as_text
+from proxy.wire.items import type_of
+
+Targets = dict[int, Any]
+"""The positions of items to mend, each with any detail that its mend needs. Details are remembered: never content."""
+
+_LONGEST_NAME = 64
+
+
+@dataclass(frozen=True)
+class Defect:
+    """What is wrong, in terms that fit every item that has it. It is remembered, so it holds no content."""
+
+    kind: str
+    """Of the item that upstream named, or empty if it named none."""
+    path: tuple[str, ...]
+    """The fields that lead from the item to the object that is at fault. Each may hold a list of such objects."""
+    part_type: str
+    """The `type` of that object."""
+    field: str
+    limit: int | None
+    id_prefix: str
+    refused_value: str
+    supported_text_type: str
+
+    def places_in(self, item: Json) -> Iterator[Json]:
+        """The objects in this item that are like the one that upstream named."""
+        if self.kind in ("", kind_of(item)):
+            yield from (part for part in self.holders_in(item) if not self.path or _part_type(part) == self.part_type)
+
+    def holders_in(self, item: Json) -> list[Json]:
+        holders = [item]
+        for name in self.path:
+            holders = [inner for holder in holders for inner in objects_at(holder, name)]
+        return holders
+
+
+@dataclass(frozen=True)
+class Case:
+    history: History
+    refusal: Refusal
+    said: dict[str, str]
+    """What the complaint's wording picked out."""
+    firings: int
+    """How often this rule has already fired in this turn."""
+    is_repeated: bool
+    """Whether upstream has already made this very complaint in this turn."""
+
+    @cached_property
+    def named(self) -> Sequence[int]:
+        """The items that the refusal points at, by id or by position. They are all of one type."""
+        if item_id := self.said.get("id"):
+            namesakes = self.history.where(lambda item: item.get("id") == item_id)
+            kind = type_of(self.history.at(namesakes[0])) if namesakes else ""
+            return [position for position in namesakes if type_of(self.history.at(position)) == kind]
+        position = self.refusal.position
+        return [] if position is None or position >= len(self.history) else [position]
+
+    @cached_property
+    def item(self) -> Json:
+        """The first of them, or an empty one."""
+        return self.history.at(self.named[0]) if self.named else {}
+
+    @cached_property
+    def place(self) -> tuple[tuple[str, ...], Json, str]:
+        """The fields that lead to the innermost object that is named, that object, and the field named in it."""
+        path: list[str] = []
+        holder, field = self.item, ""
+        steps = list(self.refusal.path) if holder else []
+        while steps:
+            step = steps.pop(0)
+            inner, index = holder.get(step), None
+            if steps and isinstance(inner, list) and steps[0].isdecimal():
+                index = int(steps.pop(0))
+                inner = inner[index] if index < len(inner) else None
+            if isinstance(inner, dict) and (steps or index is not None):
+                path, holder = [*path, step], inner
+            elif step in holder or not steps:
+                field = step
+                break
+        return tuple(path), holder, field or self.said.get("field", "")
+
+    def defect(self) -> Defect:
+        path, holder, field = self.place
+        value, limit = holder.get(field), self.refusal.limit
+        length = text.length(value) if text.is_text(value) else 0
+        if length > _LONGEST_NAME and (limit is None or limit >= length):
+            limit = (length - 1) >> self.firings  # upstream states no limit, or does not count characters
+        text_types = [name for name in ("input_text", "output_text", "text") if name in self.refusal.supported]
+        refused = self.said.get("value", "")
+        return Defect(
+            kind=kind_of(self.item),
+            path=path,
+            part_type=_part_type(holder),
+            field=field,
+            limit=limit,
+            id_prefix=self.refusal.id_prefix,
+            refused_value=refused if field in ("", "type") or refused == value else "",
+            supported_text_type=next((name for name in text_types if name != refused), ""),
+        )
+
+
+def kind_of(item: Json) -> str:
+    """An item's type, and for a message its role: each has fields of its own."""
+    return f"{type_of(item)} {as_text(item.get('role'))}".strip()[:_LONGEST_NAME]
+
+
+def objects_at(holder: Json, name: str) -> list[Json]:
+    value = holder.get(name)
+    return [inner for inner in (value if isinstance(value, list) else [value]) if isinstance(inner, dict)]
+
+
+def _part_type(part: Json) -> str:
+    return as_text(part.get("type"))[:_LONGEST_NAME]

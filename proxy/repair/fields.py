@@ -1,0 +1,175 @@
+"""Fields that are unknown, missing, of the wrong type or too long."""
+
+from collections.abc import Callable
+from typing import Any
+
+from proxy.repair import text, wording
+from proxy.repair.case import Defect
+from proxy.repair.history import History
+from proxy.wire.codec import Json, encode, read_object
+from proxy.wire.items import CALL_TYPES, is_output, type_of
+
+_CONTENT = frozenset(
+    {"content", "text", "refusal", "summary", "encrypted_content", "output", "outputs", "result", "results"}
+    | {"arguments", "input", "code", "action", "actions", "operation", "stdout", "stderr", "outcome", "approve"}
+    | {"tools", "tool_calls", "function_call", "image_url", "file_data", "file_id", "file_url", "input_audio"}
+)
+_EMPTY: dict[str, Any] = {
+    **dict.fromkeys(("output", "content", "text", "refusal", "input", "code", "stdout", "stderr", "query"), ""),
+    **dict.fromkeys(("summary", "annotations", "logprobs", "queries", "outputs", "results", "tools"), ()),
+    "pending_safety_checks": (),
+    "arguments": "{}",
+    "env": {},
+    "detail": "auto",
+    "status": "completed",
+    "filename": "attachment",
+}
+_EMPTY_BY_TYPE: dict[tuple[str, str], Any] = {
+    ("message", "type"): "message",
+    ("shell_call_output", "output"): (),
+    ("tool_search_call", "arguments"): {},
+    ("web_search_call", "action"): {"type": "search"},
+    ("search action", "type"): "search",
+    # Neither a screenshot nor the outcome of a patch has a value that says nothing.
+    ("computer_call_output", "output"): None,
+    ("apply_patch_call_output", "status"): None,
+}
+# Where upstream names a missing field but no item, these are the objects that need it.
+_NEEDED_BY = {
+    "output": ("function_call_output", "custom_tool_call_output"),
+    "summary": ("reasoning",),
+    "arguments": ("function_call",),
+    "content": ("message",),
+    "type": ("message",),
+}
+_LONGEST_KEPT = 16_000
+_LONGEST_PROPERTY_NAME = 256
+
+
+def _edit_places(history: History, defect: Defect, edit: Callable[[Json, Json], bool]) -> int:
+    """`edit` gets an item and an object in it, and says whether it changed the object."""
+    return history.edit_each(lambda item: sum(edit(item, holder) for holder in defect.places_in(item)))
+
+
+def _can_go(holder: Json, field: str) -> bool:
+    kind = type_of(holder)
+    is_paired = kind in CALL_TYPES or is_output(holder)
+    identifies = {"type": True, "id": True, "role": kind == "message", "name": kind in CALL_TYPES}
+    identifies |= dict.fromkeys(("call_id", "approval_request_id"), is_paired)
+    return field in holder and not identifies.get(field) and not (field in _CONTENT and _holds_something(holder[field]))
+
+
+def _holds_something(value: object) -> bool:
+    return value not in (None, "", [], {})
+
+
+def _drop(holder: Json, field: str) -> bool:
+    if can_go := _can_go(holder, field):
+        del holder[field]
+    return can_go
+
+
+def drop_unknown(history: History, defect: Defect) -> int:
+    if not defect.kind and history.has_field(defect.field):
+        return 0
+    return _edit_places(history, defect, lambda _, holder: _drop(holder, defect.field))
+
+
+def drop_null(history: History, defect: Defect) -> int:
+    field = defect.field
+    return _edit_places(history, defect, lambda _, holder: holder.get(field) is None and _drop(holder, field))
+
+
+def drop_refused_value(history: History, defect: Defect) -> int:
+    field, refused = defect.field, defect.refused_value
+    return _edit_places(history, defect, lambda _, holder: holder.get(field) == refused and _drop(holder, field))
+
+
+def add_missing(history: History, defect: Defect) -> int:
+    def add(item: Json, holder: Json) -> bool:
+        is_needed = bool(defect.kind) or type_of(holder) in _NEEDED_BY.get(defect.field, ())
+        # Azure says of a message with no type that it has the invalid value '', and names no field.
+        return is_needed and _fill(item, holder, defect.field or "type")
+
+    return _edit_places(history, defect, add)
+
+
+def fill_null(history: History, defect: Defect) -> int:
+    field = defect.field
+    return _edit_places(history, defect, lambda item, holder: field in holder and _fill(item, holder, field))
+
+
+def _fill(item: Json, holder: Json, field: str) -> bool:
+    is_search_action = type_of(item) == "web_search_call" and holder is item.get("action")
+    empty = _EMPTY_BY_TYPE.get(("search action" if is_search_action else type_of(holder), field), _EMPTY.get(field))
+    if can_fill := holder.get(field) is None and empty is not None:
+        holder[field] = empty
+    return can_fill
+
+
+def convert_types(history: History, defect: Defect) -> int:
+    """The same value, in the type that its field takes."""
+
+    def convert(_: Json, holder: Json) -> bool:
+        kind, field, value = type_of(holder), defect.field, holder.get(defect.field)
+        converted: object = None
+        if (kind, field) == ("tool_search_call", "arguments"):
+            converted = read_object(text.as_utf8(value)) if text.is_text(value) else None
+        elif field in ("arguments", "output", "input", "text") and value is not None and not text.is_text(value):
+            takes_text = kind not in ("computer_call_output", "shell_call_output")
+            has_parts = isinstance(value, list) and any(isinstance(part, dict) and "type" in part for part in value)
+            converted = text.in_words(value) if takes_text and not has_parts else None
+        elif field == "image_url" and isinstance(value, dict):
+            converted = value.get("url") if text.is_text(value.get("url")) else None
+        elif field == "content" and isinstance(value, dict):
+            converted = [value]
+        if converted is not None:
+            holder[field] = converted
+        return converted is not None
+
+    return _edit_places(history, defect, convert)
+
+
+def shorten(history: History, defect: Defect) -> int:
+    """Outputs and arguments only. What a user or the assistant said is never cut."""
+    field, limit = defect.field, defect.limit or 0
+
+    def shorten_in(holder: Json) -> bool:
+        value = holder.get(field)
+        if not text.is_text(value) or len(value) <= limit or text.length(value) <= limit:
+            return False
+        kept = min(limit // 8, _LONGEST_KEPT)
+        if field == "arguments":
+            holder[field] = encode({"note": wording.LOST_ARGUMENTS}).decode()
+        elif field == "input":
+            holder[field] = wording.LOST_ARGUMENTS
+        else:
+            holder[field] = text.head(value, kept) + wording.LOST_MIDDLE + text.tail(value, max(kept, 1))
+        return True
+
+    def shorten_all_in(item: Json) -> int:
+        is_said = type_of(item) == "message" and not wording.is_quote(item)
+        return 0 if is_said or type_of(item) == "reasoning" else sum(map(shorten_in, defect.holders_in(item)))
+
+    is_free_text = field in ("output", "text", "stdout", "stderr", "logs", "arguments", "input")
+    return history.edit_each(shorten_all_in) if is_free_text and limit >= 2 * len(wording.LOST_MIDDLE) else 0
+
+
+def replace_long_property_names(history: History, _: Defect) -> int:
+    def replace(item: Json) -> bool:
+        unvisited = [item["arguments"]] if isinstance(item.get("arguments"), dict) else []
+        while unvisited:
+            value = unvisited.pop()
+            if isinstance(value, dict) and any(len(name) > _LONGEST_PROPERTY_NAME for name in value):
+                item["arguments"] = {"note": wording.LOST_ARGUMENTS}
+                return True
+            unvisited += value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+        return False
+
+    return history.edit_each(replace)
+
+
+def drop_parameter(history: History, defect: Defect) -> int:
+    if present := history.has_field(name := defect.field.lower()):
+        history.drop_field(name)
+    return int(present)

@@ -1,0 +1,208 @@
+"""Images and files that upstream cannot read. Nothing here fetches a URL."""
+
+import binascii
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+from proxy.repair import text, wording
+from proxy.repair.case import Case, Targets
+from proxy.repair.history import History
+from proxy.wire.codec import Json, as_object, as_text
+from proxy.wire.items import CALL_TYPES, is_message, type_of
+
+_IMAGE_TYPES = ("input_image", "computer_screenshot", "image_url", "image")
+_MEDIA_TYPES = (*_IMAGE_TYPES, "input_file", "file", "input_audio", "input_video")
+_SOURCES = ("image_url", "file_data", "file_url", "file_id", "data")
+_LONGEST_ADDRESS = 8192
+_TRANSIENT = re.compile(r"time(?:d )?out", re.IGNORECASE)
+_ABOUT_IMAGES = re.compile(r"image|screenshot", re.IGNORECASE)
+_ADDRESS = re.compile(r"""\b(?:\w{2,8}://|file[-_])[^\s'"`<>\]]*[^\s'"`<>\].,:;)]""")
+_ORIGIN = re.compile(r"\w+://[^/?]*|data:[^;,]*|file[-_]|")
+_DATA = re.compile(rb"(?:data:([^;,]*)[^,]*,)?([A-Za-z0-9+/\r\n]*+)={0,2}\s*")
+# How each format that models read begins, and what a whole file has near its end.
+_IMAGE_FORMATS = {b"\x89PNG": b"IEND", b"\xff\xd8\xff": b"\xff\xd9", b"GIF8": b";", b"RIFF": b""}
+_NEVER_READ = re.compile(
+    r"\.(?:svg|bmp|tiff?|heic|heif|avif|ico)$|^data:(?:video/|audio/|application/(?:octet-stream|zip))", re.IGNORECASE
+)
+_SAMPLED_CHARACTERS = 4096
+
+
+class _Fault(IntEnum):
+    NONE = 0
+    LIKELY = 1
+    CERTAIN = 2
+
+
+@dataclass
+class _Media:
+    position: int
+    index: int
+    part: Json
+    is_newest: bool
+    """Whether it is in the user message that ends `input`, whose sender needs the error."""
+
+    @property
+    def is_image(self) -> bool:
+        return self.part["type"] in _IMAGE_TYPES
+
+    @cached_property
+    def source(self) -> text.Text:
+        given = next((self.part[name] for name in _SOURCES if self.part.get(name)), "")
+        given = as_object(given).get("url", given)
+        return given if text.is_text(given) else ""
+
+    @cached_property
+    def address(self) -> str:
+        """The URL or file id. Of inline data, only its header."""
+        start = text.head(self.source, _LONGEST_ADDRESS)
+        return start.partition(",")[0] if start.startswith("data:") else start
+
+    @property
+    def origin(self) -> str:
+        found = _ORIGIN.match(self.address)
+        return found[0] if found else ""
+
+    @property
+    def fault(self) -> _Fault:
+        if self.part.get("file_id") or self.part["type"] in ("input_audio", "input_video", "file"):
+            return _Fault.NONE
+        is_link = self.address.lower().startswith(("http://", "https://"))
+        found = _Fault.NONE if is_link else _fault_in_data(text.as_utf8(self.source), self.is_image)
+        return found or _Fault(bool(_NEVER_READ.search(self.address.partition("?")[0])))
+
+
+def _fault_in_data(source: bytearray, is_image: bool) -> _Fault:
+    found = _DATA.fullmatch(source)
+    if not found or found.start(2) == found.end(2):
+        return _Fault.CERTAIN
+    mime, (start, end) = found[1] or b"", found.span(2)
+    breaks = source.count(b"\n", start, end) + source.count(b"\r", start, end)
+    size = end - start - breaks
+    opening = source[start : min(end, start + _SAMPLED_CHARACTERS)].translate(None, b"\r\n")
+    ending = source[max(start, end - _SAMPLED_CHARACTERS) : end].translate(None, b"\r\n")
+    try:
+        first = binascii.a2b_base64(opening[: len(opening) // 4 * 4] if size > len(opening) else opening + b"==")
+        last = binascii.a2b_base64(ending[(len(ending) - size) % 4 :] + b"==")
+    except binascii.Error:
+        return _Fault.CERTAIN
+    if is_image:
+        marks = [mark for magic, mark in _IMAGE_FORMATS.items() if first.startswith(magic)]
+        return _Fault(marks[0] not in last) if marks and mime.startswith(b"image/") else _Fault.CERTAIN
+    if mime == b"application/pdf":
+        return _Fault(b"%%EOF" not in last) if b"%PDF" in first else _Fault.CERTAIN
+    return _Fault(not mime)
+
+
+def _parts_in(item: Json) -> list[object]:
+    parts = item.get("content" if type_of(item) == "message" else "output")
+    return parts if isinstance(parts, list) else [parts] if type_of(item) == "computer_call_output" else []
+
+
+def _media_in(history: History) -> Iterator[_Media]:
+    for position, item in enumerate(history):
+        for index, part in enumerate(_parts_in(item)):
+            if isinstance(part, dict) and as_text(part.get("type")) in _MEDIA_TYPES:
+                yield _Media(position, index, part, _is_newest(history, position, item))
+
+
+def _is_newest(history: History, position: int, item: Json) -> bool:
+    return position == len(history) - 1 and is_message(item, "user") and not wording.is_quote(item)
+
+
+def pick_at_place(case: Case) -> Targets:
+    path = case.refusal.path
+    is_screenshot = type_of(case.item) == "computer_call_output" and "output" in path
+    index = 0 if is_screenshot else next((int(step) for step in path if step.isdecimal()), None)
+    return _widened(case, [media for media in _media_of_named_item(case) if media.index == index])
+
+
+def pick_in_item(case: Case) -> Targets:
+    """Upstream names an item but no part of it, and none of its parts looks broken."""
+    return {} if _names_a_part(case) else _widened(case, _media_of_named_item(case))
+
+
+def _media_of_named_item(case: Case) -> list[_Media]:
+    return [media for media in _media_in(case.history) if media.position in case.named]
+
+
+def _names_a_part(case: Case) -> bool:
+    return any(map(str.isdecimal, case.refusal.path))
+
+
+def pick_by_address(case: Case) -> Targets:
+    stated = set(_ADDRESS.findall(case.refusal.text))
+
+    def is_stated(media: _Media) -> bool:
+        return media.address in stated or media.address.partition("?")[0] in stated
+
+    exact = [media for media in _media_in(case.history) if media.address in stated] if stated else []
+    return _widened(case, exact or (list(filter(is_stated, _media_in(case.history))) if stated else []))
+
+
+def pick_by_content(case: Case) -> Targets:
+    """Upstream does not say which one it means, so the worst are taken. Those that look good are never touched."""
+    history, words = case.history, case.refusal.text
+    if _TRANSIENT.search(words) or _names_a_part(case):
+        return {}
+    about_images = bool(_ABOUT_IMAGES.search(words))
+    faults = {
+        (media.position, media.index, media.is_newest): media.fault
+        for media in _media_in(history)
+        if media.is_image == about_images or "download" in words
+    }
+    worst = max(faults.values(), default=_Fault.NONE)
+    chosen = [place for place, fault in faults.items() if fault and fault == worst]
+    return {} if any(is_newest for *_, is_newest in chosen) else _as_targets(chosen)
+
+
+def _widened(case: Case, named: list[_Media]) -> Targets:
+    if not named or _TRANSIENT.search(case.refusal.text) or any(media.is_newest for media in named):
+        return {}
+    first, fault = named[0], named[0].fault
+
+    def is_alike(media: _Media) -> bool:
+        if any(media.source == each.source for each in named if media.address == each.address):
+            return True
+        if media.is_image != first.is_image:
+            return False
+        if fault:
+            return media.fault >= fault
+        # Upstream names the first that it cannot read, so those before it are good.
+        is_later = (media.position, media.index) > (first.position, first.index)
+        is_inline = media.origin.startswith("data:")
+        same_sort = is_inline == first.origin.startswith("data:")
+        return is_later and ((case.firings > 2 and same_sort) or (case.firings > 1 and media.origin == first.origin))
+
+    chosen = (media for media in _media_in(case.history) if not media.is_newest and is_alike(media))
+    return _as_targets((media.position, media.index, False) for media in chosen)
+
+
+def _as_targets(places: Iterable[tuple[int, int, bool]]) -> Targets:
+    targets: Targets = {}
+    for position, index, _ in places:
+        targets[position] = (*targets.get(position, ()), index)
+    return targets
+
+
+def replace(history: History, targets: Targets) -> int:
+    replaced = 0
+    for position, indexes in targets.items():
+        item = history.at(position)
+        if _is_newest(history, position, item):
+            continue
+        if type_of(item) == "computer_call_output":
+            blank = CALL_TYPES["computer_call"].failure("")
+            if item["output"] == blank["output"]:
+                continue
+            item |= blank
+        else:
+            parts, text_type = _parts_in(item), "output_text" if is_message(item, "assistant") else "input_text"
+            for index in indexes:
+                is_image = as_object(parts[index])["type"] in _IMAGE_TYPES
+                parts[index] = wording.part_saying(wording.LOST_IMAGE if is_image else wording.LOST_FILE, text_type)
+        history.put(position, item)
+        replaced += len(indexes)
+    return replaced

@@ -1,0 +1,165 @@
+"""What upstream says when it refuses a request, read into a place in `input` and a complaint."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+from proxy.wire.errors import ApiError
+
+_ID = r"""['"`]?(?P<id>[^\s'"`,]{0,511}[^\s'"`,.)\]}])"""
+_QUOTED_FIELD = r"""['"`](?P<field>\w{1,64})['"`]"""
+_FIELD = r"(?:parameter|field|property|argument|key|attribute)s?"
+_MEDIA = r"(?:image|file|pdf|document|screenshot|base64)s?"
+_FAULT = r"(?:invalid\b|unsupported|\bnot\b|corrupt|badly|malformed|fail|unable|cannot|expired|empty|too large|exceed)"
+_SAMPLING = "temperature|top_p"
+
+
+class Complaint(Enum):
+    """Each is the wordings in which servers make it. A refusal can fit several."""
+
+    NO_OUTPUT = (rf"No tool output found for (?P<kind>[a-z_ ]{{1,40}}?) call {_ID}",)
+    NO_APPROVAL = (r"do not have an approval: (?P<ids>[\w-]+(?:, ?[\w-]+)*)",)
+    NO_CALL = (
+        rf"No (?:tool|function) call found for [a-z_ ]{{1,40}} with call_id {_ID}",
+        rf"No function call found for call_id {_ID}",
+    )
+    OUT_OF_ORDER = (
+        r"No tool output found|must be followed by tool messages|does not follow tool call",
+        r"tool_result\W* blocks? immediately after|must be a response to a prece+ding message",
+    )
+    REUSED_CALL_ID = (
+        rf"Duplicate (?:\w+_output|tool (?:output|result)) for (?:call_id|call id|tool call)\W{{1,3}}{_ID}",
+        r"duplicate\W{1,3}(?:\w+\W{1,3}){0,2}?(?:\w*call[_ ]id|\w*call_output|tool[_ ](?:output|result))",
+        r"(?:call_id|tool_use)\b.{0,80}?(?:must be unique|is duplicated|more than once|already (?:has|used))",
+        r"(?:multiple|more than one) \W?(?:\w*call_output|tool[_ ](?:output|result))",
+    )
+    STRANDED = (rf"Item {_ID}\W of type \Wreasoning\W was provided without its required following",)
+    NO_REASONING = (
+        rf"Item {_ID}\W of type \W\w+\W was provided without its required "
+        r"(?:\Wreasoning\W item: \W(?P<reasoning>[\w-]{1,128})\W|\Wreasoning|preceding)",
+    )
+    DUPLICATE_ITEM = (rf"Duplicate item (?:found )?(?:with )?id\W{{1,2}}?{_ID}",)
+    UNKNOWN_ITEM = (rf"Item with id {_ID}\W? (?:was )?not found",)
+    UNDECRYPTABLE = (
+        rf"encrypted[ _]content for (?:item )?{_ID}.{{0,300}}could not be",
+        r"invalid_encrypted_content|encrypted[ _]content\b.{0,300}could not be|could not decrypt",
+    )
+    EXPIRED_CONTAINER = (r"\bcontainer\b.{0,120}?(?:expired|not found)|container_expired|Expected container_id",)
+    UNKNOWN_FIELD = (
+        rf"(?:unknown|unrecogni[sz]ed|unexpected|unsupported|extra) (?:request )?{_FIELD}\W{{0,3}}?{_QUOTED_FIELD}",
+        rf"{_QUOTED_FIELD} (?:was unexpected|is unsupported|is not (?:allowed|permitted))",
+        rf"(?:unknown|unrecogni[sz]ed|unexpected|unsupported|extra|additional)[ _](?:request )?{_FIELD}",
+        rf"extra inputs|extra_forbidden|{_FIELD}\b.{{0,80}}? not (?:allowed|permitted|supported)",
+    )
+    MISSING_FIELD = (
+        rf"missing (?:required )?{_FIELD}\W{{0,3}}?{_QUOTED_FIELD}",
+        rf"{_QUOTED_FIELD} is (?:a )?(?:required|missing)",
+        rf"missing[ _]?(?:required|{_FIELD})|{_FIELD} required|is required|is missing|received undefined",
+    )
+    WRONG_TYPE = (r"invalid[ _]type|should be a valid|must be an? (?:string|array|list|object)|(?:got|received) null",)
+    WRONG_VALUE = (
+        r"""(?:(?:invalid|unsupported) value|unknown variant):? ['"`](?P<value>[\w-]{0,64})['"`]""",
+        r"(?:invalid|unsupported)[ _](?:value|content|part)|supported values|input should be|must be one of",
+    )
+    NO_TYPE = (r"Invalid value: ''",)
+    EMPTY = (r"empty|missing|required|minimum length|at least 1|(?:got|be|is) null|: ''",)
+    MISSPELT = (r"pattern|contains letters|characters",)
+    TOO_LONG = (r"too[ _]long|above_max_length|maximum (?:allowed )?length|at most \d+ char|exceeds.{0,40}?\d",)
+    UNREADABLE_MEDIA = (
+        r"(?:invalid|unsupported)_(?:image|file|base64)|image_(?:parse|too|url)|download",
+        rf"\b{_MEDIA}\b.{{0,200}}?{_FAULT}|{_FAULT}.{{0,100}}?\b{_MEDIA}\b",
+    )
+    UNPARSABLE_BODY = (r"pars(?:e|ing)|(?:invalid|not valid|malformed) json|surrogate|utf-?8|unicode|hex escape",)
+    BROKEN_ARGUMENTS = (r"arguments",)
+    UNSUPPORTED_SAMPLING = (
+        rf"(?:unsupported (?:parameter|value)|not support parameters)\W{{1,5}}(?P<field>{_SAMPLING})\b",
+        rf"\b(?P<field>{_SAMPLING})\W? is not supported",
+    )
+    BLOCKED = (r"invalid_prompt|Request blocked",)
+    UNDECLARED_TOOLS = (
+        r"\A(?!.*tool.choice).*?\b(?:toolConfig|tools)\b\W{0,3}(?:\w+\W{1,3}){0,2}?"
+        r"(?:must be|(?:is|are) (?:required|missing|not))(?! (?:an? |unique|support))",
+        r"\A(?!.*tool.choice).*?(?:without|\bno|requires?|missing)"
+        r"\W{1,3}(?:\w+\W{1,3}){0,2}?(?:tools\b|toolConfig|tool definitions)",
+        r"\b(?:tool|function)\b.{0,80}? not (?:declared|defined|found in (?:\w+\W{1,3}){0,2}?tools)|undeclared tool",
+    )
+    ANYTHING = ("",)
+
+    def made_in(self, text: str) -> dict[str, str] | None:
+        """What the first wording that fits picks out of the text."""
+        for wording in self.value:
+            if found := re.search(wording, text, re.IGNORECASE | re.DOTALL):
+                return found.groupdict("")
+        return None
+
+
+_STEP = r"""(?:\[\d{1,9}\]|\[['"][\w-]+['"]\]|(?:[./]| -> )[\w-]+)"""
+_PLACE = re.compile(
+    rf"\binput((?:\[\d{{1,9}}\]|(?:[./]| -> )\d{{1,9}}\b){_STEP}{{0,12}})"
+    r"""|['"]input['"]((?:,\s*\d{1,9}\b)(?:,\s*(?:\d{1,9}\b|['"][\w-]+['"])){0,12})\s*[\])]"""
+)
+_LIMIT = re.compile(
+    r"(?:max(?:imum)?(?: allowed)? (?:length|size)|at most|limit|longer than|exceeds)[a-z :(]{0,20}"
+    r"(?P<number>[0-9][0-9,]{0,14}) ?(?P<unit>ki?b|mi?b|tokens|)",
+    re.IGNORECASE | re.ASCII,
+)
+_CHARACTERS_PER = {"": 1, "k": 1000, "m": 1000 * 1000, "t": 4}
+_PREFIX = re.compile(r"(?:begins?|starts?) with \W(\w{1,16})")
+_SUPPORTED = re.compile(r"(?:supported values|expected|should be)\b(.{0,600})", re.IGNORECASE | re.DOTALL)
+_OVERFLOW = re.compile(r"context_length_exceeded|context (?:window|length)", re.IGNORECASE)
+_NOT_THE_HISTORY = re.compile(
+    r"previous_response_not_found|Previous response with id|invalid_prompt|_policy|content_filter|moderation"
+    r"|safety system|ResponsibleAI"
+)
+_READ_CHARACTERS = 8_000
+_FAULTY_REQUEST = (400, 404, 413, 415, 422, 500)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    text: str
+    position: int | None
+    """Of the item that is named."""
+    path: tuple[str, ...]
+    """From that item to what is wrong with it. A server may add names of its own types."""
+    limit: int | None
+    id_prefix: str
+    supported: frozenset[str]
+    """The words that upstream offers in place of a wrong value."""
+    complaints: dict[Complaint, dict[str, str]]
+    """Each that fits, with what its wording picks out."""
+
+    @classmethod
+    def read(cls, error: ApiError) -> "Refusal":
+        text = error.text[:_READ_CHARACTERS]
+        place = _PLACE.search(error.param) or _PLACE.search(text)
+        steps = re.findall(r"\w[\w-]{0,63}", place[1] or place[2]) if place else []
+        limit, prefix, supported = (pattern.search(text) for pattern in (_LIMIT, _PREFIX, _SUPPORTED))
+        return cls(
+            status=error.status,
+            text=text,
+            position=int(steps[0]) if steps else None,
+            path=tuple(steps[1:]),
+            limit=int(limit["number"].replace(",", "")) * _CHARACTERS_PER[limit["unit"][:1].lower()] if limit else None,
+            id_prefix=prefix[1] if prefix else "",
+            supported=frozenset(re.findall(r"\w+", supported[1])) if supported else frozenset(),
+            complaints={each: said for each in Complaint if (said := each.made_in(text)) is not None},
+        )
+
+    def names_field(self, field: str) -> bool:
+        """Whether it is about this field of an item, by its place or in its words."""
+        if self.path:
+            return self.path[-1] == field and not any(step.isdecimal() for step in self.path)
+        return re.search(field if "_" in field else rf"{_FIELD}\W{{1,3}}{field}\b", self.text) is not None
+
+    @property
+    def is_overflow(self) -> bool:
+        """A client that is told of it can compact, which no repair does as well."""
+        return _OVERFLOW.search(self.text) is not None
+
+    @cached_property
+    def may_be_damage(self) -> bool:
+        """Whether loose wording may be taken for damage in the history. A refusal on grounds of policy never is."""
+        return self.status in _FAULTY_REQUEST and not _NOT_THE_HISTORY.search(self.text)

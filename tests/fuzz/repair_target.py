@@ -1,0 +1,170 @@
+"""What must hold of every repair. The bytes choose a history, damage it, and have upstream refuse it."""
+
+import json
+
+from proxy.repair.draft import Draft
+from proxy.repair.history import History
+from proxy.repair.memory import Mended
+from proxy.repair.upfront import may_need_repair, repair_up_front
+from proxy.repair.wording import is_quote
+from proxy.wire.errors import ApiError
+from proxy.wire.request import Request, read_body
+from tests.fuzz.targets import Dice
+from tests.repair.healing import NOT_AN_IMAGE, image, preamble, reference, words
+from tests.support import script
+
+TOKEN = "<¦end¦>".replace("¦", "|")
+REFUSALS = [
+    "No tool output found for function call {key}.",
+    "No tool output found for computer call {key}.",
+    "The following MCP approval requests do not have an approval: {id}",
+    "No tool call found for function call output with call_id {key}.",
+    "Duplicate function_call_output for call_id '{key}'.",
+    "Item '{id}' of type 'reasoning' was provided without its required following item.",
+    "Item '{id}' of type 'message' was provided without its required 'reasoning' item: 'rs_z'.",
+    "Duplicate item found with id {id}.",
+    "Item with id '{id}' not found.",
+    "The encrypted content for item {id} could not be verified.",
+    "Container is expired.",
+    "Unknown parameter: '{place}'.",
+    "Missing required parameter: '{place}'.",
+    "Invalid type for '{place}'.",
+    "Invalid type for 'input[{position}].{field}'.",
+    "Invalid value: 'input_text' at {place}. Supported values are: 'text'.",
+    "Invalid value: 'completed' at {place}.",
+    "Invalid value: '' at input[{position}].",
+    "Invalid '{place}': string too long. Expected a string with maximum length 200.",
+    "Invalid 'input[{position}].output': string too long.",
+    "Invalid property name in 'input[{position}].arguments': it is too long.",
+    "Invalid 'input[{position}].call_id': string too long.",
+    "Invalid 'input[{position}].call_id': empty string.",
+    "Invalid 'input[{position}].call_id': string does not match pattern.",
+    "Invalid 'input[{position}].id'. Expected an ID that begins with 'msg'.",
+    "Invalid 'input[{position}].name': string does not match pattern.",
+    "input[{position}]: images are not supported",
+    "Error while downloading https://a.test/b.",
+    NOT_AN_IMAGE,
+    "Failed to parse JSON.",
+    "Bad arguments.",
+    "Unsupported parameter: 'top_p'",
+    "invalid_prompt",
+    "toolConfig must be defined",
+]
+
+
+def history_from(dice):
+    def key():
+        return dice.pick(["a", "a", "b", "b", "", "c|d", "k" * 70])
+
+    def part():
+        parts = [words(f"said {dice.below(99)}", kind) for kind in ("input_text", "output_text", "text")]
+        return dice.pick([*parts, "bare", image(), image(b"<svg/>"), image("https://a.test/b")])
+
+    def parts():
+        return [part() for _ in range(1 + dice.below(3))]
+
+    cited = words("cited", "output_text") | {"annotations": [{"container_id": "cntr_a"}]}
+    makers = [
+        lambda: script.ask(parts()),
+        lambda: {"role": "user", "content": dice.pick(["plain", TOKEN, "\ud83d", None, words("alone")])},
+        lambda: preamble() | {"content": dice.pick([parts(), [cited], None])},
+        lambda: script.think(encrypted_content=dice.pick(["sealed", None]), status=None),
+        lambda: script.call(dice.pick(["{}", "{", {"a": 1}]), call_id=key(), name=dice.pick(["a", "a.b"])),
+        lambda: script.custom_call(call_id=key()),
+        lambda: script.result(script.call(call_id=key()), dice.pick(["done", "long " * 60, parts()])),
+        lambda: reference(dice.pick([script.think, script.say, script.call])()),
+        script.search,
+        lambda: {"type": "code_interpreter_call", "id": "ci_", "container_id": "cntr_a"},
+        lambda: {"type": "tool_search_call", "arguments": {"a" * 300: 1}},
+        lambda: {"type": "mcp_approval_request", "id": "mcpr_"},
+        lambda: {"type": "compaction"},
+    ]
+    items = [dice.pick(makers)() for _ in range(1 + dice.below(10))]
+    if not dice.below(4):  # an attempt that died, and the one that followed it
+        items += [script.think(), script.think(), preamble()]
+    for item in items:
+        if "id" in item:
+            item["id"] = f"{item['id'].partition('_')[0]}_{dice.below(4)}"
+    if dice.below(2):
+        dice.damage(items)
+    return items
+
+
+def refusal_of(dice, items):
+    position = dice.below(len(items) + 1)
+    item = items[position] if position < len(items) and isinstance(items[position], dict) else {}
+    place, value = f"input[{position}]", item
+    while value and isinstance(value, dict | list) and (value is item or dice.below(4)):
+        step = dice.below(len(value)) if isinstance(value, list) else dice.pick([*value, "summary", "type"])
+        place += f"[{step}]" if isinstance(value, list) else f".{step}"
+        value = value[step] if isinstance(value, list) else value.get(step)
+    names = {
+        "id": item.get("id"),
+        "key": item.get("call_id"),
+        "field": "arguments" if "arguments" in item else "content",
+    }
+    message = dice.pick(REFUSALS).format(place=place, position=position, **names)
+    return ApiError.from_http(dice.pick([400, 400, 500]), json.dumps(script.error_body(message)).encode())
+
+
+def items_of(request):
+    return request["input"] if isinstance(request.get("input"), list) else []
+
+
+def said_in(request):
+    """The words of the user and the assistant, as they read once refused characters are mended."""
+    messages = [
+        item for item in items_of(request) if isinstance(item, dict) and item.get("type", "message") == "message"
+    ]
+    contents = [item.get("content") for item in messages if "role" in item and not is_quote(item)]
+    parts = [part for content in contents for part in (content if isinstance(content, list) else [content])]
+    texts = [part.get("text") if isinstance(part, dict) and "text" in str(part.get("type")) else part for part in parts]
+    return {text.replace("|", "¦").replace("\ud83d", "\ufffd") for text in texts if isinstance(text, str)}
+
+
+def check_up_front(body, as_text):
+    draft = Draft(Request(body), tools_as_text=as_text)
+    assert not Draft(Request(draft.body), tools_as_text=as_text).changed, "repair is not idempotent"
+    assert said_in(json.loads(body)) <= said_in(json.loads(draft.body))
+    if not may_need_repair(Request(body), tools_as_text=as_text) and (fields := read_body(body)) is not None:
+        repair_up_front(history := History(Request(body), fields), tools_as_text=as_text)
+        assert not history.repairs.total(), "the outline hid a repair"
+
+
+def check_heal(draft, refusal):
+    before, repairs = json.loads(draft.body), draft.repairs.copy()
+    healed = draft.heal(refusal)
+    after, made = json.loads(draft.body), draft.repairs - repairs
+    assert healed == (after != before) == bool(made)
+    assert said_in(before) <= said_in(after) or ("duplicate_item" in made and draft.request.chained)
+    assert after.get("tools") == before.get("tools") or "control_tokens" in made
+
+
+def has_look_alikes(request):
+    """A repair is remembered by the item's bytes, so it cannot tell equal items apart."""
+    return len({json.dumps(item) for item in items_of(request)}) < len(items_of(request))
+
+
+def repair(data):
+    dice = Dice(data)
+    tools = dice.pick([[], [{"type": "function", "description": f"\ud83d {TOKEN}"}]])
+    request = [{"input": history_from(dice), "top_p": 1, "tools": tools, "conversation": dice.pick([None, "c"])}]
+    if not dice.below(8):
+        dice.damage(request)
+    body, as_text, memory = json.dumps(request[0]).encode(), not dice.below(4), Mended()
+    check_up_front(body, as_text)
+
+    draft = Draft(Request(body), tools_as_text=as_text, memory=memory)
+    is_remembered = True
+    for _ in range(1 + dice.below(12)):
+        sent, answered = json.loads(draft.body), draft.repairs["orphan_call"] - len(draft.answered_tools)
+        check_heal(draft, refusal_of(dice, items_of(sent)))
+        answered_a_call_held_upstream = draft.repairs["orphan_call"] - len(draft.answered_tools) > answered
+        is_remembered = is_remembered and not has_look_alikes(sent) and not answered_a_call_held_upstream
+    draft.accepted()
+    next_turn = Draft(Request(body), tools_as_text=as_text, memory=memory)
+    assert not is_remembered or json.loads(next_turn.body) == json.loads(draft.body), "the prefix did not hold"
+
+    draft.tell_of_cut(script.cut_call())
+    json.loads(draft.body)
+    Draft(Request(data), memory=memory).heal(ApiError.from_http(400, data))

@@ -1,0 +1,32 @@
+"""What holds of every row of the table, on seeded histories and refusals."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+from proxy.repair import draft, order
+from proxy.repair.heals import HEALS, Sweep
+from tests.fuzz.repair_target import repair
+
+
+def checked(heal, fired):
+    """The same row, which also checks that mending twice is mending once."""
+
+    def mend(history, damage):
+        mended = heal.mend(history, damage)
+        if mended:
+            fired[heal] += 1
+            if isinstance(heal, Sweep):
+                order.settle(history)
+                assert not heal.mend(history, damage), heal
+        return mended
+
+    return replace(heal, mend=mend)
+
+
+def test_every_rule_keeps_what_was_said_and_the_tools_and_is_repeated_alike(monkeypatch):
+    fired, chance = Counter(), random.Random(1)
+    monkeypatch.setattr(draft, "HEALS", [checked(heal, fired) for heal in HEALS])
+    for _ in range(1000):
+        repair(chance.randbytes(300))
+    assert [heal for heal in HEALS if not fired[heal]] == []

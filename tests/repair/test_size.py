@@ -1,0 +1,91 @@
+"""A repair peaks below four times its body, and a turn keeps little more than the body that it sends."""
+
+import gc
+import json
+import tracemalloc
+
+import pytest
+
+from proxy.repair.draft import Draft
+from proxy.wire.errors import ApiError
+from proxy.wire.request import Request
+from tests.repair.healing import NOT_AN_IMAGE, PNG_BYTES, image, too_long
+from tests.support.script import ask, call, cut_call, request, result
+
+SIZE = 2_000_000
+PAGE = "a" * 9_999 + "😀"
+BOOK = PAGE * (4 * SIZE // len(PAGE))
+ORPHAN, C = call(), call()
+
+
+def pairs(count, output):
+    calls = (
+        {"type": "function_call", "call_id": f"call_{n:019d}", "name": "f", "arguments": "{}"} for n in range(count)
+    )
+    return [item for each in calls for item in (each, result(each, output))]
+
+
+def tiny_messages(**fields):
+    return [{"role": "user", "content": "a" * 60, **fields}] * (SIZE // 100)
+
+
+def body_of(history):
+    return json.dumps(request() | {"input": history}, ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def measured(history, work):
+    """The peak, and what is left once only the draft is held, as multiples of the body. Both count the body."""
+    source = body_of(history)
+    gc.collect()
+    tracemalloc.start()
+    try:
+        draft = Draft(Request(bytearray(source)))
+        work(draft)
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    return draft, peak / len(source), kept / len(source)
+
+
+def refused(message):
+    return lambda draft: draft.heal(ApiError.from_http(400, message.encode()))
+
+
+REPAIRS = {
+    "tiny items": (lambda: [*pairs(SIZE // 200, "a" * 25), ORPHAN], None),
+    "tiny items that all change": (lambda: tiny_messages(status=1), refused("Unknown parameter: 'input[0].status'")),
+    "emoji": (lambda: [*pairs(SIZE // len(PAGE), PAGE), ORPHAN], None),
+    "one long output": (lambda: [*pairs(1, BOOK), ORPHAN], None),
+    "one long output that is quoted": (lambda: [result(C, BOOK)], None),
+    "one long output that is cut": (lambda: pairs(1, BOOK), refused(too_long("input[1].output", 99_999))),
+    "a long result that is quoted as JSON": (lambda: [result(C, [{"stdout": BOOK}])], None),
+    "long arguments": (lambda: [call(f'"{BOOK}"')], None),
+    "a long string as input": (lambda: BOOK, lambda draft: draft.tell_of_cut(cut_call())),
+    "a long image": (lambda: [ask([image(PNG_BYTES * 99_999), image(b"?")]), ask()], refused(NOT_AN_IMAGE)),
+}
+
+
+@pytest.mark.parametrize("name", REPAIRS)
+def test_a_repair_peaks_below_four_times_its_body_and_lets_the_original_go(name):
+    make, work = REPAIRS[name]
+    draft, peak, kept = measured(make(), work or bool)
+    assert draft.changed
+    assert peak < 4
+    assert kept < 1.3
+
+
+def test_a_healthy_turn_keeps_only_its_body():
+    draft, peak, kept = measured(pairs(SIZE // 200, "a"), bool)
+    assert (draft.changed, peak < 4, kept < 1.05) == (False, True, True)
+
+
+def test_long_text_comes_through_a_quote_whole():
+    text = '"\\\n😀é' * 99_999
+    history = [
+        result(call(), [{"stdout": text}]),
+        call(text, call_id="c"),
+        {"type": "function_call_output", "call_id": "c"},
+    ]
+    draft = Draft(Request(json.dumps(request(*history, tools=[])).encode()), tools_as_text=True)
+    output, made, _ = (item["content"][-1]["text"] for item in json.loads(draft.body)["input"])
+    assert (json.loads(output), made.endswith(f": {text}]")) == ({"stdout": text}, True)
