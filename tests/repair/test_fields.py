@@ -3,7 +3,7 @@ import json
 import pytest
 
 from proxy.repair import wording
-from tests.repair.healing import SHAPES, Healing, bad_name, foreign_id, image, no_id, too_long, without, words
+from tests.repair.healing import SHAPES, Healing, bad_name, first, foreign_id, image, no_id, too_long, without, words
 from tests.support.script import ask, call, custom_call, result, say, search, think
 
 R, M, C = think(), say(), call()
@@ -240,3 +240,49 @@ def test_unfit_reasoning_widens_to_its_like_only():
     for _ in range(2):
         items = healing.after("Invalid 'input[0].content': array too long.")
     assert items == [ask(), R, M]
+
+
+def test_an_id_is_kept_unless_it_has_the_fault_that_is_named():
+    odd = think(id="rs_a+b=")
+    assert Healing(M | {"id": "a"}, odd).after(foreign_id(0)) == [no_id(M), odd]
+
+
+def test_an_id_inside_a_part_is_not_the_items():
+    items = Healing(said(words("a", "output_text") | {"id": "b"})).after("Invalid 'input[0].content[0].id'.")
+    assert items is None
+
+
+def test_outputs_over_a_limit_that_is_not_stated_cost_few_uploads():
+    calls = [call() for _ in range(40)]
+    healing = Healing(*calls, *[result(each, "a" * (9000 - n)) for n, each in enumerate(calls)])
+    refuse = first(lambda item, at: len(item.get("output", "")) > 5000 and f"input[{at}].output is too long")
+    assert healing.uploads_until_accepted(refuse) == 3
+
+
+def test_reasoning_is_dropped_rather_than_cut():
+    long = think(summary=[words("a" * 999, "summary_text")])
+    assert Healing(long, ask()).after(too_long("input[0].summary[0].text", 500)) == [ask()]
+
+
+def test_an_image_of_a_foreign_type_is_not_spelt_out_as_text():
+    foreign = {"type": "image", "source": {"data": "AAAA"}}
+    items = Healing(C, result(C, [foreign])).after("input[1].output[0]: Invalid value: 'image'.")
+    assert items[1]["output"] == [words(wording.LOST_IMAGE)]
+
+
+def test_only_parts_of_the_role_that_is_named_are_retyped():
+    other = ask([words("b", "text")])
+    assert Healing(said(words("a")), other).after("input[0].content[0]: Invalid value: 'input_text'.")[1] == other
+
+
+def test_an_unfit_hosted_call_is_quoted_and_then_all_of_its_type():
+    drawn = [{"type": "image_generation_call", "result": "AAAA", "prompt": "a cat"} for _ in range(3)]
+    healing = Healing(*drawn, SEARCH)
+    assert healing.after("Invalid 'input[0].prompt'.")[1:] == [*drawn[1:], SEARCH]
+    items = healing.after("Invalid 'input[1].prompt'.")
+    assert (json.dumps(items).count("a cat"), "AAAA" in json.dumps(items), items[3]) == (3, False, SEARCH)
+
+
+def test_a_hosted_call_that_answers_an_approval_stays():
+    history = {"type": "mcp_approval_request", "id": "r"}, {"type": "mcp_call", "approval_request_id": "r"}
+    assert Healing(*history).after("Invalid 'input[1].error'.") is None

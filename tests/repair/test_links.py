@@ -133,3 +133,40 @@ def test_many_twins_held_upstream_cost_few_uploads_and_only_named_ones_are_dropp
 def test_a_lost_reference_does_not_take_a_whole_item_with_its_id_along():
     said, made = preamble(), call()
     assert Healing(reference(said), said, made, result(made)).after(unknown(said)) == [said, made, result(made)]
+
+
+def test_dead_attempts_before_second_preambles_cost_no_good_reasoning():
+    dead, turn = [think() for _ in range(3)], by_reference(good_turn())
+    healing = Healing(*by_reference([item for each in dead for item in (ask(), each, preamble(), say())]), *turn)
+    assert (healing.uploads_until_accepted(lost(dead)), healing.items[-9:]) == (4, turn)
+
+
+@pytest.mark.parametrize(("attempts", "uploads", "is_kept"), [(8, 9, True), (40, 10, False)])
+def test_reasoning_that_only_looks_dead_is_kept_until_there_are_many_that_are(attempts, uploads, is_kept):
+    everything, dead, good = session(attempts, lambda: [think()])
+    searching = by_reference([ask(), think(), search(), think(), say()])
+    healing = Healing(*by_reference(everything), *searching)
+    assert healing.uploads_until_accepted(lost(dead)) == uploads
+    assert (healing.items[: len(good)], searching[1] in healing.items) == (by_reference(good), is_kept)
+
+
+def test_ids_are_kept_while_some_reasoning_is_good():
+    bare, turn = [think(encrypted_content=None) for _ in range(3)], good_turn()
+    healing = Healing(*[item for each in bare for item in (each, ask())], *turn)
+    assert (healing.uploads_until_accepted(lost(bare)), healing.items[3:]) == (3, turn)
+
+
+def test_a_reference_to_reasoning_before_a_call_without_id_is_not_taken_for_stranded():
+    alone, made = [think(), think()], call()
+    turn = by_reference([think(), made, result(made)])
+    healing = Healing(alone[0], ask(), alone[1], ask(), *turn)
+    assert (healing.uploads_until_accepted(lost(alone, stranded)), healing.items[2:]) == (3, turn)
+
+
+def test_reasoning_that_is_there_is_not_referred_to_a_second_time():
+    memory, said, thought = Mended(), reference(say()), reference(think())
+    assert Healing(thought, ask(), said).after(unled(said, thought["id"])) is None
+    healing = Healing(said, memory=memory)
+    healing.after(unled(said, thought["id"]))
+    healing.draft.accepted()
+    assert not Healing(thought, said, memory=memory).draft.changed

@@ -126,3 +126,12 @@ def test_dead_links_cost_few_uploads_and_no_good_image_that_can_be_told_apart(de
     healing = Healing(ask([image("https://a.test/early")]), *links, ask(spared), ask())
     assert healing.uploads_until_accepted(first(dead_link)) == uploads
     assert (healing.items[0], healing.items[-2]) == (ask([image("https://a.test/early")]), ask(spared))
+
+
+def test_a_broken_image_does_not_widen_to_files():
+    assert parts_after([SVG, file(b"text")], "Invalid 'input[0].content[0].image_url'.") == [NO_IMAGE, file(b"text")]
+
+
+@pytest.mark.parametrize("status", [401, 429, 503])
+def test_nothing_is_replaced_when_the_request_is_not_at_fault(status):
+    assert parts_after([SVG], "Too many requests: the limit on images was exceeded.", status=status) is None

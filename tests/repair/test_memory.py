@@ -142,3 +142,24 @@ def test_threads_can_share_it():
             assert all(pool.map(session, range(300)))
     finally:
         sys.setswitchinterval(interval)
+
+
+def test_an_open_async_call_does_not_have_the_body_split(monkeypatch):
+    monkeypatch.delattr(draft, "read_body")
+    assert not Healing(*good_turn(), call(**{"async": True})).draft.changed
+
+
+def test_what_one_rule_touched_does_not_bring_back_another():
+    lost, marked = think(), think(status=None)
+    memory, _ = learn([marked, ask(), lost], STATUS, undecryptable(lost))
+    learn([lost, ask(), C, result(C)], bad_name(1), memory=memory)
+    learn([lost, ask(), C, result(C)], memory=memory)
+    other = call(name="c.d")
+    assert not Healing(lost, other, result(other), memory=memory, conversation="c").draft.changed
+
+
+def test_one_item_keeps_only_its_latest_lessons():
+    memory = Mended()
+    for chain in range(9):
+        learn([M, ask()], duplicate(M), memory=memory, conversation=str(chain))
+    assert [Healing(M, memory=memory, conversation=chain).draft.changed for chain in "01"] == [False, True]

@@ -155,3 +155,31 @@ def test_a_citation_of_an_expired_container_goes_and_its_text_stays():
     cited, plain = say(), say()
     cited["content"][0]["annotations"] = [{"type": "container_file_citation", "container_id": "cntr_a"}]
     assert Healing(cited).after("Container is expired.")[0]["content"] == plain["content"]
+
+
+def test_a_reference_to_a_call_in_an_expired_container_gives_way_to_a_note():
+    assert [item["type"] for item in Healing(reference(ran("a")), reference(A)).after("Container is expired.")] == [
+        "message",
+        "item_reference",
+    ]
+
+
+def test_new_ids_differ_along_a_chain():
+    ids = {keys(Healing(*pair(""), previous_response_id=parent).after(EMPTY))[0] for parent in "ab"}
+    assert len(ids) == 2
+
+
+def test_a_search_that_upstream_ran_needs_no_call_id():
+    hosted = [
+        {"type": kind, "call_id": None, "execution": "server"} for kind in ("tool_search_call", "tool_search_output")
+    ]
+    assert Healing(*pair(""), *hosted).after(EMPTY)[2:] == hosted
+
+
+def test_a_call_is_not_paired_with_an_output_of_another_type():
+    items = Healing(call(call_id=""), result(custom_call(call_id=""))).after(EMPTY)
+    assert [item["type"] for item in items] == ["message", "message"]
+
+
+def test_long_arguments_that_are_cut_off_are_emptied():
+    assert Healing(call('{"a":"' + "b" * 300_000)).items[0]["arguments"] == "{}"
