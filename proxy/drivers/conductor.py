@@ -4,16 +4,17 @@ import asyncio
 from collections import deque
 from typing import Protocol, Self
 
+from proxy.drivers.alarm import Alarm
 from proxy.drivers.memory import BUSY, MemoryShare
 from proxy.drivers.services import Services
 from proxy.guard.verdict import Verdict
 from proxy.record.record import Record
 from proxy.repair.draft import Draft
 from proxy.turn.signals import (
-    NEVER,
     Action,
     Amend,
     Broke,
+    Buffering,
     Done,
     Emit,
     Finish,
@@ -26,8 +27,9 @@ from proxy.turn.signals import (
     Tick,
     WakeAt,
 )
-from proxy.upstream.errors import Cut, Unreachable, UpstreamError
-from proxy.upstream.http import SMALL_BODY_BYTES
+from proxy.upstream.errors import Cut, TooLarge, Unreachable, UpstreamError
+from proxy.upstream.sockets import UpgradeRefused
+from proxy.wire.errors import ApiError
 from proxy.wire.reasons import Reason
 
 _OUT_OF_MEMORY = Broke(Verdict(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYTES", error_code=BUSY.code))
@@ -37,7 +39,8 @@ class Transport(Protocol):
     def send(self, delay: float) -> None:
         """Give up any earlier attempt, and begin to send the draft."""
 
-    async def next_happening(self, deadline: float) -> Happening: ...
+    async def next_happening(self) -> Happening:
+        """It may be cancelled and called again. It may raise `UpstreamError` or `TooLarge`."""
 
     async def save_alias(self, shown_id: str, real_id: str) -> bool: ...
 
@@ -68,7 +71,7 @@ class Conductor:
         self._share = share
         self._now = asyncio.get_running_loop().time
         self._actions: deque[Action] = deque(turn.start(self._now()))
-        self._deadline = NEVER
+        self._alarm = Alarm(services)
         self._counted_bytes = 0
         self._has_finished = False
 
@@ -77,6 +80,7 @@ class Conductor:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._transport.close()
+        self._alarm.close()
         if self._record and not self._has_finished:
             if self._record.finish_reason == Reason.PENDING:
                 self._turn.handle(HungUp(crashed=kind is not None and issubclass(kind, Exception)), self._now())
@@ -88,45 +92,48 @@ class Conductor:
 
     async def advance(self) -> Emit | Finish:
         """Runs the turn until there is something for the client."""
+        actions, turn = self._actions, self._turn
         while True:
             happening: Happening | None
-            if not self._actions:
-                happening = await self._transport.next_happening(self._deadline)
-                if type(happening) is Tick:
-                    self._deadline = NEVER
-            elif type(action := self._actions.popleft()) is Emit:
+            if not actions:
+                try:
+                    with self._alarm:
+                        happening = await self._transport.next_happening()
+                except TimeoutError:
+                    happening = Tick()
+                except (UpstreamError, TooLarge) as error:
+                    happening = Broke(_verdict_on(error))
+            elif type(action := actions.popleft()) is Emit:
                 return action
             elif isinstance(action, Finish):
                 return await self._finish(action)
             else:
                 happening = await self._perform(action)
             if happening is not None:
-                self._actions += self._turn.handle(happening, self._now())
-                if abs(self._turn.buffered_bytes - self._counted_bytes) > SMALL_BODY_BYTES:
-                    self._count_memory()
+                actions += turn.handle(happening, self._now())
 
-    async def _perform(self, action: Action) -> Done | None:
+    async def _perform(self, action: Action) -> Happening | None:
         match action:
             case WakeAt(time):
-                self._deadline = time
+                self._alarm.set(time)
             case Send(delay, cause):
                 if cause and self._record:
                     self._services.recorder.note(self._record, *cause)
                 self._transport.send(delay)
+            case Buffering(size):
+                return self._count_memory(size)
             case SaveAlias(shown_id, real_id):
                 return Done(await self._transport.save_alias(shown_id, real_id))
             case Amend(work):
                 return Done(await self._services.work_on(len(self._draft.body), work))
         return None
 
-    def _count_memory(self) -> None:
-        buffered = self._turn.buffered_bytes
+    def _count_memory(self, buffered: int) -> Happening | None:
         size = self._share.size + buffered - self._counted_bytes
-        is_streaming = all(type(action) in (Emit, WakeAt) for action in self._actions)
-        if is_streaming and not self._share.can_be(size):
-            self._actions += self._turn.handle(_OUT_OF_MEMORY, self._now())
+        fits = self._share.can_be(size)
         self._share.resize(size)
         self._counted_bytes = buffered
+        return None if fits else _OUT_OF_MEMORY
 
     async def _finish(self, finish: Finish) -> Finish:
         record, recorder, self._has_finished = self._record, self._services.recorder, True
@@ -138,7 +145,11 @@ class Conductor:
         return finish
 
 
-def broken_by(error: UpstreamError) -> Broke:
+def _verdict_on(error: UpstreamError | TooLarge) -> Verdict:
+    if isinstance(error, TooLarge):
+        return Verdict.of_excess("a reply")
+    if isinstance(error, UpgradeRefused):
+        return Verdict.of_error(ApiError.from_http(error.status or 502, error.body), str(error))
     if isinstance(error, Unreachable):
-        return Broke(Verdict(Reason.UPSTREAM_ERROR, str(error), error_code="upstream_unreachable"))
-    return Broke(Verdict(Reason.STREAM_CUT, str(error), retryable=isinstance(error, Cut)))
+        return Verdict(Reason.UPSTREAM_ERROR, str(error), error_code="upstream_unreachable")
+    return Verdict(Reason.STREAM_CUT, str(error), retryable=isinstance(error, Cut))

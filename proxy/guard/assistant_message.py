@@ -50,6 +50,13 @@ class AssistantMessage(Item):
         if self.fault:
             self.text_end = NEVER_CLEARED
 
+    def add_if_clean(self, text: str) -> bool:
+        """Like a delta of the open part, for a message whose head has left. False if it needs a closer look."""
+        if self.scanned and not self._scanner.feed_if_clean(text):
+            return False
+        self.text_end = self.cleared = self.text_end + len(text)
+        return True
+
     def finish(self, body: Json) -> None:
         super().finish(body)
         self.confirm(body)

@@ -46,8 +46,9 @@ class Holdback:
         """Whether the item's events leave as soon as they are cleared."""
         return not self._held and item in self._delivered.items
 
-    def push(self, event: Event, item: Item | None, text_end: int) -> Verdict | None:
+    def push(self, event: Event, item: Item | None) -> Verdict | None:
         """A verdict if too much is held, and none of it can be released."""
+        text_end = item.text_end if item else 0
         if item and text_end <= item.cleared and self.flows(item):
             self._delivered.admit(event, item, text_end)
             return None

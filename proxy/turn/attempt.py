@@ -2,15 +2,18 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice, takewhile
+from operator import attrgetter
 
+from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.delivered import Delivered
 from proxy.guard.endings import Endings
 from proxy.guard.holdback import Holdback
 from proxy.guard.inspector import Inspector
-from proxy.guard.items import Call, Item
-from proxy.guard.policy import Policy
+from proxy.guard.items import Call
+from proxy.guard.policy import Policy, read_limit
 from proxy.guard.verdict import NOT_UNDERSTOOD, SUSPECT, Verdict
-from proxy.turn.signals import NEVER, Broke, Events, Happening, Opened, Tick, WholeReply
+from proxy.turn.signals import NEVER, Broke, Buffering, Events, Happening, Opened, Tick, WholeReply
 from proxy.wire import events
 from proxy.wire.codec import Buffer, as_text
 from proxy.wire.errors import ApiError
@@ -20,6 +23,10 @@ from proxy.wire.reasons import Reason
 # How long upstream may keep a stream open after it has said its last: for the rest of a failure, or for `[DONE]`.
 LINGER_SECONDS = 2
 
+_MEMORY_STEP_BYTES = 256 * 1024
+# How many deltas of a burst are tried as one. A marker among them costs this many more scans.
+_RUN = 32
+_place_of = attrgetter("type", "output_index", "content_index", "item_id")
 _STILL_RUNNING = ("queued", "in_progress")
 _IN_BACKGROUND = Verdict(Reason.BACKGROUND)
 
@@ -39,7 +46,11 @@ class Attempt:
         self._policy = policy
         self._delivered = delivered
         self._heard_at = starts_at
-        self._unfinished_bytes = 0
+        self._unfinished_bytes = self._announced_bytes = 0
+        self._read_limit = read_limit(policy.settings)
+        self._flowing_message: AssistantMessage | None = None
+        """Set while the latest event is a text delta, and it has left."""
+        self._flowing_place: object = None
 
     @property
     def is_stream(self) -> bool:
@@ -50,15 +61,19 @@ class Attempt:
         return as_text(self.inspector.response and self.inspector.response.id)
 
     @property
-    def buffered_bytes(self) -> int:
-        return self.holdback.size + self.inspector.remembered_bytes + self._unfinished_bytes
-
-    @property
     def stalls_at(self) -> float:
         if self.opened is None and not self._policy.request.stream:
             return NEVER  # a reply in one piece is silent for as long as the model thinks
         patience = LINGER_SECONDS if self.inspector.awaits_rest_of_failure else self._policy.settings.idle_seconds
         return self._heard_at + patience
+
+    def news_of_memory(self) -> list[Buffering]:
+        """Nothing, unless the size has moved by a step that matters."""
+        size = self.holdback.size + self.inspector.remembered_bytes + self._unfinished_bytes
+        if abs(size - self._announced_bytes) < _MEMORY_STEP_BYTES:
+            return []
+        self._announced_bytes = size
+        return [Buffering(size)]
 
     def take(self, happening: Happening, now: float) -> Iterator[Verdict]:
         """The verdicts that this leads to. The caller stops at the first that it acts on."""
@@ -66,7 +81,7 @@ class Attempt:
             self._heard_at, self._unfinished_bytes = now, happening.unfinished_bytes
             self.unread += happening.events
             while self.unread:
-                if verdict := self._feed_next():
+                if verdict := self._feed_next(now):
                     yield from self._after_any_suspicion(verdict) if self.inspector.terminal else [verdict]
             if self._unfinished_bytes and (verdict := self.inspector.unfinished_frame(self._unfinished_bytes)):
                 yield verdict
@@ -85,34 +100,42 @@ class Attempt:
             silence = f"upstream was silent for {self._policy.settings.idle_seconds:g} s"
             yield self.inspector.broke(Verdict(Reason.STALLED, silence, retryable=True))
 
-    def _feed_next(self) -> Verdict | None:
-        inspector, event = self.inspector, self.unread.popleft()
+    def pass_text(self, heard: list[Event], now: float) -> bool:
+        """The path of nearly every token: more deltas like the last one, all clean. They are scanned as one.
+
+        If not, nothing has changed, and the events are for `take`.
+        """
+        message, text = self._flowing_message, ""
+        if message is None or not heard or message.text_end > self._read_limit:
+            return False
+        for event in heard:
+            if _place_of(event) != self._flowing_place:
+                return False
+            text += event.delta or ""
+        if not message.add_if_clean(text):
+            return False
+        self._heard_at = now
+        self._delivered.admit_deltas(heard, message, text)
+        return True
+
+    def _feed_next(self, now: float) -> Verdict | None:
+        if self._flowing_message:
+            run = list(takewhile(lambda event: _place_of(event) == self._flowing_place, islice(self.unread, _RUN)))
+            if self.pass_text(run, now):
+                for _ in run:
+                    self.unread.popleft()
+                return None
+        inspector, event, self._flowing_message = self.inspector, self.unread.popleft(), None
         item = inspector.item_of(event)
-        if item and self.unread and event.type == events.TEXT_DELTA and self.holdback.flows(item):
-            return self._feed_run_of_text(event, item)
         finding = inspector.feed(event, item)
         if item is None and (event.type in events.ENDINGS or inspector.awaits_rest_of_failure or finding):
             if event is inspector.error_event:
                 self.holdback.hold(event)
             return finding
-        overflow = self.holdback.push(event, item, item.text_end if item else 0)
-        return finding if finding and not finding.provisional else overflow or finding
-
-    def _feed_run_of_text(self, first: Event, item: Item) -> Verdict | None:
-        """The deltas that came in one read are scanned as one, which costs a burst several times less."""
-        run, unread = [first], self.unread
-        place = (first.type, first.output_index, first.content_index, first.item_id)
-        while unread and place == ((each := unread[0]).type, each.output_index, each.content_index, each.item_id):
-            run.append(unread.popleft())
-        text = "".join([event.delta or "" for event in run])
-        finding = self.inspector.feed(Event(first.type, content_index=first.content_index, delta=text), item)
-        if item.text_end <= item.cleared and not self._delivered.is_edited:
-            self._delivered.admit_deltas(run, item, text)
-            return finding
-        text_end, overflow = item.text_end - len(text), None
-        for event in run:
-            text_end += len(event.delta or "")
-            overflow = self.holdback.push(event, item, text_end) or overflow
+        overflow = self.holdback.push(event, item)
+        is_plain = event.type == events.TEXT_DELTA and not self._delivered.is_edited
+        if is_plain and isinstance(item, AssistantMessage) and not item.fault and self.holdback.flows(item):
+            self._flowing_message, self._flowing_place = item, _place_of(event)
         return finding if finding and not finding.provisional else overflow or finding
 
     def _after_any_suspicion(self, verdict: Verdict) -> Iterator[Verdict]:

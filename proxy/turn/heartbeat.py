@@ -22,7 +22,7 @@ class Heartbeat:
 
     def after_read(self, heard: list[Event], now: float) -> None:
         if self._delivered.event_count != self._event_count:
-            self._note_spoken(now)
+            self.note_spoken(now)
         elif any(event.type != events.COMMENT for event in heard):
             self.due_at = self._spoke_at + self._policy.max_silence
         elif heard and now >= self._spoke_at + self._policy.max_silence:
@@ -35,7 +35,7 @@ class Heartbeat:
     def before_next_attempt(self, discarded: Attempt, now: float, delay: float) -> None:
         """A heartbeat that would fall due in the wait goes now, while there is an envelope to go ahead of it."""
         if self._delivered.event_count != self._event_count:
-            self._note_spoken(now)
+            self.note_spoken(now)
         elif delay and now + delay >= self.due_at:
             self._beat(discarded, now)
         elif self._delivered.envelope is None and not self._policy.on_socket:
@@ -48,7 +48,7 @@ class Heartbeat:
             attempt.holdback.release_envelope()
         else:
             delivered.send_heartbeat(on_socket=on_socket)
-        self._note_spoken(now)
+        self.note_spoken(now)
 
-    def _note_spoken(self, now: float) -> None:
+    def note_spoken(self, now: float) -> None:
         self._event_count, self._spoke_at, self.due_at = self._delivered.event_count, now, NEVER

@@ -54,10 +54,6 @@ class Observer:
         self._has_passed_output = False
         self._last_events: list[events.Event] = []
 
-    @property
-    def buffered_bytes(self) -> int:
-        return self._attempt.buffered_bytes
-
     def start(self, now: float) -> list[Action]:
         self._report.sent()
         return [Send(), WakeAt(self._attempt.stalls_at)]
@@ -79,7 +75,7 @@ class Observer:
             return [Amend(partial(self._draft.heal, heal.refusal))] if heal else self._finish(now)
         if isinstance(happening, Tick | Opened) and not self._verdict:
             return [*([Emit([])] if self._attempt.is_stream else []), WakeAt(self._attempt.stalls_at)]
-        return [Emit(heard)] if heard else []
+        return [*([Emit(heard)] if heard else []), *self._attempt.news_of_memory()]
 
     def _judge(self, happening: Happening, now: float) -> Heal | None:
         for verdict in self._attempt.take(happening, now):

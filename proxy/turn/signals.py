@@ -90,6 +90,12 @@ class WakeAt(Struct):
     time: float
 
 
+class Buffering(Struct):
+    """The turn now keeps about this many bytes of its response in memory."""
+
+    size: int
+
+
 class Finish(Struct):
     """Hand in the record, and then give the client this."""
 
@@ -105,14 +111,11 @@ class Finish(Struct):
     """What upstream sent after its ending, in the same read."""
 
 
-Action = Send | Emit | Amend | SaveAlias | WakeAt | Finish
+Action = Send | Emit | Amend | SaveAlias | WakeAt | Buffering | Finish
 
 
 class Machine(Protocol):
     """A `Turn`, or an `Observer`."""
-
-    @property
-    def buffered_bytes(self) -> int: ...
 
     @property
     def alias(self) -> tuple[str, str] | None: ...

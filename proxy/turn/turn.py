@@ -54,10 +54,6 @@ class Turn:
         self._on_done: Callable[[bool, float], list[Action]] | None = None
 
     @property
-    def buffered_bytes(self) -> int:
-        return self._attempt.buffered_bytes
-
-    @property
     def alias(self) -> tuple[str, str] | None:
         """The id that the client knows and upstream's own, once they differ."""
         shown_id, real_id = self._delivered.response_id, self._attempt.response_id
@@ -69,6 +65,13 @@ class Turn:
         return [Send(), *self._carry_on()]
 
     def handle(self, happening: Happening, now: float) -> list[Action]:
+        if (
+            type(happening) is Events
+            and not happening.unfinished_bytes
+            and self._attempt.pass_text(happening.events, now)
+        ):
+            self._heartbeat.note_spoken(now)
+            return [Emit(self._delivered.take())]
         if type(happening) is Tick:
             self._wakes_at = NEVER
         for verdict in self._attempt.take(happening, now):
@@ -77,7 +80,8 @@ class Turn:
         if type(happening) is Events:
             self._heartbeat.after_read(happening.events, now)
             self._report.holding(self._attempt.holdback.size > 0, now)
-        elif isinstance(happening, Tick):
+            return [*self._carry_on(), *self._attempt.news_of_memory()]
+        if isinstance(happening, Tick):
             self._heartbeat.on_tick(self._attempt, now)
         elif isinstance(happening, Interrupted):
             self._budget.was_interrupted = True

@@ -1,10 +1,10 @@
 """The HTTP client. It sends the URL and the headers as they came, keeps no cookies and follows no redirects."""
 
 import socket
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import AsyncIterable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import aiohttp
@@ -15,12 +15,10 @@ from multidict import CIMultiDict
 from proxy.upstream.endpoint import CONNECT_SECONDS, Endpoint
 from proxy.upstream.errors import Cut, Unreachable, UpstreamError
 from proxy.upstream.headers import Headers, end_to_end
-from proxy.upstream.uploads import Upload
+from proxy.upstream.uploads import Refusal, Upload
 from proxy.wire.codec import Buffer
 
 Body = Buffer | AsyncIterable[bytes]
-Take = Callable[[bytes], Awaitable[None] | None]
-"""Gets a piece of a body, and may return something to wait for before the next."""
 
 # Up to this size, a body is read or written in one step of the event loop.
 SMALL_BODY_BYTES = 256 * 1024
@@ -32,11 +30,45 @@ _TCP_KEEPIDLE: int = getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "T
 _BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 
 
-@dataclass
 class HttpReply:
-    status: int
-    headers: Headers
-    read_into: Callable[[Take], Awaitable[None]]
+    def __init__(self, host: str, answer: aiohttp.ClientResponse | Refusal) -> None:
+        self.status = answer.status
+        self.has_ended = False
+        self._host = host
+        self._response: aiohttp.ClientResponse | None = None
+        self._rest: list[bytes] = []
+        if isinstance(answer, Refusal):
+            self.headers, self._rest, self.has_ended = end_to_end(answer.headers), [answer.body], True
+        else:
+            self.headers, self._response = (
+                end_to_end([(name.lower(), value) for name, value in answer.raw_headers]),
+                answer,
+            )
+
+    async def read(self) -> bytes:
+        """All that has come of the body, and nothing at its end."""
+        if self._response:
+            content = self._response.content
+            try:
+                data = await content.readany()
+                self.has_ended = not data
+                return data
+            except _BROKEN:
+                # aiohttp raises as soon as the connection has broken, though the last events may be in its buffer.
+                content.set_exception(None)  # type: ignore[arg-type]
+                self._rest = [content.read_nowait()]
+                self.close()
+        if self._rest and (data := self._rest.pop()):
+            return data
+        if self.has_ended:
+            return b""
+        raise Cut(f"the connection to {self._host} broke before the reply had ended")
+
+    def close(self) -> None:
+        """Closes the connection too, unless the reply has ended."""
+        if self._response:
+            self._response.release()
+        self._response = None
 
 
 @dataclass
@@ -78,7 +110,7 @@ class HttpClient:
                     break
                 except _BROKEN as error:
                     if upload and (refusal := upload.unread_refusal()):
-                        return HttpReply(refusal.status, end_to_end(refusal.headers), partial(_give, refusal.body))
+                        return HttpReply(self._endpoint.host, refusal)
                     named = self._named(error)
                     was_dead = isinstance(named, Cut) and session is self._pooled and not sending.opened_a_connection
                     if not (was_dead and repeatable):
@@ -90,22 +122,11 @@ class HttpClient:
                 upload.let_go()
         if upload:
             upload.was_refused = response.status >= 300
-        passed = end_to_end([(name.lower(), value) for name, value in response.raw_headers])
-        return HttpReply(response.status, passed, partial(self._read, response))
+        return HttpReply(self._endpoint.host, response)
 
     async def close(self) -> None:
         await self._pooled.close()
         await self._unpooled.close()
-
-    async def _read(self, response: aiohttp.ClientResponse, take: Take) -> None:
-        try:
-            while chunk := await response.content.readany():
-                if (room := take(chunk)) is not None:
-                    await room
-        except _BROKEN as error:
-            raise Cut(f"the connection to {self._endpoint.host} broke before the reply had ended") from error
-        finally:
-            response.release()  # which closes the connection, unless the reply has ended
 
     @cached_property
     def _pooled(self) -> aiohttp.ClientSession:
@@ -153,8 +174,3 @@ def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     new.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     new.setsockopt(socket.IPPROTO_TCP, _TCP_KEEPIDLE, _TCP_KEEPALIVE_SECONDS)
     return new
-
-
-async def _give(body: bytes, take: Take) -> None:
-    if body:
-        take(body)

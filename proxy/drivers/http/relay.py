@@ -7,7 +7,8 @@ from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
-from proxy.drivers.http.exchange import HttpExchange
+from proxy.drivers.alarm import Alarm
+from proxy.drivers.http.exchange import HttpExchange, pieces_of
 from proxy.drivers.http.request_body import RequestBody
 from proxy.drivers.memory import MemoryShare
 from proxy.drivers.parts import DropConnection, Refused, Reply, ReplyHead, RequestHead
@@ -57,19 +58,19 @@ async def _unread(services: Services, request: RequestHead, pieces: AsyncIterato
 async def _exchange(services: Services, request: RequestHead, body: Body) -> Reply:
     with closing(HttpExchange(services, request, body)) as exchange:
         try:
-            head = await exchange.read_head()
-            assert head
-            start = await exchange.read() if head.status == 429 else None
+            with closing(Alarm(services)) as alarm, alarm:
+                reply = await exchange.reply()
+                start = await reply.read() if reply.status == 429 else b""
         except UpstreamError as error:
             yield ReplyHead.of(Problem(502, "server_error", f"Turnguard: server error: {error}."))
             return
         if start:
-            yield replace(head, headers=with_retry_advice(head.headers, ApiError.from_http(head.status, start)))
+            yield ReplyHead(reply.status, with_retry_advice(reply.headers, ApiError.from_http(reply.status, start)))
             yield start
         else:
-            yield head
+            yield ReplyHead(reply.status, reply.headers)
         try:
-            while piece := await exchange.read():
+            async for piece in pieces_of(services, reply):
                 yield piece
         except UpstreamError:
             raise DropConnection from None

@@ -2,20 +2,21 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import closing, suppress
 
-from proxy.drivers.conductor import broken_by
-from proxy.drivers.http.exchange import HttpExchange
+from proxy.drivers.alarm import Alarm
+from proxy.drivers.http.exchange import HttpExchange, pieces_of
 from proxy.drivers.http.request_body import RequestBody
 from proxy.drivers.parts import DropConnection, ReplyHead
 from proxy.drivers.services import Services
 from proxy.guard.policy import Policy, read_limit
-from proxy.guard.verdict import NO_TERMINAL_EVENT, Verdict
+from proxy.guard.verdict import NO_TERMINAL_EVENT
 from proxy.turn.attempt import LINGER_SECONDS
-from proxy.turn.signals import Broke, Events, Finish, Happening, Opened, Tick, WholeReply
+from proxy.turn.signals import Broke, Events, Finish, Happening, Opened, WholeReply
 from proxy.upstream.encodings import Inflater
 from proxy.upstream.errors import TooLarge, UpstreamError
 from proxy.upstream.headers import encoding_of, header, without
+from proxy.upstream.http import HttpReply
 from proxy.wire import events, sse
 from proxy.wire.errors import delay_in_headers
 from proxy.wire.events import Event
@@ -39,6 +40,8 @@ class HttpTransport:
         repeatable = not self._policy.has_effects
         self._exchange = HttpExchange(self._services, *self._body.outgoing(), delay=delay, repeatable=repeatable)
         self._latest_head = None
+        self._reply: HttpReply | None = None
+        self._is_sse = False
         self._inflater: Inflater | None = None
         self._framer = sse.Framer()
         self._whole = bytearray()
@@ -61,53 +64,47 @@ class HttpTransport:
         head = self.head_for(finish)
         return head.status if head else 502
 
-    async def next_happening(self, deadline: float) -> Happening:
-        assert self._exchange
-        try:
-            if self._latest_head is None:
-                head = await self._exchange.read_head(deadline)
-                return self._opened(head) if head else Tick()
-            data = await self._exchange.read(deadline)
-            if data is None:
-                return Tick()
-            if not data:
-                return self._ended(self._latest_head)
-            if self._inflater:
-                data = self._inflater.feed(data)
-            if self._latest_head.is_sse:
-                return Events(list(map(events.from_sse, self._framer.feed(data))), len(self._framer.pending))
-            self._whole += data
-            if len(self._whole) > self._limit:
-                raise TooLarge
-            return Events([], len(self._whole))
-        except UpstreamError as error:
-            return broken_by(error)
-        except TooLarge:
-            return Broke(Verdict.of_excess("a reply"))
+    async def next_happening(self) -> Happening:
+        if self._reply is None:
+            assert self._exchange
+            self._reply = await self._exchange.reply()
+            return self._opened(self._reply)
+        data = await self._reply.read()
+        if not data:
+            return self._ended(self._reply.status)
+        if self._inflater:
+            data = self._inflater.feed(data)
+        if self._is_sse:
+            return Events(list(map(events.from_sse, self._framer.feed(data))), len(self._framer.pending))
+        self._whole += data
+        if len(self._whole) > self._limit:
+            raise TooLarge
+        return Events([], len(self._whole))
 
     async def after_ending(self, already_read: list[Event]) -> AsyncIterator[bytes]:
         """What may follow a terminal event. Anything else would be a second response, or an unguarded call."""
-        now, heard = asyncio.get_running_loop().time, already_read
-        while True:
-            if data := b"".join(event.frame for event in heard if event.type in _MAY_FOLLOW_AN_ENDING):
-                yield data
-            happening = await self.next_happening(now() + LINGER_SECONDS)
-            if not isinstance(happening, Events) or happening.unfinished_bytes > self._limit:
-                return
-            heard = happening.events
+        happening: Happening = Events(already_read)
+        with closing(Alarm(self._services)) as alarm, suppress(TimeoutError, UpstreamError, TooLarge):
+            alarm.set(asyncio.get_running_loop().time() + LINGER_SECONDS)
+            while isinstance(happening, Events) and happening.unfinished_bytes <= self._limit:
+                if data := b"".join(event.frame for event in happening.events if event.type in _MAY_FOLLOW_AN_ENDING):
+                    yield data
+                with alarm:
+                    happening = await self.next_happening()
 
     async def untouched_rest(self) -> AsyncIterator[bytes]:
         """Every byte that has not been handed on as an event."""
-        assert self._exchange
+        assert self._reply
         if buffered := bytes(self._framer.pending or self._whole):
             yield buffered
-        with suppress(UpstreamError, TooLarge):
-            while data := await self._exchange.read():
-                yield self._inflater.feed(data) if self._inflater else data
-            return
-        raise DropConnection
+        try:
+            async for piece in pieces_of(self._services, self._reply):
+                yield self._inflater.feed(piece) if self._inflater else piece
+        except (UpstreamError, TooLarge):
+            raise DropConnection from None
 
-    def _opened(self, head: ReplyHead) -> Opened:
+    def _opened(self, reply: HttpReply) -> Opened:
+        head = ReplyHead(reply.status, reply.headers)
         headers, streams = head.headers, self._policy.request.stream
         content_type, encoding = header(headers, b"content-type").lower(), encoding_of(headers)
         is_sse = head.status == 200 and ("text/event-stream" in content_type if content_type else streams)
@@ -117,16 +114,16 @@ class HttpTransport:
         is_opaque = is_other_stream or bool(encoding and not self._inflater)
         if not is_opaque:
             head = ReplyHead(head.status, without(headers, (b"content-length", b"content-encoding")), None, is_sse)
-        self._latest_head = head
+        self._latest_head, self._is_sse = head, head.is_sse
         if head.status < 300 and (is_sse or not (self._good_head and self._good_head.is_sse and is_opaque)):
             self._good_head = head
         stated = {name.decode(): header(headers, name) for name in (b"retry-after-ms", b"retry-after")}
         form = "opaque" if is_opaque else "stream" if is_sse else "whole"
         return Opened(form, header(headers, b"x-request-id"), delay_in_headers(stated))  # type: ignore[arg-type]
 
-    def _ended(self, head: ReplyHead) -> Happening:
-        if not head.is_sse:
-            return WholeReply(head.status, self._whole)
+    def _ended(self, status: int) -> Happening:
+        if not self._is_sse:
+            return WholeReply(status, self._whole)
         # Some servers leave out the blank line after their last event.
         last = events.from_sse(bytes(self._framer.pending))
         if last.frame and (last.type in events.ENDINGS or last.type in _MAY_FOLLOW_AN_ENDING):

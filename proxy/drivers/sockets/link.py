@@ -1,6 +1,5 @@
 """One socket to upstream. It is always read, and each frame goes to the turn that is waiting on its lane."""
 
-import asyncio
 from enum import Enum, auto
 from typing import Protocol
 
@@ -8,8 +7,8 @@ from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 from websockets.frames import CloseCode
 
-from proxy.drivers.inbox import Inbox
 from proxy.drivers.sockets.client import UPSTREAM_GONE, Close, Frame
+from proxy.drivers.sockets.inbox import Inbox
 from proxy.upstream.errors import Cut, TooLarge, UpstreamError
 from proxy.wire import events
 from proxy.wire.codec import as_text
@@ -52,8 +51,8 @@ class Link:
         self.closed: Close | None = None
         self._listener = listener
         self._observing = observing
-        self._waiting: dict[str, Inbox[Event]] = {}
-        self._inboxes: set[Inbox[Event]] = set()
+        self._waiting: dict[str, Inbox] = {}
+        self._inboxes: set[Inbox] = set()
         """Those of `_waiting`, and those whose response has ended but whose turn has not."""
         self._skipping: dict[str, _Skipping] = {}
         self._names_lanes = False
@@ -63,13 +62,13 @@ class Link:
     def lanes_in_flight(self) -> set[str]:
         return set(self._waiting)
 
-    def attach(self, lane: str, inbox: Inbox[Event]) -> None:
+    def attach(self, lane: str, inbox: Inbox) -> None:
         self._waiting[lane] = inbox
         self._inboxes.add(inbox)
         if self._skipping.get(lane) is _Skipping.ITS_ERROR:
             del self._skipping[lane]
 
-    def detach(self, lane: str, inbox: Inbox[Event]) -> bool:
+    def detach(self, lane: str, inbox: Inbox) -> bool:
         """Whether upstream is still generating for it. The rest of that response is then thrown away."""
         self._inboxes.discard(inbox)
         if self._waiting.get(lane) is not inbox:
@@ -85,7 +84,7 @@ class Link:
             close, error = close_of(closed), _error_of(closed)
         waiting, self._waiting = self._waiting, {}
         for inbox in waiting.values():
-            inbox.end(error)
+            inbox.fail(error)
         if isinstance(error, TooLarge) and waiting:
             close = Close(CloseCode.INTERNAL_ERROR)  # a 1009 would tell the client that its request was too large
         was_retired, self.is_retired, self.closed = self.is_retired, True, close
@@ -114,8 +113,9 @@ class Link:
             self._listener.adopt(self, lane)
         if lane not in self._waiting:
             return await self._pass_on(frame, event)
-        if (room := self._deliver(lane, event)) is not None:
-            await room
+        inbox = self._waiting[lane]
+        if not self._deliver(lane, event):
+            await inbox.caught_up()
         return None
 
     def _lane_of(self, event: Event) -> str:
@@ -128,7 +128,7 @@ class Link:
             return lanes[-1 if self._names_lanes else 0] if lanes else ""
         return lane
 
-    def _deliver(self, lane: str, event: Event) -> asyncio.Future[None] | None:
+    def _deliver(self, lane: str, event: Event) -> bool:
         inbox, kind = self._waiting[lane], event.type
         if kind in events.ENDINGS:
             self._has_just_failed = kind in events.ERRORS or kind == events.FAILED
@@ -137,7 +137,7 @@ class Link:
                 del self._waiting[lane]
             if self._has_just_failed and not self._observing:
                 self._skipping[lane] = _Skipping.ITS_ERROR if kind == events.FAILED else _Skipping.ITS_FAILED_EVENT
-        return inbox.put(event, len(event.frame))
+        return inbox.put(event)
 
     def _skips(self, lane: str, event: Event) -> bool:
         """A client takes whatever follows one turn's ending for the next turn's answer."""

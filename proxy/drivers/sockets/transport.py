@@ -4,21 +4,15 @@ import asyncio
 
 from websockets import ConnectionClosed
 
-from proxy.drivers.conductor import broken_by
-from proxy.drivers.inbox import Inbox
 from proxy.drivers.services import Services
 from proxy.drivers.sockets.client import Close
+from proxy.drivers.sockets.inbox import Inbox
 from proxy.drivers.sockets.link import Link
 from proxy.drivers.sockets.upstream_side import UpstreamSide
-from proxy.guard.verdict import Verdict
 from proxy.repair.draft import Draft
-from proxy.turn.signals import Broke, Events, Finish, Happening, Opened, Tick
-from proxy.upstream.errors import TooLarge, UpstreamError
-from proxy.upstream.sockets import UpgradeRefused
+from proxy.turn.signals import Events, Finish, Happening, Opened
 from proxy.wire import events
 from proxy.wire.codec import Buffer
-from proxy.wire.errors import ApiError
-from proxy.wire.events import Event
 
 
 class SocketTransport:
@@ -31,7 +25,7 @@ class SocketTransport:
         self._upstream = upstream
         self._lane = lane
         self._link: Link | None = None
-        self._inbox: Inbox[Event] | None = None
+        self._inbox: Inbox | None = None
         self._sender: asyncio.Task[None] | None = None
         self._has_opened = False
 
@@ -41,35 +35,26 @@ class SocketTransport:
 
     def listen_on(self, link: Link) -> None:
         """For a response that upstream began unasked. There is nothing to send."""
-        self._link, self._inbox = link, Inbox(self._services)
+        self._link, self._inbox = link, Inbox()
         link.attach(self._lane, self._inbox)
 
     def send(self, delay: float) -> None:
         if self._inbox and not self._sender:
             return
         self._give_up(for_another_try=True)
-        self._inbox, self._has_opened = Inbox(self._services), False
+        self._inbox, self._has_opened = Inbox(), False
         self._sender = asyncio.create_task(self._send(self._inbox, delay))
 
     def close(self) -> None:
         self._give_up(for_another_try=False)
         self.has_sent.set()
 
-    async def next_happening(self, deadline: float) -> Happening:
+    async def next_happening(self) -> Happening:
         assert self._inbox
         if not self._has_opened:
             self._has_opened = True
             return Opened("stream")
-        try:
-            heard = await self._inbox.take(deadline)
-        except UpgradeRefused as refusal:
-            error = ApiError.from_http(refusal.status or 502, refusal.body)
-            return Broke(Verdict.of_error(error, str(refusal)))
-        except UpstreamError as error:
-            return broken_by(error)
-        except TooLarge:
-            return Broke(Verdict.of_excess("a frame"))
-        return Tick() if heard is None else Events(heard)
+        return Events(await self._inbox.take())
 
     async def save_alias(self, shown_id: str, real_id: str) -> bool:
         assert self.draft
@@ -93,7 +78,7 @@ class SocketTransport:
                 self._upstream.retire_unless_in_use(self._link, self._lane)
         self._link = None
 
-    async def _send(self, inbox: Inbox[Event], delay: float) -> None:
+    async def _send(self, inbox: Inbox, delay: float) -> None:
         assert self.draft
         try:
             if delay:
@@ -104,5 +89,5 @@ class SocketTransport:
         except ConnectionClosed:
             pass  # the link's reader tells the inbox why
         except Exception as error:
-            inbox.end(error)
+            inbox.fail(error)
         self.has_sent.set()

@@ -79,23 +79,25 @@ class Scanner:
         return text
 
     def feed(self, piece: str, *, last: bool = False) -> None:
-        if self.leak is not None:
-            return
-        self.length += self._text.write(piece)
+        if self.leak is None and not self.feed_if_clean(piece):
+            self.length += self._text.write(piece)
+            self._scan(self._undecided + piece, last)
+
+    def feed_if_clean(self, piece: str) -> bool:
+        """Takes the piece only if it is plain that all the text may then be shown, as it is for nearly every token."""
         window = self._undecided + piece
         if len(window) > _LONGEST_UNFINISHED and not any(map(window.__contains__, _IN_EVERY_MARKER)):
             window = window[-_LONGEST_UNFINISHED:]
         found = _EITHER.search(window)
-        if not found:  # nearly every token
-            self._undecided, self.clean = "", self.length
-        elif len(found[0]) < 4 and found[0].isalpha() and _ends_a_word(window, found.start()):
-            # Every tenth word ends in the `t` of `to=`. That is watched, but is no reason to delay the word.
-            self._undecided, self.clean = window[found.start() - 1 :], self.length
-        else:
-            self._scan(window, found.start(), last)
+        # Every tenth word ends in the `t` of `to=`. That is watched, but is no reason to delay the word.
+        if found and not (len(found[0]) < 4 and found[0].isalpha() and _ends_a_word(window, found.start())):
+            return False
+        self._undecided = window[found.start() - 1 :] if found else ""
+        self.length = self.clean = self.length + self._text.write(piece)
+        return True
 
-    def _scan(self, window: str, start: int, last: bool) -> None:
-        offset = self.length - len(window)
+    def _scan(self, window: str, last: bool) -> None:
+        offset, start = self.length - len(window), 0
         while (found := _MARKER.search(window, start)) and self._passes(offset + found.start(), last):
             start = found.start() + 1
         if not found and not last:

@@ -1,0 +1,59 @@
+"""Breaks off a wait for upstream, at a deadline or when the proxy stops.
+
+`asyncio.timeout` would set a timer and cancel it again for every token. This one stays set between waits.
+"""
+
+import asyncio
+from types import TracebackType
+from typing import Any
+
+from proxy.drivers.services import Services
+from proxy.turn.signals import NEVER
+from proxy.upstream.errors import UpstreamError
+
+
+class Stopped(UpstreamError):
+    def __init__(self) -> None:
+        super().__init__("the proxy is shutting down")
+
+
+class Alarm:
+    """A `with` block around one wait. It raises `TimeoutError` once for each deadline, and `Stopped` for good."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._timer: asyncio.TimerHandle | None = None
+        self._waiting: asyncio.Task[Any] | None = None
+        self._has_rung = False
+        services.on_stop.add(self._ring)
+        if services.stopping:
+            self._ring()
+
+    def set(self, deadline: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_at(deadline, self._ring) if deadline < NEVER else None
+
+    def close(self) -> None:
+        self._services.on_stop.discard(self._ring)
+        self.set(NEVER)
+
+    def __enter__(self) -> None:
+        if self._has_rung:
+            raise self._cause()
+        self._waiting = asyncio.current_task()
+
+    def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
+        task, self._waiting = self._waiting, None
+        # Any other cancellation, such as the client's hanging up, comes first.
+        if self._has_rung and task and task.uncancel() == 0 and kind is asyncio.CancelledError:
+            raise self._cause() from None
+
+    def _ring(self) -> None:
+        if self._waiting and not self._has_rung:
+            self._waiting.cancel()
+        self._has_rung = True
+
+    def _cause(self) -> Exception:
+        self._has_rung = self._services.stopping
+        return Stopped() if self._services.stopping else TimeoutError()
