@@ -5,7 +5,7 @@ x-proxy: &proxy
   security_opt: ["no-new-privileges:true"]
   restart: unless-stopped
   # Longer than SHUTDOWN_GRACE_SECONDS, so that the last streams get their endings.
-  stop_grace_period: 30s
+  stop_grace_period: 40s
 
 x-settings: &settings
   TURNGUARD_UPSTREAM: ${TURNGUARD_UPSTREAM:-https://api.openai.com/v1}

@@ -108,7 +108,8 @@ class Ledger:
         self, selection: Selection = EVERY_TURN, *, limit: int, after: int = 0, up_to: int = LAST_POSITION
     ) -> list[tuple[int, Record]]:
         """The newest records between two positions, newest first, each with its own. A negative limit is none."""
-        if (selection.since or selection.until) and not after:
+        if not after and (selection.since or selection.until or selection.label or selection.client):
+            # The counts say between which positions such turns lie, or that there are none.
             hours = _hours(selection)
             sql = f"SELECT min(first_position), max(last_position) FROM hours WHERE {hours.sql}"
             [(first, last)] = self._database.read(sql, hours.values) or [(None, None)]

@@ -28,15 +28,22 @@ class Worker:
         """
         if (since := self._busy_since) and time.monotonic() - since >= self._patience:
             raise TimeoutError
-        done: Future[T] = Future()
-        self._jobs.put((done, job))
         async with asyncio.timeout(self._patience):
-            return await asyncio.wrap_future(done)
+            return await self._submit(job)
+
+    async def until_idle(self) -> None:
+        """However long that takes."""
+        await self._submit(lambda: None)
 
     async def finish(self, last_job: Callable[[], object]) -> None:
         with suppress(TimeoutError):
             await self.run(last_job)
         self._jobs.put(None)
+
+    def _submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
+        done: Future[T] = Future()
+        self._jobs.put((done, job))
+        return asyncio.wrap_future(done)
 
     def _work(self) -> None:
         for done, job in iter(self._jobs.get, None):

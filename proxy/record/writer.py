@@ -7,6 +7,7 @@ from collections import OrderedDict
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 from proxy.record.database import BUSY_SECONDS
 from proxy.record.health import LedgerHealth
@@ -37,6 +38,7 @@ class LedgerWriter:
         self.waiting: OrderedDict[str, Record] = OrderedDict()
         """Not yet in the ledger, by id, oldest first."""
         self._metrics = metrics
+        self._is_a_file = isinstance(settings.ledger, Path)
         self._retention = timedelta(min(settings.retention_days, _LONGEST_RETENTION_DAYS))
         self._worker = Worker("ledger", LONGEST_WAIT_SECONDS)
         self._one_round_at_a_time = asyncio.Lock()
@@ -61,7 +63,9 @@ class LedgerWriter:
         return bool(await self.health.attempt("map", self._worker, save))
 
     async def close(self) -> None:
-        self._retention = timedelta()
+        self._retention = timedelta()  # no more pruning
+        if self._is_a_file:  # it may be in a long migration, which would otherwise start over on every short run
+            await self._worker.until_idle()
         await self.flush()
         if self._timer:
             self._timer.cancel()

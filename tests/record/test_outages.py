@@ -2,12 +2,13 @@
 
 import re
 import signal
+import subprocess
 import time
 
 import pytest
 
 from tests.record.postgres import PASSWORD
-from tests.support.running import wait_for
+from tests.support.running import TURNGUARD, wait_for
 from tests.support.script import ask, call, cut_call, result, say, stream, think, unfinished, whole
 from tests.support.upstream import plain
 
@@ -96,6 +97,21 @@ def test_a_frozen_database_does_not_keep_the_proxy_from_stopping(start_proxy, up
         proxy.process.send_signal(signal.SIGTERM)
         assert proxy.process.wait(20) == 0
     assert "1 records could not be written" in proxy.log
+
+
+def test_following_the_log_waits_out_an_outage(start_proxy, upstream, postgres):
+    proxy = start_proxy(ledger=postgres.new_database())
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*TURNGUARD, "log", "--follow"], env=proxy.environment, **pipes) as follower:
+        try:
+            assert "No turns" in follower.stderr.readline()
+            with postgres.stopped():
+                assert "cannot be used" in follower.stderr.readline()
+                upstream.will_send(whole(say()))
+                answer = proxy.turn(stream=False)
+            assert answer.told("id") in follower.stdout.readline()
+        finally:
+            follower.kill()
 
 
 def test_a_proxy_starts_before_its_database(start_proxy, upstream, postgres):

@@ -45,6 +45,15 @@ def test_a_database_that_is_not_ours_to_write_is_left_untouched(postgres, script
         assert connection.execute("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'").fetchone() == (1,)
 
 
+def test_a_ledger_may_have_a_schema_beside_another_programs_tables(postgres):
+    url, record = postgres.new_database(), Record()
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("CREATE TABLE turns (player text); CREATE SCHEMA guard")
+    with closing(Ledger(SecretStr(f"{url}?options=-csearch_path%3Dguard"))) as ledger:
+        ledger.write([record])
+        assert ledger.find(record.id)
+
+
 @pytest.mark.parametrize("command", ["serve", "log"])
 def test_without_the_extra_one_line_names_it(upstream, tmp_path, command):
     program = "import sys; sys.modules['psycopg'] = None; import proxy.__main__"

@@ -1,10 +1,13 @@
 """The recorder on an event loop, with each kind of ledger."""
 
 import asyncio
+import time
 
 from proxy.record import writer
+from proxy.record.ledger import Ledger
 from proxy.record.record import Record
 from proxy.record.recorder import Recorder
+from proxy.record.sqlite import SQLite
 from proxy.settings import Settings
 
 
@@ -41,6 +44,20 @@ def test_a_backlog_of_many_batches_is_written_in_order_by_the_end(ledger, ledger
 
     with_recorder(ledger_setting, use)
     assert [record.id for _, record in ledger.turns(limit=-1)] == [record.id for record in reversed(records)]
+
+
+def test_a_migration_holds_up_no_turn_and_is_finished_before_the_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "LONGEST_WAIT_SECONDS", 0.5)
+    monkeypatch.setattr(SQLite, "_migrate", lambda *both, migrate=SQLite._migrate: time.sleep(2) or migrate(*both))
+    record = Record()
+
+    async def use(recorder):
+        recorder.add(record)
+        await recorder.flush()
+        assert recorder.in_memory(record.id)
+
+    with_recorder(tmp_path / "turns.db", use)
+    assert Ledger(tmp_path / "turns.db").find(record.id)
 
 
 def test_a_full_backlog_gives_up_its_oldest_and_counts_them(tmp_path, monkeypatch, caplog):
