@@ -6,11 +6,14 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets import State
+from websockets import State, http11
 
 from proxy.upstream.headers import header, without
 
 _LARGE_FRAME_BYTES = 64 * 1024
+
+# A header that passes over HTTP must pass in a handshake too. The library's own limit is 8 KiB.
+http11.MAX_LINE_LENGTH = 64 * 1024
 
 
 class WebSocketProtocol(WebSocketsSansIOProtocol):

@@ -99,7 +99,10 @@ def _would_splice_an_answer(case: Case) -> bool:
         return bool(released)
     if case.policy.request.asks_for_json:
         return any(map(is_released_answer, released))
-    return case.verdict.reason != Reason.LEAK and is_released_answer(case.attempt.inspector.latest_item)
+    inspector = case.attempt.inspector
+    # Some servers put a search in the middle of an answer, and some leave a preamble open behind its calls.
+    open_items = [] if inspector.output.calls else [item for item in inspector.output.items if not item.done]
+    return case.verdict.reason != Reason.LEAK and any(map(is_released_answer, [inspector.latest_item, *open_items]))
 
 
 # The first row that applies is why a turn is not retried.

@@ -8,6 +8,7 @@ from functools import partial
 
 from proxy.guard.delivered import Delivered
 from proxy.guard.endings import Ending
+from proxy.guard.failures import problem_of
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.verdict import Verdict
 from proxy.record.record import Record
@@ -122,4 +123,6 @@ class Observer:
         self._report.spent(attempt)
         self._report.ended(attempt, self._verdict, self._ending, self._delivered, now)
         record.would, record.output_released = [*(+self._draft.repairs), *self._would], self._has_passed_output
+        if attempt.opened is None:
+            return [Finish(problem=problem_of(self._verdict, [], has_effects=False))]
         return [Finish(self._last_events, attempt.whole_reply, untouched=True)]

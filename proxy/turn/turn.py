@@ -91,8 +91,8 @@ class Turn:
             resume, self._on_done = self._on_done, None
             return resume(happening.succeeded, now)
         elif isinstance(happening, HungUp):
-            self._on_done = None
             verdict = Verdict(Reason.PROXY_ERROR if happening.crashed else Reason.CLIENT_CLOSED)
+            self._on_done = None
             self._close_attempt(verdict)
             self._report.ended(self._attempt, verdict, self._attempt.endings.abandoned(), self._delivered, now)
             return [Finish()]

@@ -51,7 +51,7 @@ class HttpReply:
             content = self._response.content
             try:
                 data = await content.readany()
-                self.has_ended = not data
+                self.has_ended = content.at_eof()
                 return data
             except _BROKEN:
                 # aiohttp raises as soon as the connection has broken, though the last events may be in its buffer.

@@ -247,3 +247,16 @@ def test_observing_changes_neither_body(start_proxy, upstream):
     assert [(each.raw, each.dropped) for each in answers] == [(leak, False), (cut, True)]
     assert [each.body for each in upstream.received] == [body] * 2
     assert [proxy.record_of(each)["would"] for each in answers] == [["orphan_call", "retry"]] * 2
+
+
+def test_half_a_line_before_a_cut_does_not_garble_the_failure(proxy, upstream):
+    upstream.will_send(*[[*stream()[:2], b"event: response.outp"]] * 2)
+    assert b"response.outp" not in proxy.turn().raw
+
+
+def test_what_came_in_one_read_with_a_cut_is_not_lost(start_proxy, raw_upstream):
+    sent = sse(stream(say(), call()))
+    reply = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n%x\r\n%s\r\n" % (len(sent), sent)
+    proxy = start_proxy(upstream=raw_upstream(lambda connection: connection.sendall(reply)))
+    answers = [proxy.send("GET", "/v1/responses/r") for _ in range(5)]
+    assert [(each.raw, each.dropped) for each in answers] == [(sent, True)] * 5

@@ -177,11 +177,12 @@ def test_a_body_past_the_limit_gets_413(start_proxy, upstream):
     assert (upstream.received, proxy.record_of(answer)["finish_reason"]) == ([], "refused")
 
 
-def test_an_unreachable_upstream_is_a_502_that_names_it(start_proxy):
+@pytest.mark.parametrize("mode", ["guard", "observe"])
+def test_an_unreachable_upstream_is_a_502_that_names_it(start_proxy, mode):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         host = f"127.0.0.1:{deaf.getsockname()[1]}"
-        proxy = start_proxy(upstream=f"http://{host}/v1?key=secret")
+        proxy = start_proxy(upstream=f"http://{host}/v1?key=secret", mode=mode)
         answers = [proxy.turn(), proxy.send("GET", "/v1/models")]
     assert [(each.status, host in each.json["error"]["message"]) for each in answers] == [(502, True)] * 2
     assert "secret" not in proxy.log + str([each.json for each in answers])

@@ -103,6 +103,7 @@ def test_open_reasoning_is_closed_with_what_was_shown_and_without_its_partial_se
     "first",
     [
         unfinished(say(), call()),
+        as_llama_cpp(stream(say(), call()))[:-6],
         unfinished(call(), call()),
         stream(preamble(), call(), say(LEAK)),
         *(
@@ -132,6 +133,7 @@ def test_these_do_not_give_up_the_retry(first):
         (unfinished(call(), preamble(), call()), {}, "call_released"),
         (unfinished(call(**{"async": True}), call()), {}, "call_released"),
         (unfinished(say()), {}, "answer_released"),
+        ([*unfinished(say()), *stream(say(), search())[-3:-1]], {}, "answer_released"),
         (stream(say() | {"phase": "final_answer"})[:-1], {}, "answer_released"),
         (stream(say(f"{TEXT}\n{LEAK}")), {"fields": JSON_ANSWER}, "answer_released"),
         (unfinished(preamble(), call()), {"retry_after_text": False}, "answer_released"),

@@ -62,7 +62,7 @@ class HttpTransport:
         if finish.problem and not finish.events:
             return finish.problem.status
         head = self.head_for(finish)
-        return head.status if head else 502
+        return head.status if head else None
 
     async def next_happening(self) -> Happening:
         if self._reply is None:
@@ -79,7 +79,7 @@ class HttpTransport:
         self._whole += data
         if len(self._whole) > self._limit:
             raise TooLarge
-        return Events([], len(self._whole))
+        return WholeReply(self._reply.status, self._whole) if self._reply.has_ended else Events([], len(self._whole))
 
     async def after_ending(self, already_read: list[Event]) -> AsyncIterator[bytes]:
         """What may follow a terminal event. Anything else would be a second response, or an unguarded call."""
@@ -126,7 +126,8 @@ class HttpTransport:
             return WholeReply(status, self._whole)
         # Some servers leave out the blank line after their last event.
         last = events.from_sse(bytes(self._framer.pending))
-        if last.frame and (last.type in events.ENDINGS or last.type in _MAY_FOLLOW_AN_ENDING):
+        is_whole_comment = last.frame.endswith(b"\n") and last.frame.lstrip()[:1] in (b":", b"")
+        if last.type in events.ENDINGS or last.type == events.DONE_MARKER or is_whole_comment:
             self._framer.pending.clear()
             return Events([last])
         return Broke(NO_TERMINAL_EVENT)

@@ -18,11 +18,10 @@ from proxy.record.record import Record
 from proxy.turn.signals import Emit, Finish
 from proxy.upstream.headers import Headers, header, with_retry_advice, without, without_own
 from proxy.wire import sse
-from proxy.wire.errors import ApiError, Problem
+from proxy.wire.errors import ApiError
 from proxy.wire.events import Event, to_sse
 
 _LEAST_SILENCE_SECONDS = 0.05
-_NO_REPLY = Problem(502, "server_error", "Turnguard: server error: no reply came from upstream.")
 
 
 async def http_turn(services: Services, request: RequestHead, pieces: AsyncIterable[bytes]) -> Reply:
@@ -66,11 +65,10 @@ async def http_turn(services: Services, request: RequestHead, pieces: AsyncItera
 
 
 def _head_at_the_end(finish: Finish, upstreams: ReplyHead | None, record: Record) -> ReplyHead:
-    if upstreams is None or (finish.problem and not finish.events):
-        problem = finish.problem or _NO_REPLY
-        headers = without(upstreams.headers, (b"content-type",)) if upstreams else []
-        head = ReplyHead.of(problem, headers)
+    if finish.problem and not finish.events:
+        head = ReplyHead.of(finish.problem, without(upstreams.headers, (b"content-type",)) if upstreams else [])
     else:
+        assert upstreams
         head = replace(upstreams, body=finish.body)
     if head.status == 429 and head.body:
         head = replace(head, headers=with_retry_advice(head.headers, ApiError.from_http(429, bytes(head.body))))

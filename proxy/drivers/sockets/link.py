@@ -1,5 +1,6 @@
 """One socket to upstream. It is always read, and each frame goes to the turn that is waiting on its lane."""
 
+import asyncio
 from enum import Enum, auto
 from typing import Protocol
 
@@ -55,6 +56,7 @@ class Link:
         self._inboxes: set[Inbox] = set()
         """Those of `_waiting`, and those whose response has ended but whose turn has not."""
         self._skipping: dict[str, _Skipping] = {}
+        self._a_lane_has_drained = asyncio.Event()
         self._names_lanes = False
         self._has_just_failed = False
 
@@ -75,6 +77,12 @@ class Link:
             return False
         del self._waiting[lane]
         return self._skipping.setdefault(lane, _Skipping.ALL_OF_IT) is _Skipping.ALL_OF_IT
+
+    async def drained(self, lane: str) -> None:
+        """Returns when the lane has no response left that is being thrown away."""
+        while self._skipping.get(lane) is _Skipping.ALL_OF_IT:
+            self._a_lane_has_drained.clear()
+            await self._a_lane_has_drained.wait()
 
     async def read(self) -> None:
         try:
@@ -143,6 +151,8 @@ class Link:
         """A client takes whatever follows one turn's ending for the next turn's answer."""
         rest, kind = self._skipping.get(lane), event.type
         if rest is _Skipping.ALL_OF_IT:
+            if kind in events.ENDINGS:
+                self._a_lane_has_drained.set()
             if kind in events.ERRORS:
                 self._skipping[lane] = _Skipping.ITS_FAILED_EVENT
             elif kind in events.TERMINAL:

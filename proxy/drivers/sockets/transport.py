@@ -85,6 +85,7 @@ class SocketTransport:
                 await asyncio.sleep(delay)
             link = self._link = await self._upstream.link()
             link.attach(self._lane, inbox)
+            await link.drained(self._lane)
             await link.connection.send(self.as_it_came or self.draft.body, text=True)
         except ConnectionClosed:
             pass  # the link's reader tells the inbox why
