@@ -1,22 +1,17 @@
 // The task, done with the OpenAI Node SDK and with the AI SDK. Takes a job as JSON and prints it, filled in.
-import { createOpenAI } from "@ai-sdk/openai";
-import { stepCountIs, streamText, tool } from "ai";
-import OpenAI from "openai";
-import { z } from "zod";
-
-const [name, job] = [process.argv[2], JSON.parse(process.argv[3])];
+const [style, library, job] = [process.argv[2], await import(process.argv[3]), JSON.parse(process.argv[4])];
 const connection = { baseURL: job.base_url, apiKey: "sk-test" };
 const model = "gpt-5.4";
 
 function sdkLoop(respond) {
-  const client = new OpenAI(connection);
+  const client = new library.OpenAI(connection);
   const tools = [{ type: "function", name: "save_note", parameters: { type: "object" } }];
   let input = job.orphan ? [{ type: "function_call", call_id: "call_lost", name: "save_note", arguments: "{}" }] : [];
   let previous_response_id;
   return async (prompt) => {
     input.push({ role: "user", content: prompt });
     for (;;) {
-      const response = await respond(client, { model, tools, input, previous_response_id });
+      const response = await respond(client, { model, tools, input, store: job.store, previous_response_id });
       const output = response?.output ?? [];
       input.push(...output);
       if (job.chained) [input, previous_response_id] = [[], response?.id];
@@ -38,7 +33,9 @@ async function create(client, request) {
   return response;
 }
 
-function aiSdk() {
+async function aiSdk() {
+  const { stepCountIs, streamText, tool } = library;
+  const [{ createOpenAI }, { z }] = [await import("@ai-sdk/openai"), await import("zod")];
   const messages = [];
   const save_note = tool({
     inputSchema: z.object({ text: z.string() }),
@@ -51,9 +48,9 @@ function aiSdk() {
       model: createOpenAI(connection).responses(model),
       messages,
       tools: { save_note },
-      stopWhen: stepCountIs(5),
+      stopWhen: stepCountIs(8),
       // The AI SDK refuses to send an unanswered call, so the orphan is one that upstream holds.
-      providerOptions: { openai: job.orphan ? { previousResponseId: "resp_wedged" } : {} },
+      providerOptions: { openai: { store: job.store, previousResponseId: job.orphan ? "resp_wedged" : undefined } },
       prepareStep: ({ steps, messages }) =>
         job.chained && steps.length
           ? { messages: messages.slice(-1), providerOptions: { openai: { previousResponseId: steps.at(-1).response.id } } }
@@ -67,11 +64,11 @@ function aiSdk() {
   };
 }
 
-const send = {
+const send = await {
   create: () => sdkLoop(create),
   stream: () => sdkLoop((client, request) => client.responses.stream(request).finalResponse()),
   ai: aiSdk,
-}[name]();
+}[style]();
 for (const prompt of job.prompts) {
   const reply = await send(prompt).then((answer) => ({ answer }), (error) => ({ error: String(error?.message ?? error) }));
   job.replies.push({ ...reply, saved: job.saved.length });

@@ -10,31 +10,27 @@ from langgraph.checkpoint.memory import InMemorySaver
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
+from tests.support.openai_agents import connection, note_tool
 from tests.support.script import MODEL
 from tests.support.task import WEDGED
 
 
-def _tool(job):
-    def save_note(text: str) -> str:
-        """Save a note."""
-        job.saved.append(text)
-        return "saved"
-
-    return save_note
-
-
 def pydantic(job):
-    previous = WEDGED if job.orphan else "auto" if job.chained else None
-    model = OpenAIResponsesModel(MODEL, provider=OpenAIProvider(base_url=job.base_url, api_key="sk-test"))
-    settings = {"openai_previous_response_id": previous} if previous else {}
-    agent, history = pydantic_ai.Agent(model, tools=[_tool(job)], model_settings=settings), []
+    settings = {"openai_store": job.store}
+    if job.socket:
+        settings["openai_transport"] = "websocket"
+    if job.orphan or (job.chained and not job.socket):  # on a socket it chains unasked
+        settings["openai_previous_response_id"] = WEDGED if job.orphan else "auto"
+    model = OpenAIResponsesModel(MODEL, provider=OpenAIProvider(**connection(job)))
+    agent, history = pydantic_ai.Agent(model, tools=[note_tool(job)], model_settings=settings), []
 
     async def follow(context, events):
         async for _ in events:
             pass
 
     async def send(prompt):
-        run = await agent.run(prompt, message_history=history, event_stream_handler=follow)
+        async with agent:
+            run = await agent.run(prompt, message_history=history, event_stream_handler=follow)
         history[:] = run.all_messages()
         return run.output
 
@@ -44,8 +40,8 @@ def pydantic(job):
 
 def langchain(job):
     options = {"use_responses_api": True, "streaming": True, "use_previous_response_id": job.chained}
-    model = ChatOpenAI(model=MODEL, base_url=job.base_url, api_key="sk-test", **options)
-    agent = create_agent(model, [_tool(job)], checkpointer=InMemorySaver())
+    model = ChatOpenAI(model=MODEL, store=job.store, **connection(job), **options)
+    agent = create_agent(model, [note_tool(job)], checkpointer=InMemorySaver())
     earlier = [AIMessage("", tool_calls=[{"name": "save_note", "args": {}, "id": "call_lost"}])] if job.orphan else []
 
     async def send(prompt):

@@ -1,76 +1,97 @@
-"""Every major client through every case, with and without the proxy. Run it with `tests/clients/run`."""
+"""Every major client through every case over HTTP, with and without the proxy. Run it with `tests/clients/run`."""
 
-import subprocess
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
 from tests.clients import frameworks
-from tests.clients.programs import CODEX, codex, codex_call, codex_home, node
+from tests.clients.manual import compare, documented, in_words
+from tests.clients.programs import codex, node, opencode, pi
 from tests.support import openai_agents
-from tests.support.running import TURNGUARD
-from tests.support.script import call
-from tests.support.task import ANSWER, CASES, NOTE, PROMPT, Job, play_model
+from tests.support.task import Job
+from tests.support.task_model import HTTP_CASES, SLOW_IN_AN_OPEN_ITEM, Model
 
 CLIENTS = {
-    "Codex CLI": codex,
-    "OpenAI Python, `create`": openai_agents.sdk_create,
-    "OpenAI Python, `stream`": openai_agents.sdk_stream,
-    "OpenAI Node, `create`": node("create"),
-    "OpenAI Node, `stream`": node("stream"),
+    "Codex": codex,
+    "pi": pi,
+    "opencode": opencode,
+    "Python `create`": openai_agents.sdk_create,
+    "Python `stream`": openai_agents.sdk_stream,
+    "Node `create`": node("create"),
+    "Node `stream`": node("stream"),
+    "Node 6.49 `stream`": node("stream", "openai-6.49"),
+    "Node 6.45 `stream`": node("stream", "openai-6.45"),
     "Agents SDK": openai_agents.agents_sdk,
     "Pydantic AI": frameworks.pydantic,
     "LangChain": frameworks.langchain,
-    "AI SDK": node("ai"),
+    "AI SDK": node("ai", "ai"),
 }
-ACCEPTABLE = {"limit": ("notice, then done", "error, then done"), "lasting": ("error",)}
+CAN_CHAIN = ["Python `create`", "Python `stream`", "Node `stream`", "Agents SDK", "Pydantic AI", "LangChain", "AI SDK"]
+CELLS = [(client, case) for client in CLIENTS for case in HTTP_CASES if (client, case) != ("opencode", "Orphan")]
 
 
-def documented(client, case):
-    """The manual's table is the record of the results, so it cannot go stale."""
-    lines = (
-        (Path(__file__).parents[2] / "docs/clients.md").read_text().partition("## The client matrix")[2].splitlines()
-    )
-    (row,) = [line.split("|")[2:-1] for line in lines if line.startswith(f"| {client} |")]
-    cell = [outcome.strip(" *") for outcome in row[CASES.index(case)].split("→")]
-    return [cell[0], cell[-1]]
+def run(client, case, upstream, base_url, **options):
+    model = Model.over_http(upstream, case, client)
+    client(job := case.job(base_url, **options))
+    assert model.faults or not case.fault, job
+    return job
 
 
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("client", CLIENTS)
-def test_what_the_user_sees(proxy, start_proxy, upstream, client, case):
-    proxy = start_proxy(max_silence_seconds=0.2) if case == "heartbeats" else proxy
-    jobs = [Job.of(case, upstream.url), Job.of(case, proxy.url)]
-    for job in jobs:
-        upstream.forget()
-        play_model(upstream, case, codex_call if client == "Codex CLI" else call)
-        CLIENTS[client](job)
-    assert jobs[1].outcome() in ACCEPTABLE.get(case, ["done"]), jobs[1]
-    if case == "heartbeats":
-        retried = proxy.records()[-1]
-        assert retried["upstream_response_id"], "the retry was not behind an envelope"
-        chained_to = upstream.received[-1].json.get("previous_response_id")
-        assert chained_to == (None if client == "Codex CLI" else retried["upstream_response_id"])
-    assert [job.outcome() for job in jobs] == documented(client, case), jobs
+@pytest.mark.parametrize(("client", "case"), CELLS)
+def test_what_the_user_sees(proxy_for, upstream, client, case):
+    urls = upstream.url, proxy_for(HTTP_CASES[case]).url
+    alone, guarded = (run(CLIENTS[client], HTTP_CASES[case], upstream, url) for url in urls)
+    compare(alone, guarded, documented("Over HTTP", client, case))
+
+
+@pytest.mark.parametrize("case", [case for case in HTTP_CASES if case not in ("Orphan", "Salvage", "Lasting cut")])
+@pytest.mark.parametrize("client", CAN_CHAIN)
+def test_a_chained_client_fares_the_same(proxy_for, upstream, client, case):
+    job = run(CLIENTS[client], HTTP_CASES[case], upstream, proxy_for(HTTP_CASES[case]).url, chained=True)
+    assert in_words(job) == documented("Over HTTP", client, case).split(" → ")[-1], job
+    assert upstream.received[-1].json["previous_response_id"]
 
 
 @pytest.mark.parametrize(
-    "arguments",
-    [["exec"], ["exec", "-c", 'model_reasoning_effort="low"'], ["-c", 'model_reasoning_effort="low"', "exec"]],
+    ("client", "case", "expected"),
+    [
+        ("Pydantic AI", replace(HTTP_CASES["Salvage"], asks={}), ["✓", "error"]),
+        ("pi", replace(HTTP_CASES["Limit"], times=2), ["✓", "error"]),
+        ("AI SDK", replace(HTTP_CASES["Limit"], times=2), ["✓", "notice"]),
+        ("pi", replace(HTTP_CASES["Limit"], times=2, limit=1000), ["✓", "silent loss"]),
+        ("Node 6.45 `stream`", SLOW_IN_AN_OPEN_ITEM, ["✓", "error"]),
+    ],
 )
-def test_turnguard_run_takes_codex_through_the_proxy(upstream, tmp_path, arguments):
-    play_model(upstream, "leak", codex_call)
-    flags = ["--upstream", upstream.url, "--ledger", tmp_path / "turns.db"]
-    command = [*TURNGUARD, "run", *flags, "--", CODEX, *arguments, "--skip-git-repo-check", PROMPT]
-    environment = codex_home(tmp_path, upstream.url)
-    ran = subprocess.run(command, env=environment, cwd=tmp_path, input="", capture_output=True, text=True, timeout=120)
-    assert (ran.returncode, ran.stdout.strip(), (tmp_path / "notes.txt").read_text().strip()) == (0, ANSWER, NOTE)
-    assert "turnguard: retried: scaffolding_leak" in ran.stderr
-    assert upstream.received[0].header("authorization") == ["Bearer sk-test"]
+def test_where_the_manual_says_that_a_client_does_better_alone(proxy_for, upstream, client, case, expected):
+    urls = upstream.url, proxy_for(case).url
+    assert [in_words(run(CLIENTS[client], case, upstream, url)) for url in urls] == expected
+
+
+def test_the_ai_sdk_names_a_dead_attempts_items_by_reference(proxy, upstream):
+    job = run(CLIENTS["AI SDK"], HTTP_CASES["Cut after preamble"], upstream, proxy.url)
+    assert job.outcomes() == ["done"]
+    assert "unknown_item" in str(proxy.records(1)[0]["repairs"])
+    assert any(item.get("type") == "item_reference" for item in upstream.received[-1].json["input"])
+
+
+@pytest.mark.parametrize(
+    ("case", "heartbeat"), [(HTTP_CASES["Slow"], "response.in_progress"), (SLOW_IN_AN_OPEN_ITEM, "keepalive")]
+)
+def test_a_slow_case_brings_heartbeats_after_the_preambles_text(proxy_for, upstream, case, heartbeat):
+    Model.over_http(upstream, case)
+    kinds = [event["type"] for event in proxy_for(case).turn().events]
+    assert heartbeat in kinds[kinds.index("response.output_text.delta") :]
+
+
+@pytest.mark.parametrize("client", [client for client in CLIENTS if "`stream`" in client and "6.45" not in client])
+def test_the_stream_helpers_take_a_heartbeat_inside_an_open_item(proxy_for, upstream, client):
+    urls = upstream.url, proxy_for(SLOW_IN_AN_OPEN_ITEM).url
+    alone, guarded = (run(CLIENTS[client], SLOW_IN_AN_OPEN_ITEM, upstream, url) for url in urls)
+    compare(alone, guarded, "✓")
 
 
 def test_codex_stops_at_once_on_a_final_failure(start_proxy, upstream):
     """It rests on how Codex is seen to treat `invalid_prompt`, which nothing documents."""
-    play_model(upstream, "limit", codex_call)
-    codex(job := Job(start_proxy(on_cut_call="fail").url, [PROMPT]))
+    Model.over_http(upstream, HTTP_CASES["Limit"], codex)
+    codex(job := Job(start_proxy(on_cut_call="fail").url))
     assert ("max_output_tokens" in job.replies[0]["error"], len(upstream.received)) == (True, 1)

@@ -1,74 +1,80 @@
 """The task, done with OpenAI's own Python libraries in the way that their guides show."""
 
 import asyncio
-import json
 
 import agents
 import openai
 
-from tests.support.script import MODEL, TOOLS, call
-from tests.support.task import WEDGED
+from tests.support.script import MODEL
+from tests.support.task import WEDGED, final_response, plain_loop
 
 agents.set_tracing_disabled(True)
 
 
-def _sdk_loop(job, respond):
-    history, previous = [call()] if job.orphan else [], openai.omit
+def connection(job):
+    return {"base_url": job.base_url, "api_key": "sk-test"}
 
-    def send(prompt):
-        nonlocal history, previous
-        history.append({"role": "user", "content": prompt})
-        while response := respond(client, model=MODEL, tools=TOOLS, input=history, previous_response_id=previous):
-            history += [item.to_dict() for item in response.output]
-            if job.chained:
-                history, previous = [], response.id
-            calls = [item for item in response.output if item.type == "function_call"]
-            if not calls:
-                return response.output_text
-            for each in calls:
-                history.append({"type": "function_call_output", "call_id": each.call_id, "output": "saved"})
-                job.saved.append(json.loads(each.arguments)["text"])
-        return ""
 
-    with openai.OpenAI(base_url=job.base_url, api_key="sk-test") as client:
-        job.converse(send)
+def note_tool(job):
+    async def save_note(text: str) -> str:
+        """Save a note."""
+        job.saved.append(text)
+        await asyncio.sleep(job.tool_seconds)
+        return "saved"
+
+    return save_note
 
 
 def sdk_create(job):
-    def respond(client, **request):
-        ends = ("response.completed", "response.incomplete", "response.failed")
-        events = list(client.responses.create(stream=True, **request))
-        return next((event.response for event in events if event.type in ends), None)
+    def respond(request):
+        return final_response([event.to_dict() for event in client.responses.create(stream=True, **request)])
 
-    _sdk_loop(job, respond)
+    with openai.OpenAI(**connection(job)) as client:
+        plain_loop(job, respond)
 
 
 def sdk_stream(job):
-    def respond(client, **request):
+    def respond(request):
         with client.responses.stream(**request) as events:
-            return events.get_final_response()
+            return events.get_final_response().to_dict()
 
-    _sdk_loop(job, respond)
+    with openai.OpenAI(**connection(job)) as client:
+        plain_loop(job, respond)
+
+
+def sdk_socket(job):
+    def events():
+        for event in socket:
+            if event.type == "error":
+                raise RuntimeError(event)
+            yield event.to_dict()
+
+    def respond(request):
+        socket.response.create(**request)
+        return final_response(events())
+
+    with openai.OpenAI(**connection(job)) as client, client.responses.connect() as socket:
+        plain_loop(job, respond)
 
 
 def agents_sdk(job):
-    @agents.function_tool
-    def save_note(text: str) -> str:
-        job.saved.append(text)
-        return "saved"
-
     # The SDK drops an unanswered call from a history that it holds, so the orphan is one that upstream holds.
     if job.orphan:
         state = {"previous_response_id": WEDGED}
     else:
         state = {"auto_previous_response_id": True} if job.chained else {"session": agents.SQLiteSession("task")}
+    client = openai.AsyncOpenAI(**connection(job))
+    provider = agents.OpenAIProvider(openai_client=client, use_responses_websocket=job.socket)
+    settings, tools = agents.ModelSettings(store=job.store), [agents.function_tool(note_tool(job))]
+    agent = agents.Agent("notes", model=MODEL, model_settings=settings, tools=tools)
 
     async def send(prompt):
-        async with openai.AsyncOpenAI(base_url=job.base_url, api_key="sk-test") as client:
-            agent = agents.Agent("notes", model=agents.OpenAIResponsesModel(MODEL, client), tools=[save_note])
-            run = agents.Runner.run_streamed(agent, prompt, **state)
-            async for _ in run.stream_events():
-                pass
-            return run.final_output
+        run = agents.Runner.run_streamed(agent, prompt, run_config=agents.RunConfig(model_provider=provider), **state)
+        async for _ in run.stream_events():
+            pass
+        return run.final_output
 
-    job.converse(lambda prompt: asyncio.run(send(prompt)))
+    with asyncio.Runner() as runner:
+        job.converse(lambda prompt: runner.run(send(prompt)))
+        runner.run(provider.aclose())
+        runner.run(client.close())

@@ -1,15 +1,22 @@
-"""One tool-using task for real clients: a model that plays it with a fault, and what a user would see of it."""
+"""One tool-using task for real clients, and what a user would see of it."""
 
+import json
+import time
 from dataclasses import dataclass, field
 
-from tests.support.script import LEAK, ask, call, error_body, say, stream, think, unfinished
-from tests.support.upstream import plain
+from tests.support.script import MODEL, TOOLS, call
 
-NOTE = "Water the plants on Friday"
-PROMPT = "Save a note about the plants."
-ANSWER = "The note is saved."
+NOTES = ["Water the plants on Friday", "Feed the cat on Friday", "Call the bank on Friday", "Pay the rent on Friday"]
+NOTE = NOTES[0]
+PROMPT = "Save my notes."
+SECOND_PROMPT = "Please try again."
+PREAMBLE = "I will save those notes now, two at a time, and tell you as soon as that is done."
+ANSWER = "The notes are saved."
 WEDGED = "resp_wedged"
-CASES = ("healthy", "orphan", "leak", "cut", "limit", "heartbeats", "lasting")
+"""A response that upstream holds, whose call was never answered."""
+
+# Higher is better. A failure that shows beats one that does not, and a wrong action is the worst.
+WORTH = {"done": 3, "notice": 2, "error": 2, "silent loss": 1, "garbage": 1, "ran twice": 0, "half call": 0}
 
 
 @dataclass
@@ -17,19 +24,17 @@ class Job:
     """What a client is to do, and what came of it."""
 
     base_url: str
-    prompts: list
+    prompts: list = field(default_factory=lambda: [PROMPT])
     orphan: bool = False
     """Start from a history that holds an unanswered call."""
     chained: bool = False
-    """Use `previous_response_id`, if the client can."""
+    """Use `previous_response_id`, if the client leaves that to the application."""
+    store: bool = True
+    socket: bool = False
+    tool_seconds: float = 0
     saved: list = field(default_factory=list)
     replies: list = field(default_factory=list)
     """For each prompt, the answer or the error, and how many notes had been saved by then."""
-
-    @classmethod
-    def of(cls, case, base_url):
-        prompts = [PROMPT, "Please try again."] if case == "limit" else [PROMPT]
-        return cls(base_url, prompts, orphan=case == "orphan", chained=case == "heartbeats")
 
     def converse(self, send):
         for prompt in self.prompts:
@@ -39,56 +44,51 @@ class Job:
                 reply = {"error": repr(error)}
             self.replies.append(reply | {"saved": len(self.saved)})
 
-    def outcome(self):
-        before = [0, *(reply["saved"] for reply in self.replies)]
-        turns = [
-            _outcome(reply, self.saved[start : reply["saved"]])
-            for start, reply in zip(before, self.replies, strict=False)
-        ]
-        return ", then ".join(turns)
+    def outcomes(self):
+        return [_outcome(reply, self.saved[: reply["saved"]]) for reply in self.replies]
 
 
 def _outcome(reply, saved):
     answer = reply.get("answer") or ""
-    if any(note != NOTE for note in saved):
+    if not set(saved) <= set(NOTES):
         return "half call"
-    if len(saved) > 1:
+    if len(set(saved)) < len(saved):
         return "ran twice"
     if "to=functions" in answer:
         return "garbage"
-    if saved and ANSWER in answer:
+    if len(saved) == len(NOTES) and ANSWER in answer:
         return "done"
     if "error" in reply:
         return "error"
-    return "notice" if answer.startswith("[turnguard]") else "silent loss"
+    return "notice" if "[turnguard]" in answer else "silent loss"
 
 
-def play_model(upstream, case, make_call=call):
-    """Have the upstream answer a prompt with a call, a call's result with ANSWER, and at first with the fault."""
-    whole_arguments = make_call()["arguments"]
-    half = make_call() | {"arguments": whole_arguments[: whole_arguments.index("on Friday")], "status": "incomplete"}
-    faults = {
-        "leak": lambda: stream(think(), say(LEAK)),
-        "cut": lambda: unfinished(think(), make_call()),
-        "limit": lambda: stream(think(), half, cut_by="max_output_tokens"),
-        "heartbeats": lambda: [step for event in unfinished(think(), make_call()) for step in (event, 0.04)],
-    }
-    fault, whole_calls = faults.get("cut" if case == "lasting" else case), set()
-    upstream.histories[WEDGED] = [ask(), call()]
+def plain_loop(job, respond):
+    """The loop that an application writes for itself. `respond` takes a request and returns its response, or None."""
+    history, chain = [call()] if job.orphan and not job.chained else [], {}
+    if job.orphan and job.chained:
+        chain["previous_response_id"] = WEDGED
 
-    def answer(received):
-        nonlocal fault
-        if refusal := upstream.refusal_of(received):
-            return refusal
-        *earlier, last = upstream.history_of(received.json)
-        if len(earlier) > 20:  # a client that answers every broken call would go round for ever
-            return plain(error_body("The input exceeds the context window.", "context_length_exceeded"), 400)
-        if last.get("type") == "function_call_output" and last["call_id"] in whole_calls:
-            return stream(say(ANSWER))
-        if fault:
-            reply, fault = fault(), fault if case == "lasting" else None
-            return reply
-        whole_calls.add((made := make_call())["call_id"])
-        return stream(think(), made)
+    def send(prompt):
+        history.append({"role": "user", "content": prompt})
+        while response := respond({"model": MODEL, "tools": TOOLS, "store": job.store, "input": history, **chain}):
+            output = response["output"]
+            history.extend(output)
+            if job.chained:
+                history.clear()
+                chain["previous_response_id"] = response["id"]
+            calls = [item for item in output if item["type"] == "function_call"]
+            if not calls:
+                return "".join(part["text"] for item in output for part in item.get("content") or [])
+            for each in calls:
+                history.append({"type": "function_call_output", "call_id": each["call_id"], "output": "saved"})
+                job.saved.append(json.loads(each["arguments"])["text"])
+            time.sleep(job.tool_seconds)
+        return ""
 
-    upstream.answer = answer
+    job.converse(send)
+
+
+def final_response(events):
+    ends = ("response.completed", "response.incomplete", "response.failed")
+    return next((event["response"] for event in events if event["type"] in ends), None)
