@@ -71,8 +71,6 @@ class Delivered:
         copy = None
         if item:
             copy = self.items.get(item) or self._begin_copy(event, item)
-            if copy.closed_by_proxy:
-                return
             copy.text_end = text_end
         elif self.is_spliced and event.type in events.ENVELOPE:
             return

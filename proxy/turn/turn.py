@@ -60,6 +60,11 @@ class Turn:
         differ = self._delivered.is_spliced and shown_id and real_id not in ("", shown_id)
         return (shown_id, real_id) if differ else None
 
+    @property
+    def _must_stream(self) -> bool:
+        """Whether it is too late for a reply in one piece."""
+        return self._delivered.has_begun or self._delivered.event_count > 0 or self._policy.on_socket
+
     def start(self, now: float) -> list[Action]:
         self._report.sent(self._draft)
         return [Send(), *self._carry_on()]
@@ -155,6 +160,8 @@ class Turn:
         if self._cut_by_limit and verdict.reason == Reason.UPSTREAM_ERROR and not self._attempt.inspector.output.items:
             (self._attempt, verdict), self._cut_by_limit = self._cut_by_limit, None
             self._delivered.begin_attempt()
+        if self._must_stream and not self._attempt.is_stream and not verdict.failure:
+            verdict = _NOT_A_STREAM
         if not (alias := self.alias) or verdict.failure or verdict.error:
             return self._finish(verdict, not_retried, now)
         self._on_done = lambda saved, now: self._finish(verdict if saved else _UNMAPPED, not_retried, now)
@@ -169,12 +176,9 @@ class Turn:
         attempt, delivered = self._attempt, self._delivered
         told_of = self._cut_by_limit[1].unfinished_calls if self._cut_by_limit else ()
         cut_earlier = [tool_name(call.body) for call in told_of]
-        must_stream = delivered.has_begun or delivered.event_count or self._policy.on_socket
         if not_retried == NotRetried.PARENT_LOST:
             ending = attempt.endings.of_failure(failures.inviting_a_retry(f"{verdict.reason}: {_PARENT_LOST}"))
-        elif must_stream or (attempt.is_stream and attempt.inspector.response and not attempt.passes_untouched):
-            if not attempt.is_stream and not verdict.failure:
-                verdict = _NOT_A_STREAM
+        elif self._must_stream or (attempt.is_stream and attempt.inspector.response and not attempt.passes_untouched):
             ending = attempt.endings.of_stream(verdict, cut_earlier)
         elif attempt.passes_untouched:
             self._report.ended(attempt, verdict, Ending(), delivered, now)

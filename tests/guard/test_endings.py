@@ -293,3 +293,15 @@ def test_an_error_with_nothing_before_it_keeps_its_fields_and_invites_a_retry_on
     }
     codes = ("context_length_exceeded", "insufficient_quota", "server_error", "unheard_of")
     assert [problem_of(code).status for code in codes] == [400, 429, 502, 502]
+
+
+def test_a_call_that_has_left_is_not_called_cut_afterwards():
+    events = stream(call("{}", **{"async": True}), cut_by="max_output_tokens")
+    played = Played(events, [], on_cut_call="fail")
+    assert (played.bytes, played.record.not_retried) == (sse(events), None)
+
+
+def test_an_error_is_not_undone_by_a_completed_event_after_it():
+    *events, last = stream(call())
+    played = Played([*events, error_event("invalid_prompt"), last])
+    assert (played.response["status"], played.calls) == ("failed", [])

@@ -128,3 +128,9 @@ def test_a_fault_is_seen_in_any_dialect(dialect, bad, reason):
     good = stream(say(TEXT))
     played = Played(dialect(stream(think(), bad)), good)
     assert (played.bytes, played.retried) == (sse(good), [reason])
+
+
+def test_once_a_full_queue_has_been_released_the_rest_is_not_held_for_the_end():
+    turn, events = Playbook(hold="all", max_held_bytes=5000), stream(say(TEXT * 3), search())
+    turn.read(events[:-3])
+    assert turn.read(events[-3:-1]).events == events[-3:-1]

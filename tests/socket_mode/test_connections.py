@@ -21,7 +21,10 @@ MIB = 1024 * 1024
 def test_end_to_end_headers_pass_both_ways(proxy, upstream):
     upstream.handshake_headers = [("x-models-etag", "7")]
     with SocketClient(
-        proxy, "/v1/responses?model=a%2Fb", {"session_id": "s", "x-long": "x" * 20_000}, user_agent_header="codex"
+        proxy,
+        "/v1/responses?model=a%2Fb",
+        {"session_id": "s", "x-turnguard-label": "x" * 20_000},
+        user_agent_header="codex",
     ) as client:
         assert client.socket.response.headers["x-models-etag"] == "7"
     (handshake,) = upstream.handshakes

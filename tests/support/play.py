@@ -36,13 +36,15 @@ DEFAULTS = Settings.model_construct()
 class Playbook:
     """A turn that is told what happens, one step at a time. Each step returns what it released."""
 
-    def __init__(self, fields=None, *, aliases_fail=False, on_socket=False, parent_is_unstored=False, **settings):
+    def __init__(
+        self, fields=None, *, alias_answer=None, memory=None, on_socket=False, parent_is_unstored=False, **settings
+    ):
         settings = DEFAULTS.model_copy(update=settings)
-        self.draft = Draft(Request(json.dumps(request(**(fields or {}))).encode()))
+        self.draft = Draft(Request(json.dumps(request(**(fields or {}))).encode()), memory=memory)
         policy = Policy.of(settings, self.draft.request, on_socket=on_socket, parent_is_unstored=parent_is_unstored)
         self.record, self.now, self.wakes_at, self.finish = Record(id="turn_1"), 0.0, NEVER, None
         self.sent, self.delays, self.aliases, self.raw = [], [], {}, b""
-        self._aliases_fail = aliases_fail
+        self._alias_answer = alias_answer or Done(True)
         self._turn = (Observer if settings.mode == "observe" else Turn)(policy, self.draft, self.record, self.now)
         self._perform(self._turn.start(self.now))
 
@@ -98,7 +100,7 @@ class Playbook:
                     self.tell(Done(work()))
                 case SaveAlias(shown_id, real_id):
                     self.aliases[shown_id] = real_id
-                    self.tell(Done(not self._aliases_fail))
+                    self.tell(self._alias_answer)
 
 
 class Played(Seen):

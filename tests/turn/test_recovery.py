@@ -4,8 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.turn.signals import Interrupted
+from proxy.guard.verdict import NO_TERMINAL_EVENT
+from proxy.repair.memory import Mended
+from proxy.turn.signals import Broke, Done, HungUp, Interrupted
 from tests.support.play import Playbook, Played
+from tests.support.promises import Seen
 from tests.support.script import (
     LEAK,
     TEXT,
@@ -25,6 +28,7 @@ from tests.support.script import (
     unfinished,
     whole,
 )
+from tests.support.socket_upstream import too_old
 
 JSON_ANSWER = {"text": {"format": {"type": "json_object"}}}
 UNSTORED = {"store": False}
@@ -161,7 +165,7 @@ def test_one_budget_covers_every_cause_but_heals():
 
 
 def test_a_retry_whose_id_cannot_be_mapped_delivers_no_call():
-    played = Played(unfinished(preamble(), call()), stream(call()), aliases_fail=True)
+    played = Played(unfinished(preamble(), call()), stream(call()), alias_answer=Done(False))
     assert (played.response["status"], played.calls, played.dropped) == ("failed", [], ["save_note"])
 
 
@@ -197,10 +201,11 @@ def test_a_salvage_that_drops_no_call_has_no_notice_and_is_a_save():
         (unfinished(call(), call()), {"fields": {}}),
         (unfinished(call(), call()), {"on_cut_call": "fail"}),
         (unfinished(preamble(), call()), {}),
+        ([*(opening := stream()[:2]), failed_event(opening, "server_error", [call()])], {}),
         (unfinished(call(), say()), {}),
         ([*unfinished(call(), call()), error_event("invalid_prompt")], {}),
     ],
-    ids=["stored", "fail", "no-whole-call", "open-item", "lasting"],
+    ids=["stored", "fail", "no-whole-call", "never-streamed", "open-item", "lasting"],
 )
 def test_when_there_is_no_salvage(first, options):
     played = Played(first, **{"fields": UNSTORED} | options)
@@ -274,3 +279,99 @@ def test_a_turn_that_the_client_interrupted_is_never_retried():
     turn.tell(Interrupted())
     turn.reply(unfinished(call()))
     assert (len(turn.sent), turn.record.not_retried) == (1, "interrupted")
+
+
+def test_a_socket_is_renewed_once_for_free_even_in_the_middle_of_a_response():
+    expired = [*unfinished(preamble(), call()), too_old()]
+    assert Played(expired, stream(call()), on_socket=True, max_retries=0).response["status"] == "completed"
+    played = Played(expired, stream(say(LEAK)), stream(call()), on_socket=True, max_retries=1)
+    assert played.response["status"] == "completed"
+    played = Played([too_old()], [too_old()], stream(call()), on_socket=True)
+    assert (played.events, len(played.sent)) == ([too_old()], 2)
+
+
+def test_on_a_socket_an_error_is_the_whole_ending_and_nothing_is_salvaged():
+    turn = Playbook(UNSTORED, on_socket=True, max_retries=0)
+    assert turn.read([*unfinished(call(), call()), error_event("server_error")]).types == ["error"]
+
+
+def test_an_unstored_parent_is_never_sent_again():
+    played = Played(unfinished(call()), stream(call()), on_socket=True, parent_is_unstored=True)
+    assert (played.types, played.problem.status, played.record.not_retried) == (["error"], 502, "parent_lost")
+
+
+def test_a_background_request_is_never_sent_again():
+    turn = Playbook({"background": True})
+    turn.tell(Broke(NO_TERMINAL_EVENT))
+    assert (len(turn.sent), turn.record.not_retried) == (1, "effects")
+
+
+def test_nothing_is_healed_after_an_item_or_after_the_model_was_told_of_a_cut():
+    refusal = "Unsupported parameter: 'top_p'"
+    late = [*unfinished(call()), error_event("unsupported_parameter", refusal)]
+    assert len(Played(late, stream(call()), fields={"top_p": 1}).sent) == 1
+    told = Played(out_of_tokens(cut_call()), (400, error_body(refusal)), stream(call()), fields={"top_p": 1})
+    assert (len(told.sent), told.reason) == (2, "max_output_tokens")
+
+
+def test_a_heal_is_remembered_only_once_upstream_has_accepted_it():
+    refusal, fields = (400, error_body("Item with id 'rs_1' not found.")), {"input": [think(id="rs_1"), say()]}
+    for last, is_remembered in (((401, error_body("No.")), False), (stream(say()), True)):
+        memory = Mended()
+        Played(refusal, last, fields=fields, memory=memory)
+        assert bool(Played(stream(say()), fields=fields, memory=memory).record.repairs) == is_remembered
+
+
+def test_the_call_that_the_model_is_told_of_is_the_one_that_it_was_writing():
+    last = cut_call()
+    assert Played(out_of_tokens(cut_call(), last), stream()).sent[1]["input"][-1]["call_id"] == last["call_id"]
+
+
+def test_a_leak_beside_a_cut_call_is_retried_with_the_same_request():
+    played = Played(whole(call(), say(LEAK), cut_call(), cut_by="max_output_tokens"), whole(call()))
+    assert played.sent[0] == played.sent[1]
+
+
+def test_the_notice_follows_the_envelope_of_an_attempt_that_was_then_refused():
+    turn, refused = Playbook(), stream()[:2]
+    turn.reply(out_of_tokens(cut_call()))
+    turn.read(refused)
+    turn.wait(30)
+    turn.reply([error_event("invalid_prompt")])
+    response = Seen(turn.raw).response
+    assert (response["id"], response["status"]) == (refused[0]["response"]["id"], "incomplete")
+
+
+def test_a_stream_fails_if_its_retry_comes_in_one_piece():
+    played = Played(unfinished(preamble(), call()), whole(call()))
+    assert (played.response["status"], played.reason, played.aliases) == ("failed", "upstream_error", {})
+
+
+def test_a_retry_that_fails_maps_no_id():
+    assert Played(*[unfinished(preamble(), call()) for _ in range(2)]).aliases == {}
+
+
+def test_a_suspect_call_in_a_reply_in_one_piece_is_retried():
+    suspect = call('{"text":"Done.+#+#+#assistant to=functions.save_note"}')
+    assert Played(whole(suspect), whole(call())).retried == ["scaffolding_leak"]
+
+
+def test_an_obstacle_that_has_passed_is_not_recorded():
+    *events, last = stream(call(), say(LEAK), search())
+    searching = [event for event in events if event.get("output_index") == 2]
+    interleaved = [*events[:2], *(event for event in events[2:] if event not in searching)]
+    interleaved.insert(3, searching[0])
+    played = Played([*interleaved, searching[1], last], stream(call()), hold="all")
+    assert (played.retried, played.record.not_retried) == (["scaffolding_leak"], None)
+
+
+def test_usage_is_counted_once_if_the_client_leaves_while_an_id_is_being_mapped():
+    turn = Playbook(alias_answer=HungUp())
+    turn.reply(unfinished(preamble(), call()))
+    turn.reply(stream(call()))
+    assert (turn.record.finish_reason, turn.record.usage["total_tokens"]) == ("client_closed", 29)
+
+
+def test_text_that_has_ended_is_not_ended_again_when_its_message_is_closed():
+    played = Played(stream(preamble())[:-3], stream(call()))
+    assert (played.types.count("response.output_text.done"), played.response["status"]) == (1, "completed")

@@ -75,3 +75,29 @@ def test_a_client_that_leaves_before_any_output_has_abandoned_its_turn():
         turn.read(events)
         turn.tell(HungUp())
         assert (turn.record.finish_reason, turn.record.outcome) == ("client_closed", outcome)
+
+
+def test_text_that_flows_is_neither_a_stall_nor_a_silence():
+    turn, events = Playbook(idle_seconds=25), stream(preamble("x" * 200), call(), piece=10)
+    turn.read(events[:9])
+    for event in events[9:24]:
+        turn.wait(20)
+        assert turn.read([event]).events == [event]
+    turn.read(
+        [
+            {
+                "type": "response.output_text.delta",
+                "output_index": 0,
+                "content_index": 0,
+                "item_id": events[9]["item_id"],
+                "delta": " to",
+            }
+        ]
+    )
+    assert (turn.wait(24).events, len(turn.sent)) == ([], 1)
+
+
+def test_no_heartbeat_is_owed_for_an_attempt_that_left_no_trace():
+    turn = Playbook()
+    turn.reply(unfinished(call()))
+    assert turn.wait(60).raw == b""
