@@ -48,10 +48,6 @@ class Delivered:
     def response_id(self) -> str:
         return as_text(self.envelope.response.id) if self.envelope and self.envelope.response else ""
 
-    @property
-    def finished_items(self) -> list[Json]:
-        return [copy.body for copy in self.items.values() if copy.done]
-
     def take(self) -> list[Event]:
         """The events admitted since the last call, for the driver to send."""
         taken, self._outbox = self._outbox, []
@@ -119,11 +115,15 @@ class Delivered:
     def send_heartbeat(self, *, on_socket: bool) -> None:
         """A real event where there can be one, since comments reset neither Codex's timer nor LangChain's."""
         number = max(self._sequence_number, 0)
-        # openai-node before 6.46 crashes on `keepalive`, and later versions on a snapshot in the middle of an item.
-        if on_socket or not all(copy.done for copy in self.items.values()):
+        # openai-node before 6.46 crashes on `keepalive`. Later versions go on from the snapshot, so it must be exact.
+        if on_socket or not all(copy.done or copy.open_text for copy in self.items.values()):
             beat = events.write(events.KEEPALIVE, sequence_number=number)
         elif self.envelope:
-            beat = events.write(events.IN_PROGRESS, sequence_number=number, response=self.snapshot("in_progress"))
+            output = [
+                copy.open_text.body_so_far(copy.body) if copy.open_text else copy.body for copy in self.items.values()
+            ]
+            response = self.snapshot("in_progress") | {"output": output}
+            beat = events.write(events.IN_PROGRESS, sequence_number=number, response=response)
         else:
             beat = _KEEP_ALIVE_COMMENT  # the SDKs' helpers raise on any event before `response.created`
         self.event_count += beat is not _KEEP_ALIVE_COMMENT
@@ -134,7 +134,7 @@ class Delivered:
 
     def snapshot(self, status: str) -> Json:
         known = as_object(self.envelope.payload().get("response")) if self.envelope else {"object": "response"}
-        return known | {"status": status, "output": self.finished_items}
+        return known | {"status": status, "output": [copy.body for copy in self.items.values() if copy.done]}
 
     def _begin_copy(self, event: Event, item: Item) -> ClientsCopy:
         index = self._next_index if self.is_edited and event.output_index is not None else event.output_index

@@ -47,13 +47,19 @@ class OpenText:
         elif kind in _PARTS and step == "done":
             self._text_has_ended = True
 
+    def body_so_far(self, item: Json) -> Json:
+        has_open_part = self._latest_delta or self._announcement
+        parts = [*self._ended_parts, *([self._open_part()[1]] if has_open_part else [])]
+        summary = [part for part in parts if part.get("type") == "summary_text"]
+        content = [part for part in parts if part.get("type") != "summary_text"]
+        return item | {name: value for name, value in (("summary", summary), ("content", content)) if value}
+
     def closing_events(self, item: Json, output_index: int | None) -> Iterator[tuple[str, Json]]:
         """The type and fields of each."""
-        parts = list(self._ended_parts)
+        closed = _closed(self.body_so_far(item))
         if latest := self._latest_delta or self._announcement:
             place = {name: value for name, value in latest.payload().items() if name in _PLACE}
             kind, part = self._open_part()
-            parts.append(part)
             if not self._text_has_ended:
                 field = _PARTS[kind][1]
                 extra: Json = {"logprobs": []} if kind == "response.output_text" else {}
@@ -61,7 +67,7 @@ class OpenText:
             if self._announcement:
                 yield self._announcement.type.replace(".added", ".done"), place | {"part": part}
         index = {} if output_index is None else {"output_index": output_index}
-        yield events.ITEM_DONE, index | {"item": _closed(item, parts)}
+        yield events.ITEM_DONE, index | {"item": closed}
 
     def _open_part(self) -> tuple[str, Json]:
         announced = as_object(self._announcement and self._announcement.part)
@@ -73,10 +79,7 @@ class OpenText:
         return kind, bare | announced | {field: as_text(announced.get(field)) + self._text.getvalue()}
 
 
-def _closed(item: Json, parts: list[Json]) -> Json:
+def _closed(item: Json) -> Json:
     # Encrypted content is partial until the item's real end, and upstream would refuse it in a later turn.
     closed = {name: value for name, value in item.items() if name != "encrypted_content"}
-    summary = [part for part in parts if part.get("type") == "summary_text"]
-    content = [part for part in parts if part.get("type") != "summary_text"]
-    closed |= {name: value for name, value in (("summary", summary), ("content", content)) if value}
     return closed | {"status": "completed"} if "status" in closed or closed.get("type") == "message" else closed

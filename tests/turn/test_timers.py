@@ -3,7 +3,7 @@
 from proxy.turn.signals import HungUp
 from tests.support.play import Playbook
 from tests.support.promises import Seen
-from tests.support.script import TEXT, as_llama_cpp, call, error_event, preamble, say, stream, think, unfinished
+from tests.support.script import TEXT, as_llama_cpp, call, error_event, preamble, say, search, stream, think, unfinished
 
 
 def test_the_first_heartbeat_is_the_envelope_and_later_ones_repeat_it():
@@ -23,9 +23,18 @@ def test_a_heartbeat_between_items_lists_what_the_client_has():
     assert (beat["type"], beat["response"]["output"]) == ("response.in_progress", [said])
 
 
-def test_a_heartbeat_inside_an_item_or_on_a_socket_is_a_keepalive():
+def test_a_heartbeat_inside_a_message_has_its_text_so_far():
+    turn, said = Playbook(), preamble()
+    events = as_llama_cpp(stream(said, call()))[:-6]
+    turn.read(events[:-1])
+    turn.read(events[-1:])
+    (beat,) = turn.wait(30).events
+    assert beat["response"]["output"] == [said | {"status": "in_progress"}]
+
+
+def test_a_heartbeat_inside_a_hosted_item_or_on_a_socket_is_a_keepalive():
     for turn, events in (
-        (Playbook(), as_llama_cpp(stream(preamble(), call()))[:-6]),
+        (Playbook(), as_llama_cpp(stream(search(), call()))[:-3]),
         (Playbook(on_socket=True), unfinished(call())),
     ):
         turn.read(events[:-1])
@@ -78,7 +87,7 @@ def test_a_client_that_leaves_before_any_output_has_abandoned_its_turn():
 
 
 def test_text_that_flows_is_neither_a_stall_nor_a_silence():
-    turn, events = Playbook(idle_seconds=25), stream(preamble("x" * 200), call(), piece=10)
+    turn, events = Playbook(idle_seconds=35), stream(preamble("x" * 200), call(), piece=10)
     turn.read(events[:9])
     for event in events[9:24]:
         turn.wait(20)
@@ -94,7 +103,7 @@ def test_text_that_flows_is_neither_a_stall_nor_a_silence():
             }
         ]
     )
-    assert (turn.wait(24).events, len(turn.sent)) == ([], 1)
+    assert (turn.wait(29).types, turn.wait(2).types, len(turn.sent)) == ([], ["response.in_progress"], 1)
 
 
 def test_no_heartbeat_is_owed_for_an_attempt_that_left_no_trace():
