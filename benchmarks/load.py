@@ -69,7 +69,7 @@ class Load:
             await socket.send_str('{"type":"response.create",' + request[1:].decode())
             async for message in socket:
                 yield message.data.encode()
-                if '"response.completed"' in message.data:
+                if '"response.completed"' in message.data or message.data.startswith('{"type":"error"'):
                     break
 
     async def one_by_one(self, request: bytes, turns: int) -> None:

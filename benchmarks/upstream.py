@@ -119,15 +119,17 @@ async def _answer_request(head: bytes, reader: asyncio.StreamReader, writer: asy
 
 
 async def _serve_socket(data: bytes, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    protocol = ServerProtocol()
+    protocol = ServerProtocol(max_size=None)
     while data:
         protocol.receive_data(data)
         for event in protocol.events_received():
             if isinstance(event, Request):
                 protocol.send_response(protocol.accept(event))
-            elif isinstance(event, Frame) and event.opcode is Opcode.TEXT:
-                deltas, gap = _orders_in(bytes(event.data))
-                await _stream(writer, _socket_frames(deltas), gap, 4)
+            elif isinstance(event, Frame) and event.opcode in (Opcode.TEXT, Opcode.CONT):
+                if event.opcode is Opcode.TEXT:
+                    deltas, gap = _orders_in(bytes(event.data[:4096]))
+                if event.fin:
+                    await _stream(writer, _socket_frames(deltas), gap, 4)
         writer.writelines(protocol.data_to_send())
         data = b"" if protocol.close_rcvd else await reader.read(1 << 16)
 

@@ -19,6 +19,8 @@ _MOST_FOR_A_SMALL_TURN = 1024 * 1024
 
 class MemoryBudget:
     def __init__(self, limit: int) -> None:
+        self.overdraft = asyncio.Lock()
+        """Held by the one socket that may read a frame for which there is no room."""
         self._limit = limit
         self._kept_for_small = limit // 16
         self._small_turn = min(_MOST_FOR_A_SMALL_TURN, limit // 32)
@@ -73,11 +75,11 @@ class MemoryShare:
         self._budget.move(self.size, size)
         self.size = size
 
-    async def reserve(self, size: int) -> None:
+    async def reserve(self, size: int, patience: float = WAIT_SECONDS) -> None:
         """Waits briefly for room, and then raises `Refused`."""
         if not self.can_be(size):
             with suppress(TimeoutError):
-                async with asyncio.timeout(WAIT_SECONDS):
+                async with asyncio.timeout(patience):
                     while not self.can_be(size):
                         await self._budget.some_is_freed()
             if not self.can_be(size):

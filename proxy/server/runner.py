@@ -7,6 +7,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 
 import anyio.lowlevel
@@ -19,8 +20,9 @@ from proxy.record.record import Record
 from proxy.record.recorder import Recorder
 from proxy.server import admin, startup
 from proxy.server.delivery import Client
-from proxy.server.protocols import HttpProtocol, WebSocketProtocol
+from proxy.server.http_protocol import HttpProtocol
 from proxy.server.routing import route, route_socket
+from proxy.server.socket_protocol import SocketProtocol
 from proxy.settings import Settings
 
 # Longer than the SDKs keep an idle connection, so that it is never the proxy that closes one under a request.
@@ -53,7 +55,7 @@ class Proxy(uvicorn.Server):
             interface="asgi3",
             loop="uvloop",
             http=HttpProtocol,
-            ws=WebSocketProtocol if settings.websockets else "none",
+            ws=partial(SocketProtocol, self._services.memory) if settings.websockets else "none",  # type: ignore[arg-type]
             ws_max_size=settings.max_body_bytes,
             ws_per_message_deflate=False,
             ws_ping_timeout=None,  # a client that reads only during its turns is as well served as without the proxy

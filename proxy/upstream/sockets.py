@@ -7,8 +7,10 @@ from websockets.http11 import Response
 from proxy.upstream.endpoint import CONNECT_SECONDS, Endpoint
 from proxy.upstream.errors import Unreachable, UpstreamError
 from proxy.upstream.headers import Headers, end_to_end, forwardable
+from proxy.wire.codec import Buffer
 
 _CLOSE_SECONDS = 2
+_FRAGMENT_BYTES = 1024 * 1024
 
 
 class UpgradeRefused(UpstreamError):
@@ -52,6 +54,15 @@ async def open_socket(
         raise Unreachable(f"cannot reach upstream {endpoint.host}: {cause}") from None
     except InvalidHandshake:
         raise UpgradeRefused from None
+
+
+async def send_text(connection: ClientConnection, text: Buffer) -> None:
+    """A large message goes in fragments, as the library would otherwise keep two more copies until it has left."""
+    if len(text) <= _FRAGMENT_BYTES:
+        await connection.send(text, text=True)
+    else:
+        starts = range(0, len(text), _FRAGMENT_BYTES)
+        await connection.send((text[start : start + _FRAGMENT_BYTES] for start in starts), text=True)
 
 
 def headers_of(answer: Response) -> Headers:

@@ -2,15 +2,20 @@
 
 import itertools
 import json
+import re
 import signal
+import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.running import KEY, wait_for
-from tests.support.script import TEXT, ask, call, preamble, say, stream, unfinished
+from tests.support.script import TEXT, ask, call, preamble, request, say, stream, unfinished
 from tests.support.socket_client import SocketClient, denial
 from tests.support.socket_upstream import Close
 from tests.support.upstream import HANG, RESET, Upstream, plain
@@ -158,3 +163,30 @@ def test_sigterm_closes_idle_sockets_and_lets_turns_end(start_proxy, upstream):
         assert (quick.read().events[-1], quick.close_code()) == (events[-1], 1012)
         assert (slow.read().failure[0], slow.close_code(), tunnel.close_code()) == (502, 1012, 1012)
     assert proxy.process.wait(20) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_frames_that_arrive_together_stay_within_the_memory_of_all_turns(start_proxy, upstream):
+    proxy = start_proxy(max_buffered_bytes=16 * MIB)
+    upstream.answer = lambda body: upstream.received.clear() or upstream.histories.clear() or stream(say())
+    frame = json.dumps({"type": "response.create", **request(ask("x" * 4 * MIB))}).encode()
+    halves_sent = threading.Barrier(40)
+
+    def in_two_halves():
+        yield frame[:-1]
+        with suppress(threading.BrokenBarrierError):  # it is broken if the proxy has stopped reading some
+            halves_sent.wait(1)
+        yield frame[-1:]
+
+    def take_a_turn(_):
+        with SocketClient(proxy) as client:
+            client.socket.send(in_two_halves(), text=True)
+            return client.read().types[-1]
+
+    def peak():
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{proxy.process.pid}/status").read_text())[1]) * 1024
+
+    before = peak()
+    with ThreadPoolExecutor(40) as pool:
+        assert "response.completed" in set(pool.map(take_a_turn, range(40)))
+    assert peak() - before < 100 * MIB

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import ExitStack
 from functools import partial
 
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 from websockets.frames import CloseCode
 
-from proxy.drivers.memory import MemoryShare
+from proxy.drivers.memory import WAIT_SECONDS, MemoryShare
 from proxy.drivers.parts import Refused
 from proxy.drivers.services import Services
 from proxy.drivers.sockets.client import SHUTTING_DOWN, UPSTREAM_GONE, ClientSocket, Close, Frame
@@ -20,6 +21,7 @@ from proxy.drivers.sockets.transport import SocketTransport
 from proxy.drivers.sockets.upstream_side import UpstreamSide
 from proxy.upstream.errors import UpstreamError
 from proxy.upstream.headers import Headers
+from proxy.upstream.http import SMALL_BODY_BYTES
 from proxy.wire.codec import encode
 from proxy.wire.events import Event
 from proxy.wire.request import Request
@@ -56,7 +58,7 @@ class Session:
         self._services.on_drain.add(self._on_drain)
         try:
             await self._close_if_due()
-            while await self._take(await self._client.receive()):
+            while await self._take_frame():
                 pass
         finally:
             self._services.on_drain.discard(self._on_drain)
@@ -86,34 +88,34 @@ class Session:
             await self._client.close(close)
         await self._close_if_due()
 
-    async def _take(self, frame: Frame | None) -> bool:
+    async def _take_frame(self) -> bool:
         """Whether there may be more. Nothing of the frame outlives this call but what its turn keeps."""
+        frame = await self._client.receive()
         if isinstance(frame, str):
-            data = frame.encode()
-            del frame
-            request = await self._services.work_on(len(data), partial(Request, data))
-            if request.type == "response.create":
-                await self._queue(request)
-            else:
-                await self._pass_up(self._note_command(request, data), text=True)
+            frame = frame.encode()  # as text it can take four times the memory
+            await self._take_text(frame)
         elif frame is not None:
             await self._pass_up(frame, text=False)
-        else:
-            return False
-        return True
+        return frame is not None
 
-    async def _queue(self, request: Request) -> None:
-        name = request.stream_id
-        create = Create(
-            request, SocketTransport(self._services, self._upstream, name), MemoryShare(self._services.memory)
-        )
-        try:
-            await create.share.reserve(len(request.body) + _TURN_BYTES)
-        except Refused as refused:
-            create.request = Refused(refused.problem)
-        if name not in self._lanes:
-            self._newest_has_left = create.transport.has_sent
-        self._lane(name).queue.append(create)
+    async def _take_text(self, data: bytes) -> None:
+        share, refusal = MemoryShare(self._services.memory), None
+        with ExitStack() as unless_queued:
+            unless_queued.enter_context(share)
+            try:
+                # A large frame has had its wait while it arrived.
+                await share.reserve(len(data) + _TURN_BYTES, WAIT_SECONDS if len(data) <= SMALL_BODY_BYTES else 0)
+            except Refused as refused:
+                refusal = Refused(refused.problem)
+            request = await self._services.work_on(len(data), partial(Request, data))
+            if request.type != "response.create":
+                await self._pass_up(self._note_command(request, data), text=True)
+                return
+            transport = SocketTransport(self._services, self._upstream, request.stream_id)
+            if request.stream_id not in self._lanes:
+                self._newest_has_left = transport.has_sent
+            self._lane(request.stream_id).queue.append(Create(refusal or request, transport, share))
+            unless_queued.pop_all()
 
     def _note_command(self, request: Request, data: bytes) -> bytes:
         """The client names a retried response by the id that it was shown."""

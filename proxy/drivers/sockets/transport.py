@@ -11,6 +11,7 @@ from proxy.drivers.sockets.link import Link
 from proxy.drivers.sockets.upstream_side import UpstreamSide
 from proxy.repair.draft import Draft
 from proxy.turn.signals import Events, Finish, Happening, Opened
+from proxy.upstream.sockets import send_text
 from proxy.wire import events
 from proxy.wire.codec import Buffer
 
@@ -86,7 +87,7 @@ class SocketTransport:
             link = self._link = await self._upstream.link()
             link.attach(self._lane, inbox)
             await link.drained(self._lane)
-            await link.connection.send(self.as_it_came or self.draft.body, text=True)
+            await send_text(link.connection, self.as_it_came or self.draft.body)
         except ConnectionClosed:
             pass  # the link's reader tells the inbox why
         except Exception as error:

@@ -1,32 +1,12 @@
-"""uvicorn's protocols, where a proxy needs them to behave otherwise."""
+"""uvicorn's HTTP protocol, made to ignore offers that it cannot take up."""
 
 from collections.abc import Callable
 from typing import Any
 
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets import State, http11
 
 from proxy.upstream.headers import header, without
-
-_LARGE_FRAME_BYTES = 64 * 1024
-
-# A header that passes over HTTP must pass in a handshake too. The library's own limit is 8 KiB.
-http11.MAX_LINE_LENGTH = 64 * 1024
-
-
-class WebSocketProtocol(WebSocketsSansIOProtocol):
-    def send_receive_event_to_app(self) -> None:
-        """The parser keeps its last frame until another comes. After a large one, a ping has the client send that."""
-        is_large = len(self.frames[-1]) > _LARGE_FRAME_BYTES
-        super().send_receive_event_to_app()
-        if is_large and self.conn.state is State.OPEN:
-            self.conn.send_ping(b"")
-            self.transport.write(b"".join(self.conn.data_to_send()))
-
-    def shutdown(self) -> None:
-        """uvicorn would close the socket under its open turns. Its driver closes it once they have ended."""
 
 
 class HttpProtocol(HttpToolsProtocol):
