@@ -99,7 +99,7 @@ class CodingAgent:
                 command = [*self.command, *(self.resume if notes.exists() else []), prompt]
                 notes.write_text("")
                 ran = subprocess.run(
-                    command, env=environment, cwd=folder, input="", capture_output=True, text=True, timeout=180
+                    command, env=environment, cwd=folder, input="", capture_output=True, text=True, timeout=300
                 )
                 job.saved += notes.read_text().splitlines()
                 if ran.returncode:

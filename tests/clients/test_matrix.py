@@ -59,12 +59,10 @@ def test_a_chained_client_fares_the_same(proxy_for, upstream, client, case):
         ("pi", replace(HTTP_CASES["Limit"], times=2), ["✓", "error"]),
         ("AI SDK", replace(HTTP_CASES["Limit"], times=2), ["✓", "notice"]),
         ("pi", replace(HTTP_CASES["Limit"], times=2, limit=1000), ["✓", "silent loss"]),
-        ("Node 6.45 `stream`", SLOW_IN_AN_OPEN_ITEM, ["✓", "error"]),
     ],
 )
-def test_where_the_manual_says_that_a_client_does_better_alone(proxy_for, upstream, client, case, expected):
-    urls = upstream.url, proxy_for(case).url
-    assert [in_words(run(CLIENTS[client], case, upstream, url)) for url in urls] == expected
+def test_where_the_manual_says_that_a_client_does_better_alone(proxy, upstream, client, case, expected):
+    assert [in_words(run(CLIENTS[client], case, upstream, url)) for url in (upstream.url, proxy.url)] == expected
 
 
 def test_the_ai_sdk_names_a_dead_attempts_items_by_reference(proxy, upstream):
@@ -74,17 +72,15 @@ def test_the_ai_sdk_names_a_dead_attempts_items_by_reference(proxy, upstream):
     assert any(item.get("type") == "item_reference" for item in upstream.received[-1].json["input"])
 
 
-@pytest.mark.parametrize(
-    ("case", "heartbeat"), [(HTTP_CASES["Slow"], "response.in_progress"), (SLOW_IN_AN_OPEN_ITEM, "keepalive")]
-)
-def test_a_slow_case_brings_heartbeats_after_the_preambles_text(proxy_for, upstream, case, heartbeat):
+@pytest.mark.parametrize(("case", "status"), [(HTTP_CASES["Slow"], "completed"), (SLOW_IN_AN_OPEN_ITEM, "in_progress")])
+def test_a_slow_case_brings_heartbeats_that_hold_the_preamble(proxy_for, upstream, case, status):
     Model.over_http(upstream, case)
-    kinds = [event["type"] for event in proxy_for(case).turn().events]
-    assert heartbeat in kinds[kinds.index("response.output_text.delta") :]
+    beats = [event["response"] for event in proxy_for(case).turn().events if event["type"] == "response.in_progress"]
+    assert status in [item["status"] for beat in beats for item in beat["output"] if item["type"] == "message"]
 
 
-@pytest.mark.parametrize("client", [client for client in CLIENTS if "`stream`" in client and "6.45" not in client])
-def test_the_stream_helpers_take_a_heartbeat_inside_an_open_item(proxy_for, upstream, client):
+@pytest.mark.parametrize("client", CLIENTS)
+def test_every_client_takes_a_heartbeat_inside_an_open_item(proxy_for, upstream, client):
     urls = upstream.url, proxy_for(SLOW_IN_AN_OPEN_ITEM).url
     alone, guarded = (run(CLIENTS[client], SLOW_IN_AN_OPEN_ITEM, upstream, url) for url in urls)
     compare(alone, guarded, "✓")
