@@ -10,9 +10,10 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.clients.outbound import impersonating
-from tests.clients.programs import CODEX, codex_call
+from tests.clients.programs import CODEX, CODEX_CONFIG, codex_call
 from tests.support.running import TURNGUARD, clean_environment
-from tests.support.script import LEAK, MODEL, say, stream, think
+from tests.support.script import LEAK, say, stream, think
+from tests.support.socket_upstream import SocketUpstream
 from tests.support.task import NOTE
 from tests.support.upstream import plain
 
@@ -22,15 +23,7 @@ else:
     from backports import zstd
 
 ANSWER = "All done."
-QUIET = f"""
-model = "{MODEL}"
-sandbox_mode = "danger-full-access"  # its only commands come from the scripted model
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-otel = {{ exporter = "none", metrics_exporter = "none" }}
-features.plugins = false
-"""
+QUIET = CODEX_CONFIG.partition("model_provider =")[0]
 PROVIDERS = """
 [model_providers.gateway]
 name = "Gateway"
@@ -107,11 +100,15 @@ def body_of(received):
     return json.loads(zstd.decompress(received.body) if received.header("content-encoding") else received.body)
 
 
+def without_ids(value):
+    """As lines, without the ids and times that are new on every run."""
+    text = json.dumps(value, indent=0, sort_keys=True)
+    return re.sub(r"resp_\w+|[0-9a-f]{8}-[0-9a-f-]{27}|\d{10,}(\.\d+)?", "…", text).splitlines()
+
+
 def comparable(received):
-    """A request without the ids and times that are new on every run."""
     headers = sorted(pair for pair in received.headers if pair[0] not in MAY_DIFFER)
-    text = json.dumps([received.target, headers, body_of(received)], indent=0, sort_keys=True)
-    return re.sub(r"[0-9a-f]{8}-[0-9a-f-]{27}|\d{10,}(\.\d+)?", "…", text).splitlines()
+    return without_ids([received.target, headers, body_of(received)])
 
 
 @pytest.fixture
@@ -194,3 +191,31 @@ def test_a_leak_is_retried_on_the_way_to_the_chosen_upstream(machine, upstream):
     upstream.will_send(stream(think(), say(LEAK)), stream(think(), codex_call()), stream(say(ANSWER)))
     assert "turnguard: retried: scaffolding_leak" in machine.codex("exec", wrapped=True)
     assert ((machine.folder / "notes.txt").read_text().strip(), machine.turns()) == (NOTE, [])
+
+
+@pytest.fixture
+def socket_upstream(machine):
+    server = SocketUpstream()
+    machine.configure(f'openai_base_url = "{server.url}"')
+    yield server
+    server.close()
+
+
+def test_the_same_frames_and_headers_go_over_a_socket(machine, socket_upstream):
+    seen = []
+    for wrapped in (False, True):
+        socket_upstream.forget()
+        socket_upstream.will_send(stream(think(), say(ANSWER)))
+        machine.codex("exec", wrapped=wrapped)
+        (handshake,) = [each for each in socket_upstream.handshakes if "upgrade" in each.headers]
+        headers = sorted(pair for pair in handshake.headers.items() if not pair[0].startswith("sec-websocket"))
+        seen.append(without_ids([handshake.path, headers, socket_upstream.creates]))
+    assert seen[1] == seen[0]
+    assert handshake.headers["authorization"] == f"Bearer {TOKEN}"
+
+
+def test_codex_recovers_from_a_leak_on_a_socket(machine, socket_upstream):
+    socket_upstream.will_send(stream(think(), say(LEAK)), stream(think(), codex_call()), stream(say(ANSWER)))
+    summary = machine.codex("exec", wrapped=True)
+    assert (machine.folder / "notes.txt").read_text().strip() == NOTE
+    assert "(scaffolding_leak), but the client recovered" in summary
