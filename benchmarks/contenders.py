@@ -18,7 +18,7 @@ import psutil
 
 from benchmarks.upstream import MODEL
 
-DIRECT, RELAY, TURNGUARD = "no proxy", "bare relay", "Turnguard"
+DIRECT, RELAY, SSE_RELAY, TURNGUARD = "no proxy", "bare relay", "relay with sse-starlette", "Turnguard"
 KEY = f"sk-{secrets.token_hex(32)}"
 """LiteLLM does not start without a key of its own."""
 
@@ -65,7 +65,7 @@ class Running:
 
 def installed() -> list[str]:
     peers = {"nginx": shutil.which("nginx"), "Portkey": _PORTKEY.exists(), "LiteLLM": _LITELLM.exists()}
-    return [DIRECT, RELAY, TURNGUARD, *(name for name, found in peers.items() if found)]
+    return [DIRECT, RELAY, SSE_RELAY, TURNGUARD, *(name for name, found in peers.items() if found)]
 
 
 def _command(name: str, port: int, upstream_port: int, folder: Path) -> list[object]:
@@ -75,6 +75,8 @@ def _command(name: str, port: int, upstream_port: int, folder: Path) -> list[obj
             return [sys.executable, "-m", "benchmarks.upstream", port]
         case "bare relay":
             return [sys.executable, "-m", "benchmarks.relay", port, upstream]
+        case "relay with sse-starlette":
+            return [sys.executable, "-m", "benchmarks.relay", port, upstream, "--sse-starlette"]
         case "Turnguard":
             return [
                 sys.executable,

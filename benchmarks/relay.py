@@ -6,10 +6,11 @@ Like the proxy's own path it has no FastAPI middleware, so the comparison flatte
 import asyncio
 import sys
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 import aiohttp
 import uvicorn
+from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -17,6 +18,7 @@ from websockets import ConnectionClosed
 from websockets.asyncio.client import connect
 
 PORT, UPSTREAM = int(sys.argv[1]), sys.argv[2]
+STREAM = partial(EventSourceResponse, ping=0) if "--sse-starlette" in sys.argv else StreamingResponse
 
 
 @cache
@@ -30,7 +32,7 @@ async def over_http(scope: Scope, receive: Receive, send: Send) -> None:
     async with session().post(UPSTREAM + scope["path"], headers=headers, data=body) as reply:
         response: Response
         if reply.content_type == "text/event-stream":
-            response = StreamingResponse(reply.content.iter_any())
+            response = STREAM(reply.content.iter_any())
         else:
             response = Response(await reply.read(), reply.status)
         response.raw_headers = [pair for pair in reply.raw_headers if pair[0] != b"transfer-encoding"]

@@ -33,34 +33,35 @@ _BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 class HttpReply:
     def __init__(self, host: str, answer: aiohttp.ClientResponse | Refusal) -> None:
         self.status = answer.status
-        self.has_ended = False
+        self._is_cut = False
         self._host = host
         self._response: aiohttp.ClientResponse | None = None
         self._rest: list[bytes] = []
         if isinstance(answer, Refusal):
-            self.headers, self._rest, self.has_ended = end_to_end(answer.headers), [answer.body], True
+            self.headers, self._rest = end_to_end(answer.headers), [answer.body]
         else:
-            self.headers, self._response = (
-                end_to_end([(name.lower(), value) for name, value in answer.raw_headers]),
-                answer,
-            )
+            self.headers = end_to_end([(name.lower(), value) for name, value in answer.raw_headers])
+            self._response = answer
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether all of the body has been read."""
+        return self._response.content.at_eof() if self._response else not (self._rest or self._is_cut)
 
     async def read(self) -> bytes:
         """All that has come of the body, and nothing at its end."""
         if self._response:
             content = self._response.content
             try:
-                data = await content.readany()
-                self.has_ended = content.at_eof()
-                return data
+                return await content.readany()
             except _BROKEN:
                 # aiohttp raises as soon as the connection has broken, though the last events may be in its buffer.
                 content.set_exception(None)  # type: ignore[arg-type]
-                self._rest = [content.read_nowait()]
+                self._rest, self._is_cut = [content.read_nowait()], True
                 self.close()
         if self._rest and (data := self._rest.pop()):
             return data
-        if self.has_ended:
+        if not self._is_cut:
             return b""
         raise Cut(f"the connection to {self._host} broke before the reply had ended")
 

@@ -35,19 +35,19 @@ class Reader(Generic[T]):
     """Reads JSON as one type, and gives None for anything else."""
 
     def __init__(self, shape: type[T], **options: Any) -> None:
-        self._decode: Callable[[Buffer | msgspec.Raw], T] = msgspec.json.Decoder(
+        self.decode_strictly: Callable[[Buffer | msgspec.Raw], T] = msgspec.json.Decoder(
             shape, float_hook=msgspec.Raw, **options
         ).decode
 
     def read(self, data: Buffer | msgspec.Raw) -> T | None:
         try:
-            return self._decode(data)
+            return self.decode_strictly(data)
         except msgspec.ValidationError:
             return None
         except _UNREADABLE:
             pass
         try:
-            return self._decode(_made_strict(data))
+            return self.decode_strictly(_made_strict(data))
         except _UNREADABLE:
             return None
 

@@ -69,7 +69,8 @@ class Event(msgspec.Struct, gc=False):
 
 
 _FIELD_TYPES: dict[str, Any] = {"type": str, "item_id": str, "delta": str, "item": dict, "response": dict}
-_read_event = Reader(Event).read
+_reader = Reader(Event)
+_read_event, _decode_plain_event = _reader.read, _reader.decode_strictly
 read_response = Reader(Response).read
 
 
@@ -99,11 +100,13 @@ def _as_integer(value: object) -> int | None:
 
 def from_sse(frame: bytes) -> Event:
     before, _, data = frame.partition(b"data:")
-    event = _read_event(data) if before[-1:] in b"\n" else None
-    if event is None or not event.type:
-        event = _from_sse_lines(frame)
-    else:
+    try:
+        event = _decode_plain_event(data)  # nearly every frame is one line of strict JSON
         event.data = data
+    except (ValueError, RecursionError):
+        event = None
+    if event is None or not event.type or before[-1:] not in b"\n":
+        event = _from_sse_lines(frame)
     event.frame = frame
     return event
 

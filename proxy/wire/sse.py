@@ -23,6 +23,8 @@ class Framer:
             if self.pending.find(b"\n\n", searched) < 0:
                 return []
             chunk, self.pending = bytes(self.pending), bytearray()
+        if chunk.find(b"\n\n") == len(chunk) - 2 >= 0:  # one whole frame, as nearly every token comes
+            return [chunk]
         *frames, rest = chunk.split(b"\n\n")
         self.pending += rest
         return [frame + b"\n\n" for frame in frames]

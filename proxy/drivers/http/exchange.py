@@ -28,10 +28,10 @@ class HttpExchange:
         """Closes the connection unless the reply has ended."""
         if not self._sending.cancel() and not self._sending.cancelled():
             self._sending.exception()  # else asyncio logs one that nobody was left to read
-        if self._reply:
-            self._reply.close()
         if self._has_large_body and not (self._reply and self._reply.has_ended):
             self._services.collect_garbage_soon()
+        if self._reply:
+            self._reply.close()
 
     async def _send(self, request: RequestHead, body: Body, delay: float, repeatable: bool) -> HttpReply:
         if delay:

@@ -49,7 +49,7 @@ async def http_turn(services: Services, request: RequestHead, pieces: AsyncItera
                     head_has_left, record.status = True, head.status
                     yield _with_record(head, record)
                 if action.events:
-                    yield b"".join([event.frame or to_sse(event) for event in action.events])
+                    yield _framed(action.events)
             assert isinstance(action, Finish)
             if not head_has_left:
                 yield (head := _head_at_the_end(action, transport.head_for(action), record))
