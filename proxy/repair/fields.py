@@ -141,7 +141,7 @@ def shorten(history: History, defect: Defect) -> int:
         kept = min(limit // 8, _LONGEST_KEPT)
         if field == "arguments":
             holder[field] = encode({"note": wording.LOST_ARGUMENTS}).decode()
-        elif field == "input":
+        elif field in ("input", "diff"):
             holder[field] = wording.LOST_ARGUMENTS
         else:
             holder[field] = text.head(value, kept) + wording.LOST_MIDDLE + text.tail(value, max(kept, 1))
@@ -151,7 +151,7 @@ def shorten(history: History, defect: Defect) -> int:
         is_said = type_of(item) == "message" and not wording.is_quote(item)
         return 0 if is_said or type_of(item) == "reasoning" else sum(map(shorten_in, defect.holders_in(item)))
 
-    is_free_text = field in ("output", "text", "stdout", "stderr", "logs", "arguments", "input")
+    is_free_text = field in ("output", "text", "stdout", "stderr", "logs", "arguments", "input", "diff")
     return history.edit_each(shorten_all_in) if is_free_text and limit >= 2 * len(wording.LOST_MIDDLE) else 0
 
 

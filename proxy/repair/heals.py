@@ -26,9 +26,10 @@ class _Row:
     statuses: tuple[int, ...] | None = None
 
     def fits(self, refusal: Refusal) -> bool:
+        is_unmistakable = self.complaint in _WORDED_EXACTLY or bool(self.field and refusal.path)
         return (
             self.complaint in refusal.complaints
-            and (self.complaint in _WORDED_EXACTLY or refusal.may_be_damage)
+            and (is_unmistakable or refusal.may_be_damage)
             and (not self.statuses or refusal.status in self.statuses)
             and (not self.needs_place or refusal.position is not None)
             and (not self.field or refusal.names_field(self.field))
@@ -101,6 +102,7 @@ HEALS: tuple[Heal, ...] = (
     Pick("bad_media", Says.ANYTHING, media.pick_at_place, media.replace, needs_place=True),
     Pick("bad_media", Says.UNREADABLE_MEDIA, media.pick_by_address, media.replace),
     Pick("bad_media", Says.UNREADABLE_MEDIA, media.pick_by_content, media.replace),
+    Pick("bad_media", Says.UNREADABLE_MEDIA, media.pick_only_link, media.replace),
     Pick("bad_media", Says.UNREADABLE_MEDIA, media.pick_in_item, media.replace, needs_place=True),
     Pick("wrong_part", Says.ANYTHING, links.pick_unfit_reasoning, links.forget_ids, needs_place=True),
     Pick("wrong_part", Says.ANYTHING, hosted.pick_unfit_call, hosted.quote, needs_place=True),

@@ -61,6 +61,10 @@ class _Media:
         return start.partition(",")[0] if start.startswith("data:") else start
 
     @property
+    def is_link(self) -> bool:
+        return self.address.lower().startswith(("http://", "https://"))
+
+    @property
     def origin(self) -> str:
         found = _ORIGIN.match(self.address)
         return found[0] if found else ""
@@ -69,8 +73,7 @@ class _Media:
     def fault(self) -> _Fault:
         if self.part.get("file_id") or self.part["type"] in ("input_audio", "input_video", "file"):
             return _Fault.NONE
-        is_link = self.address.lower().startswith(("http://", "https://"))
-        found = _Fault.NONE if is_link else _fault_in_data(text.as_utf8(self.source), self.is_image)
+        found = _Fault.NONE if self.is_link else _fault_in_data(text.as_utf8(self.source), self.is_image)
         return found or _Fault(bool(_NEVER_READ.search(self.address.partition("?")[0])))
 
 
@@ -142,9 +145,17 @@ def pick_by_address(case: Case) -> Targets:
     return _widened(case, exact or (list(filter(is_stated, _media_in(case.history))) if stated else []))
 
 
+def pick_only_link(case: Case) -> Targets:
+    """A download failed, and upstream does not say which. If it had but one to make, that is the one."""
+    if "download" not in case.refusal.words.lower() or "://" in case.refusal.text or case.history.request.chained:
+        return {}
+    links = [media for media in _media_in(case.history) if media.is_link]
+    return _widened(case, links) if len({media.address for media in links}) == 1 else {}
+
+
 def pick_by_content(case: Case) -> Targets:
     """Upstream does not say which one it means, so the worst are taken. Those that look good are never touched."""
-    history, words = case.history, case.refusal.text
+    history, words = case.history, case.refusal.words
     if _TRANSIENT.search(words) or _names_a_part(case):
         return {}
     about_images = bool(_ABOUT_IMAGES.search(words))
@@ -159,7 +170,7 @@ def pick_by_content(case: Case) -> Targets:
 
 
 def _widened(case: Case, named: list[_Media]) -> Targets:
-    if not named or _TRANSIENT.search(case.refusal.text) or any(media.is_newest for media in named):
+    if not named or _TRANSIENT.search(case.refusal.words) or any(media.is_newest for media in named):
         return {}
     first, fault = named[0], named[0].fault
 

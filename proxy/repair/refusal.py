@@ -94,6 +94,7 @@ class Complaint(Enum):
         return None
 
 
+_URL = re.compile(r"""https?://[^\s'"]+""")
 _STEP = r"""(?:\[\d{1,9}\]|\[['"][\w-]+['"]\]|(?:[./]| -> )[\w-]+)"""
 _PLACE = re.compile(
     rf"\binput((?:\[\d{{1,9}}\]|(?:[./]| -> )\d{{1,9}}\b){_STEP}{{0,12}})"
@@ -120,6 +121,8 @@ _FAULTY_REQUEST = (400, 404, 413, 415, 422, 500)
 class Refusal:
     status: int
     text: str
+    words: str
+    """The text without URLs and places, which can be spelt like anything."""
     position: int | None
     """Of the item that is named."""
     path: tuple[str, ...]
@@ -134,12 +137,14 @@ class Refusal:
     @classmethod
     def read(cls, error: ApiError) -> "Refusal":
         text = error.text[:_READ_CHARACTERS]
-        place = _PLACE.search(error.param) or _PLACE.search(text)
+        without_urls = _URL.sub(" ", text)
+        place = _PLACE.search(error.param) or _PLACE.search(without_urls)
         steps = re.findall(r"\w[\w-]{0,63}", place[1] or place[2]) if place else []
         limit, prefix, supported = (pattern.search(text) for pattern in (_LIMIT, _PREFIX, _SUPPORTED))
         return cls(
             status=error.status,
             text=text,
+            words=_PLACE.sub(" ", without_urls),
             position=int(steps[0]) if steps else None,
             path=tuple(steps[1:]),
             limit=int(limit["number"].replace(",", "")) * _CHARACTERS_PER[limit["unit"][:1].lower()] if limit else None,
@@ -157,9 +162,10 @@ class Refusal:
     @property
     def is_overflow(self) -> bool:
         """A client that is told of it can compact, which no repair does as well."""
-        return _OVERFLOW.search(self.text) is not None
+        return _OVERFLOW.search(self.words) is not None
 
     @cached_property
     def may_be_damage(self) -> bool:
         """Whether loose wording may be taken for damage in the history. A refusal on grounds of policy never is."""
-        return self.status in _FAULTY_REQUEST and not _NOT_THE_HISTORY.search(self.text)
+        blames_the_request = self.status in _FAULTY_REQUEST or self.position is not None
+        return blames_the_request and not _NOT_THE_HISTORY.search(self.words)

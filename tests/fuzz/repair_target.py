@@ -43,6 +43,7 @@ REFUSALS = [
     "Invalid 'input[{position}].name': string does not match pattern.",
     "input[{position}]: images are not supported",
     "Error while downloading https://a.test/b.",
+    "Error while downloading file.",
     NOT_AN_IMAGE,
     "Failed to parse JSON.",
     "Bad arguments.",

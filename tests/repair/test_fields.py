@@ -286,3 +286,14 @@ def test_an_unfit_hosted_call_is_quoted_and_then_all_of_its_type():
 def test_a_hosted_call_that_answers_an_approval_stays():
     history = {"type": "mcp_approval_request", "id": "r"}, {"type": "mcp_call", "approval_request_id": "r"}
     assert Healing(*history).after("Invalid 'input[1].error'.") is None
+
+
+def test_a_place_is_healed_whatever_a_gateway_makes_of_the_status_and_code():
+    assert Healing(M | {"content_filters": []}).after("Unknown parameter: 'input[0].content_filters'.", 502) == [M]
+    assert Healing(M | {"id": "a"}).after(f"invalid_prompt: {foreign_id(0)}") == [no_id(M)]
+
+
+def test_a_long_patch_gives_way_to_a_note():
+    patch = {"type": "apply_patch_call", "call_id": "c", "operation": {"path": "a", "diff": "+" * 999}}
+    items = Healing(patch).after(too_long("input[0].operation.diff", 500))
+    assert items[0]["operation"] == {"path": "a", "diff": wording.LOST_ARGUMENTS}

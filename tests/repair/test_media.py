@@ -135,3 +135,15 @@ def test_a_broken_image_does_not_widen_to_files():
 @pytest.mark.parametrize("status", [401, 429, 503])
 def test_nothing_is_replaced_when_the_request_is_not_at_fault(status):
     assert parts_after([SVG], "Too many requests: the limit on images was exceeded.", status=status) is None
+
+
+def test_a_failed_download_that_is_not_named_is_the_only_link_or_none():
+    message = "Error while downloading file. Upstream status code: 403."
+    assert parts_after([GOOD, LINK], message) == [GOOD, NO_IMAGE]
+    assert parts_after([LINK, image("https://a.test/other")], message) is None
+    assert parts_after([LINK], "Error while downloading https://b.test/c.") is None
+
+
+def test_the_spelling_of_a_url_says_nothing():
+    link = "https://a.test/input/1/privacy_policy/timeout.png"
+    assert parts_after([image(link)], f"Error while downloading {link}.") == [NO_IMAGE]
