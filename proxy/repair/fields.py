@@ -82,6 +82,8 @@ def drop_null(history: History, defect: Defect) -> int:
 
 def drop_refused_value(history: History, defect: Defect) -> int:
     field, refused = defect.field, defect.refused_value
+    if field in _CONTENT:
+        return 0
     return _edit_places(history, defect, lambda _, holder: holder.get(field) == refused and _drop(holder, field))
 
 

@@ -186,6 +186,7 @@ def test_a_field_is_mended(name, history, message, healed, shape):
     [
         ([ask()], "Unknown parameter: 'input[0].content'."),
         ([ask()], "Unknown parameter: 'input[0].role'."),
+        ([ask("")], "Invalid value: 'input_text' at input[0].content."),
         ([M | {"tool_calls": [{"id": "a"}]}], "Unknown parameter: 'input[0].tool_calls'."),
         ([C, OUT], "Unknown parameter: 'input[0].call_id'."),
         ([C, OUT], "Unknown parameter: 'input[1].output'."),

@@ -27,6 +27,8 @@ def checked(heal, fired):
 def test_every_rule_keeps_what_was_said_and_the_tools_and_is_repeated_alike(monkeypatch):
     fired, chance = Counter(), random.Random(1)
     monkeypatch.setattr(draft, "HEALS", [checked(heal, fired) for heal in HEALS])
-    for _ in range(1000):
+    for done in range(10_000):
         repair(chance.randbytes(300))
+        if done >= 600 and len(fired) == len(HEALS):
+            break
     assert [heal for heal in HEALS if not fired[heal]] == []
