@@ -13,6 +13,9 @@ from proxy.drivers.parts import DropConnection, Reply, ReplyHead
 # sse-starlette would end every stream on SIGTERM, cleanly and with no terminal event.
 AppStatus.disable_automatic_graceful_drain()
 
+# A reply that comes sooner is spared the cost of a task that watches for a hang-up.
+_UNWATCHED_SECONDS = 0.02
+
 
 class Client:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -21,13 +24,13 @@ class Client:
         self._send = send
         # A timeout with no deadline serves as a cancel scope: a hang-up makes it due.
         self._until_hang_up = asyncio.timeout(None)
-        self._watcher: asyncio.Task[None] | None = None
+        self._watcher: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
     async def body(self) -> AsyncIterator[bytes]:
         """The request's body. The watch for a hang-up starts at its end, as most holding comes before any header."""
         while (message := await self._receive())["type"] == "http.request":
             if not message.get("more_body"):
-                self._watcher = asyncio.create_task(self._watch())
+                self._watcher = asyncio.get_running_loop().call_later(_UNWATCHED_SECONDS, self._start_watching)
                 yield message["body"]
                 return
             yield message["body"]
@@ -60,6 +63,9 @@ class Client:
             headers = [*head.headers, (b"content-length", b"%d" % len(head.body))]
             await self._send({"type": "http.response.start", "status": head.status, "headers": headers})
             await self._send({"type": "http.response.body", "body": head.body})
+
+    def _start_watching(self) -> None:
+        self._watcher = asyncio.create_task(self._watch())
 
     async def _watch(self) -> None:
         await self._receive()  # after the body, the only message is the disconnect

@@ -1,7 +1,7 @@
-"""One HTTP request to upstream. Each wait for its reply can be broken off, and taken up again."""
+"""One HTTP request to upstream."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import closing
 
 from proxy.drivers.alarm import Alarm
@@ -18,16 +18,24 @@ class HttpExchange:
         self._services = services
         self._has_large_body = isinstance(body, Buffer) and len(body) > SMALL_BODY_BYTES
         self._reply: HttpReply | None = None
-        self._sending = asyncio.create_task(self._send(request, body, delay, repeatable))
+        self._sending = self._send(request, body, delay, repeatable)
+        self._task: asyncio.Task[HttpReply] | None = None
 
-    async def reply(self) -> HttpReply:
-        """Returns when its headers have come."""
-        return await asyncio.shield(self._sending)
+    def reply(self) -> Awaitable[HttpReply]:
+        """Sends the request, and waits for the reply's headers. Breaking off the wait gives up the request."""
+        return self._sending
+
+    def resumable_reply(self) -> Awaitable[HttpReply]:
+        """The same, at the cost of a task, for a wait that may be broken off and taken up again."""
+        self._task = self._task or asyncio.create_task(self._sending)
+        return asyncio.shield(self._task)
 
     def close(self) -> None:
         """Closes the connection unless the reply has ended."""
-        if not self._sending.cancel() and not self._sending.cancelled():
-            self._sending.exception()  # else asyncio logs one that nobody was left to read
+        if self._task is None:
+            self._sending.close()
+        elif not self._task.cancel() and not self._task.cancelled():
+            self._task.exception()  # else asyncio logs one that nobody was left to read
         if self._has_large_body and not (self._reply and self._reply.has_ended):
             self._services.collect_garbage_soon()
         if self._reply:

@@ -36,6 +36,8 @@ class HttpTransport:
         """Of the latest reply that was a response. A turn can go back to it when the next one is a refusal."""
 
     def send(self, delay: float) -> None:
+        # Only the first wait for a reply in one piece has no timer running, which could break it off.
+        self._has_timers = self._policy.request.stream or self._exchange is not None
         self.close()
         repeatable = not self._policy.has_effects
         self._exchange = HttpExchange(self._services, *self._body.outgoing(), delay=delay, repeatable=repeatable)
@@ -67,7 +69,7 @@ class HttpTransport:
     async def next_happening(self) -> Happening:
         if self._reply is None:
             assert self._exchange
-            self._reply = await self._exchange.reply()
+            self._reply = await (self._exchange.resumable_reply() if self._has_timers else self._exchange.reply())
             return self._opened(self._reply)
         data = await self._reply.read()
         if not data:
