@@ -70,7 +70,7 @@ WORK = {
     "paced": Work(
         "50 streams at 50 events a second", lambda load: load.at_once(body(150, 0.02), 50, 0.02), 7500, "event"
     ),
-    "burst": Work("2,000 deltas in one burst", lambda load: load.one_by_one(body(2000), 5), 10_000, "event"),
+    "burst": Work("2,000 deltas in one burst", lambda load: load.one_by_one(body(2000), 30), 60_000, "event"),
     "history": Work("10 MB history of 2,000 items", lambda load: load.one_by_one(body(megabytes=10), 5), 5),
     "light": Work(
         "20 streams at 50 events a second", lambda load: load.at_once(body(150, 0.02), 20, 0.02), 3000, "event"

@@ -15,7 +15,7 @@ from proxy.wire.codec import Json, encode
 
 MIB = 1024 * 1024
 CAP = 512 * MIB
-MANIFEST = ("--max-buffered-bytes", "192MiB", "--max-body-bytes", "32MiB", "--max-held-bytes", "16MiB")
+MANIFEST = ("--max-buffered-bytes", "128MiB", "--max-body-bytes", "24MiB", "--max-held-bytes", "16MiB")
 
 
 def request(mebibytes: int, text: str, *, orphan: bool) -> bytes:
@@ -32,11 +32,11 @@ CROWDS = {
     "48 turns of 9 MiB": (48, 9, LONG, False, False),
     "the same, all repaired": (48, 9, LONG, True, False),
     "the same, on sockets": (48, 9, LONG, True, True),
-    "12 repairs of 31 MiB, with emoji": (12, 31, EMOJI, True, False),
-    "the same, on 12 sockets": (12, 31, EMOJI, True, True),
-    "12 repairs of 31 MiB, in 100-byte items": (12, 31, SHORT, True, False),
-    "one repair of 31 MiB, with emoji": (1, 31, EMOJI, True, False),
-    "one repair of 31 MiB, in 100-byte items": (1, 31, SHORT, True, False),
+    "12 repairs of 23 MiB, with emoji": (12, 23, EMOJI, True, False),
+    "the same, on 12 sockets": (12, 23, EMOJI, True, True),
+    "12 repairs of 23 MiB, in 100-byte items": (12, 23, SHORT, True, False),
+    "one repair of 23 MiB, with emoji": (1, 23, EMOJI, True, False),
+    "one repair of 23 MiB, in 100-byte items": (1, 23, SHORT, True, False),
 }
 
 

@@ -53,11 +53,11 @@ spec:
             - name: TURNGUARD_SHUTDOWN_GRACE_SECONDS
               value: "120"
             # These three keep the process under its memory limit of 512Mi. It takes about 100 MiB when idle, all turns
-            # together hold up to 192 MiB, and one repair at a time takes three times its body more: 388 MiB in all.
+            # together hold up to 128 MiB, and one repair and one WebSocket frame take up to nine bodies more: 444 MiB.
             - name: TURNGUARD_MAX_BUFFERED_BYTES
-              value: 192MiB
+              value: 128MiB
             - name: TURNGUARD_MAX_BODY_BYTES
-              value: 32MiB
+              value: 24MiB
             - name: TURNGUARD_MAX_HELD_BYTES
               value: 16MiB
           ports:

@@ -11,6 +11,8 @@ from proxy.drivers.services import Services
 from proxy.turn.signals import NEVER
 from proxy.upstream.errors import UpstreamError
 
+_LAST_LOOK_SECONDS = 0.01
+
 
 class Stopped(UpstreamError):
     def __init__(self) -> None:
@@ -39,21 +41,22 @@ class Alarm:
         self.set(NEVER)
 
     def __enter__(self) -> None:
+        if self._has_rung and self._services.stopping:
+            raise Stopped
         if self._has_rung:
-            raise self._cause()
+            # It rang while the client was being slow. What upstream sent meanwhile comes first, or that is a stall.
+            self._has_rung = False
+            self.set(asyncio.get_running_loop().time() + _LAST_LOOK_SECONDS)
         self._waiting = asyncio.current_task()
 
     def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         task, self._waiting = self._waiting, None
         # Any other cancellation, such as the client's hanging up, comes first.
         if self._has_rung and task and task.uncancel() == 0 and kind is asyncio.CancelledError:
-            raise self._cause() from None
+            self._has_rung = self._services.stopping
+            raise Stopped() if self._services.stopping else TimeoutError() from None
 
     def _ring(self) -> None:
         if self._waiting and not self._has_rung:
             self._waiting.cancel()
         self._has_rung = True
-
-    def _cause(self) -> Exception:
-        self._has_rung = self._services.stopping
-        return Stopped() if self._services.stopping else TimeoutError()

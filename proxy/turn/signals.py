@@ -11,12 +11,13 @@ from proxy.wire.errors import Problem
 from proxy.wire.events import Event
 
 NEVER = float("inf")
+Form = Literal["stream", "whole", "opaque"]
 
 
 class Opened(Struct):
     """Upstream has begun to reply."""
 
-    form: Literal["stream", "whole", "opaque"]
+    form: Form
     request_id: str = ""
     retry_after: float | None = None
 

@@ -12,7 +12,7 @@ from proxy.drivers.services import Services
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.verdict import NO_TERMINAL_EVENT
 from proxy.turn.attempt import LINGER_SECONDS
-from proxy.turn.signals import Broke, Events, Finish, Happening, Opened, WholeReply
+from proxy.turn.signals import Broke, Events, Finish, Form, Happening, Opened, WholeReply
 from proxy.upstream.encodings import Inflater
 from proxy.upstream.errors import TooLarge, UpstreamError
 from proxy.upstream.headers import encoding_of, header, without
@@ -117,11 +117,11 @@ class HttpTransport:
         if not is_opaque:
             head = ReplyHead(head.status, without(headers, (b"content-length", b"content-encoding")), None, is_sse)
         self._latest_head, self._is_sse = head, head.is_sse
-        if head.status < 300 and (is_sse or not (self._good_head and self._good_head.is_sse and is_opaque)):
+        if head.status < 300 and not is_opaque:
             self._good_head = head
         stated = {name.decode(): header(headers, name) for name in (b"retry-after-ms", b"retry-after")}
-        form = "opaque" if is_opaque else "stream" if is_sse else "whole"
-        return Opened(form, header(headers, b"x-request-id"), delay_in_headers(stated))  # type: ignore[arg-type]
+        form: Form = "opaque" if is_opaque else "stream" if is_sse else "whole"
+        return Opened(form, header(headers, b"x-request-id"), delay_in_headers(stated))
 
     def _ended(self, status: int) -> Happening:
         if not self._is_sse:

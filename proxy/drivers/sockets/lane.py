@@ -41,11 +41,16 @@ class Lane:
         self.queue: deque[Create] = deque()
         self.turn: Machine | None = None
         self._conductor: Conductor | None = None
+        self._record: Record | None = None
         self._services = services
         self._name = name
         self._headers = headers
         self._client = client
         self._ids = ids
+
+    def is_named_in(self, command: bytes) -> bool:
+        """By the id of its response, as the client knows it."""
+        return bool(self._record and self._record.response_id and self._record.response_id.encode() in command)
 
     def interrupt(self) -> None:
         if self._conductor:
@@ -96,12 +101,12 @@ class Lane:
             )
             try:
                 with Conductor(services, turn, transport, draft, recorded, create.share) as conductor:
-                    self.turn, self._conductor = turn, conductor
+                    self.turn, self._conductor, self._record = turn, conductor, record
                     if not create.was_asked_for:
                         conductor.interrupt()  # there is no request to send again
                     await self._deliver(conductor, transport, request, recorded)
             finally:
-                self.turn = self._conductor = None
+                self.turn = self._conductor = self._record = None
 
     async def _deliver(
         self, conductor: Conductor, transport: SocketTransport, request: Request, record: Record | None

@@ -121,10 +121,9 @@ class Session:
         """The client names a retried response by the id that it was shown."""
         if request.type not in _INTERRUPTIONS:
             return data
-        # A steer names no lane, and sparing a retry is the lesser harm.
-        for name, lane in self._lanes.items():
-            if request.stream_id in ("", name):
-                lane.interrupt()
+        named = [lane for lane in self._lanes.values() if lane.is_named_in(data)]
+        for lane in named or [lane for name, lane in self._lanes.items() if name == request.stream_id]:
+            lane.interrupt()
         return _with_ids(data, self._aliases())
 
     async def _pass_up(self, data: bytes, *, text: bool) -> None:

@@ -202,3 +202,10 @@ def test_a_heartbeat_that_would_fall_due_in_a_retrys_wait_goes_before_it(proxy, 
     upstream.will_send(busy, stream(say()))
     answer = proxy.turn(headers={"x-stainless-read-timeout": "1"})
     assert (answer.response["id"], answer.text) == (busy[0]["response"]["id"], TEXT)
+
+
+def test_a_client_that_pauses_is_not_taken_for_an_upstream_that_stalls(start_proxy, upstream):
+    events, pauses = stream(say("word " * 1_500_000), piece=50_000), [1.5]
+    upstream.will_send(events)
+    answer = start_proxy(idle_seconds=0.7).turn(on_data=lambda raw: pauses and time.sleep(pauses.pop()))
+    assert answer.record["finish_reason"] == "stop"

@@ -5,7 +5,7 @@ import threading
 from collections import defaultdict
 
 from tests.support.running import wait_for
-from tests.support.script import LEAK, TEXT, call, preamble, real_turn, result, say, stream, unfinished
+from tests.support.script import LEAK, TEXT, call, error_event, preamble, real_turn, result, say, stream, unfinished
 from tests.support.socket_client import SocketAnswer
 from tests.support.socket_upstream import Close, error_frame, too_old
 
@@ -73,3 +73,17 @@ def test_an_answer_that_names_no_lane_still_reaches_its_turn(client, upstream):
     upstream.will_send(list(map(json.dumps, good)), [json.dumps(error_frame("No.", "invalid_stream_id"))])
     assert client.turn(stream_id="a").events == good
     assert client.turn(stream_id="b c").failure == (400, "invalid_stream_id")
+
+
+def test_a_steer_concerns_only_the_lane_whose_response_it_names(client, upstream):
+    steered, cut = threading.Event(), unfinished(preamble(), call())
+    failing = [steered, error_event("server_error", "Try again in 1ms.")]
+    script(upstream, a=[[*cut, *failing]], b=[[*unfinished(call()), *failing], stream(say())])
+    client.create(stream_id="b")
+    client.create(stream_id="a")
+    client.read(until=["response.output_item.done"])
+    client.send("response.steer", previous_response_id=cut[0]["response"]["id"], input="No.")
+    wait_for(lambda: len(upstream.received) == 3)
+    steered.set()
+    answers = answers_by_lane(client, 2)
+    assert (answers["a"].record["not_retried"], answers["b"].text) == ("interrupted", TEXT)
