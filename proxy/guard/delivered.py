@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.items import Hosted, Item, Reasoning
+from proxy.guard.items import Item, Reasoning
 from proxy.guard.open_text import OpenText
 from proxy.wire import events, sse
 from proxy.wire.codec import Json, as_object, as_text
@@ -140,7 +140,7 @@ class Delivered:
         index = self._next_index if self.is_edited and event.output_index is not None else event.output_index
         self._next_index = max(self._next_index, self._next_index + 1 if index is None else index + 1)
         has_text = isinstance(item, AssistantMessage | Reasoning)
-        body = item.body if isinstance(item, Hosted) else {"id": event.item_id, "type": item.body.get("type")}
+        body = {"id": event.item_id} | item.body  # some gateways send no `output_item.added`
         copy = self.items[item] = ClientsCopy(body, index, OpenText() if has_text else None)
         return copy
 

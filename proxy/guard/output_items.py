@@ -65,7 +65,7 @@ class OutputItems:
         implied_type = _TYPE_BY_EVENT.get(event.type.removeprefix("response.").partition(".")[0])
         if not keys and event.type != events.ITEM_ADDED:
             return self.last if implied_type or body else None
-        item = self._add(body or {"type": implied_type})
+        item = self._add(body or {"type": implied_type} | ({"role": "assistant"} if implied_type == "message" else {}))
         self._by_key |= dict.fromkeys([*keys, *ids], item)
         return item
 

@@ -88,7 +88,7 @@ class Attempt:
         elif isinstance(happening, Opened):
             self._heard_at, self.opened = now, happening
             # Clients resume a background stream by its sequence numbers, so it must not be touched.
-            in_background = self._policy.request.background and happening.form != "whole"
+            in_background = self._policy.request.background and happening.form != "whole" and not self._policy.on_socket
             if in_background or happening.form == "opaque":
                 self.passes_untouched = True
                 yield _IN_BACKGROUND if in_background else NOT_UNDERSTOOD

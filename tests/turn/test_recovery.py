@@ -375,3 +375,14 @@ def test_usage_is_counted_once_if_the_client_leaves_while_an_id_is_being_mapped(
 def test_text_that_has_ended_is_not_ended_again_when_its_message_is_closed():
     played = Played(stream(preamble())[:-3], stream(call()))
     assert (played.types.count("response.output_text.done"), played.response["status"]) == (1, "completed")
+
+
+def test_a_message_that_was_never_announced_is_closed_as_one_that_can_be_replayed():
+    leaking = say(f"{TEXT}\n{LEAK}")
+    events = [event for event in stream(leaking) if not event["type"].endswith(".added")]
+    assert Played(events, stream(call())).items[0] == say(f"{TEXT}\n") | {"id": leaking["id"]}
+
+
+def test_upstream_has_the_last_word_on_a_background_turn_over_a_socket():
+    refusal = error_event("invalid_value") | {"status": 400}
+    assert Played([refusal], on_socket=True, fields={"background": True}).events == [refusal]

@@ -160,11 +160,11 @@ class Link:
             return True
         if rest is None or kind == events.KEEPALIVE:
             return False
-        if kind in events.ENDINGS or kind == events.CREATED:
+        if kind in events.ENDINGS or kind in events.ENVELOPE:
             del self._skipping[lane]
         if rest is _Skipping.ITS_ERROR:
             return kind in events.ERRORS and lane not in self._waiting
-        return kind not in events.ERRORS and kind != events.CREATED
+        return kind not in events.ERRORS and kind not in events.ENVELOPE
 
     async def _pass_on(self, frame: Frame, event: Event | None = None) -> None:
         """It waits for no held event, but does not overtake one that is on its way."""
