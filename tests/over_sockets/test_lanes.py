@@ -87,3 +87,10 @@ def test_a_steer_concerns_only_the_lane_whose_response_it_names(client, upstream
     steered.set()
     answers = answers_by_lane(client, 2)
     assert (answers["a"].record["not_retried"], answers["b"].text) == ("interrupted", TEXT)
+
+
+def test_an_error_that_names_no_lane_does_not_end_a_response_that_is_under_way(client, upstream):
+    good, of_a_command = stream(say()), error_frame("Unknown event type.", "invalid_value")
+    upstream.will_send([*good[:-1], json.dumps(of_a_command), good[-1]], [json.dumps(error_frame("No.", "bad_lane"))])
+    assert client.turn(stream_id="a").events[-1] == of_a_command
+    assert (client.read().record["outcome"], client.turn(stream_id="b c").failure) == ("ok", (400, "bad_lane"))

@@ -9,6 +9,7 @@ _READ_AHEAD_BYTES = 512 * 1024
 
 class Inbox:
     def __init__(self) -> None:
+        self.has_had_any = False
         self._loop = asyncio.get_running_loop()
         self._events: list[Event] = []
         self._unread_bytes = 0
@@ -19,6 +20,7 @@ class Inbox:
 
     def put(self, event: Event) -> bool:
         """Whether there is room for more."""
+        self.has_had_any = True
         self._events.append(event)
         self._unread_bytes += len(event.frame)
         _resolve(self._taker)

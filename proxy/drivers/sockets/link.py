@@ -2,6 +2,7 @@
 
 import asyncio
 from enum import Enum, auto
+from itertools import chain
 from typing import Protocol
 
 from websockets import ConnectionClosed
@@ -128,13 +129,15 @@ class Link:
 
     def _lane_of(self, event: Event) -> str:
         """An upstream that has no lanes, or that refuses a lane's name, answers without one."""
-        if lane := as_text(event.stream_id):
-            self._names_lanes = True
-        elif "" not in self._waiting and (not self._names_lanes or event.type in events.ERRORS):
-            # An upstream with no lanes answers in order. One with lanes has refused the newest.
-            lanes = [*(name for name, rest in self._skipping.items() if rest is _Skipping.ALL_OF_IT), *self._waiting]
-            return lanes[-1 if self._names_lanes else 0] if lanes else ""
-        return lane
+        lane = as_text(event.stream_id)
+        self._names_lanes |= bool(lane)
+        if lane or "" in self._waiting:
+            return lane
+        if not self._names_lanes:  # so it answers in order
+            draining = (name for name, rest in self._skipping.items() if rest is _Skipping.ALL_OF_IT)
+            return next(chain(draining, self._waiting), "")
+        unanswered = (name for name, inbox in reversed(self._waiting.items()) if not inbox.has_had_any)
+        return next(unanswered, "") if event.type in events.ERRORS else ""
 
     def _deliver(self, lane: str, event: Event) -> bool:
         inbox, kind = self._waiting[lane], event.type
