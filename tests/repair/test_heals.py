@@ -234,7 +234,7 @@ def test_the_manual_has_every_heal():
         ("Invalid value for 'max_tool_calls': must be at least 1.", False),
         ("Tool choice 'required' must be specified with 'tools' parameter.", False),
         ("tool_choice requires tools to be set", False),
-        ("No tool output found for tool call " + C["call_id"], False),
+        pytest.param("No tool output found for tool call " + C["call_id"], False, id="no-output"),
         ("This model does not support parallel tool calls.", False),
         ("'tools' must be an array", False),
     ],
