@@ -97,17 +97,23 @@ class Delivered:
         self.write(events.ITEM_ADDED, {"output_index": copy.output_index, "item": opening}, item)
         place = {"item_id": body.get("id"), "output_index": copy.output_index, "content_index": 0}
         self.write(events.PART_ADDED, place | {"part": text_part("")}, item)
-        self.close(item, "".join(part["text"] for part in body["content"]))
+        self.write_text(item, "".join(part["text"] for part in body["content"]))
+        self.close(item)
 
-    def close(self, item: Item, unsent_text: str = "", content_index: int = 0) -> None:
-        """End an open message, or open reasoning, with the text that the client has and this much more."""
+    def write_text(self, item: Item, text: str, content_index: int = 0) -> None:
+        """Add to a message that the client has open."""
+        copy = self.items[item]
+        if text and copy.open_text:
+            index = {} if copy.output_index is None else {"output_index": copy.output_index}
+            place = {"item_id": copy.body.get("id"), **index, "content_index": content_index}
+            self.write(events.TEXT_DELTA, place | {"delta": text, "logprobs": []}, item)
+            copy.text_end += len(text)
+
+    def close(self, item: Item) -> None:
+        """End an open message, or open reasoning, with the text that the client has."""
         copy = self.items[item]
         if copy.open_text is None:
             return
-        if unsent_text:
-            index = {} if copy.output_index is None else {"output_index": copy.output_index}
-            place = {"item_id": copy.body.get("id"), **index, "content_index": content_index}
-            self.write(events.TEXT_DELTA, place | {"delta": unsent_text, "logprobs": []}, item)
         for kind, fields in copy.open_text.closing_events(copy.body, copy.output_index):
             self.write(kind, fields, item)
         copy.closed_by_proxy = True

@@ -171,22 +171,22 @@ class Endings:
         self._release([each for each in held if each.item not in left_out and each.event.type not in events.ERRORS])
 
     def _release(self, held: list[Held]) -> None:
-        """A message with text that is not cleared is closed in the place of its last event."""
+        """Of a message's uncleared events, the first gives way to its clean text, and the last to its end."""
         last_of = {each.item: each for each in held}
         for each in held:
             item = each.item
             if item is None or each.text_end <= item.cleared:
                 self._delivered.admit(*each)
-            elif each is last_of[item]:
+                continue
+            if isinstance(item, AssistantMessage) and (copy := self._delivered.items.get(item)):
+                self._delivered.write_text(item, item.clean_text(copy.text_end), item.part_index)
+            if each is last_of[item]:
                 self._close(item)
 
     def _close(self, item: Item) -> None:
-        copy = self._delivered.items.get(item)
-        if not isinstance(item, AssistantMessage):
+        if item in self._delivered.items:
             self._delivered.close(item)
-        elif copy:
-            self._delivered.close(item, item.clean_text(copy.text_end), item.part_index)
-        else:
+        elif isinstance(item, AssistantMessage):
             self._delivered.write_message(item, item.clean_body())
 
     def _notice(self, reason: str, dropped_calls: list[str]) -> Json | None:

@@ -69,7 +69,8 @@ def test_any_turn_keeps_the_promises(attempts, piece, dialect, settings, data):
     assert played.response
     assert "to=functions.save_note" not in played.raw.decode()
     last_attempt = attempts[len(played.retried)][0]
-    made = [item["call_id"] for item in last_attempt if "call_id" in item]
+    arrived = b"".join(sent[len(played.retried)]).rpartition(b"\n\n")[0].decode()
+    made = [item["call_id"] for item in last_attempt if "call_id" in item and item["call_id"] in arrived]
     assert {item["call_id"] for item in played.calls} <= set(made), "a call of another attempt"
     if played.response["status"] != "failed" and made:
         assert len(played.calls) + len(played.dropped) == len(made), "a silent loss"
