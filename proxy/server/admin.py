@@ -15,7 +15,7 @@ from proxy.record.database import LedgerError
 from proxy.record.reader import LedgerReader
 from proxy.record.recorder import Recorder
 from proxy.server.filters import Filters
-from proxy.server.origins import is_loopback
+from proxy.server.origins import host_in, is_loopback
 from proxy.server.page import error_page, page_routes
 from proxy.settings import Settings
 from proxy.wire.errors import Problem
@@ -109,6 +109,5 @@ def _presented_token(request: Request) -> bytes:
 
 def _is_local(request: Request) -> bool:
     """The `Host` counts too: a web page can have its own name resolve to 127.0.0.1."""
-    host = request.headers.get("host", "").lower()
-    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    name = host_in(request.headers.get("host", "").lower())
     return request.client is not None and is_loopback(request.client.host) and is_loopback(name)
