@@ -20,10 +20,11 @@ class Stopped(UpstreamError):
 
 
 class Alarm:
-    """A `with` block around one wait. It raises `TimeoutError` once for each deadline, and `Stopped` for good."""
+    """A `with` block around one wait. It raises `TimeoutError` until it is set again, and `Stopped` for good."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._waiting: asyncio.Task[Any] | None = None
         self._has_rung = False
@@ -34,7 +35,8 @@ class Alarm:
     def set(self, deadline: float) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer = asyncio.get_running_loop().call_at(deadline, self._ring) if deadline < NEVER else None
+        self._timer = self._loop.call_at(deadline, self._ring) if deadline < NEVER else None
+        self._has_rung = self._services.stopping
 
     def close(self) -> None:
         self._services.on_stop.discard(self._ring)
@@ -45,15 +47,13 @@ class Alarm:
             raise Stopped
         if self._has_rung:
             # It rang while the client was being slow. What upstream sent meanwhile comes first, or that is a stall.
-            self._has_rung = False
-            self.set(asyncio.get_running_loop().time() + _LAST_LOOK_SECONDS)
-        self._waiting = asyncio.current_task()
+            self.set(self._loop.time() + _LAST_LOOK_SECONDS)
+        self._waiting = asyncio.current_task(self._loop)
 
     def __exit__(self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None) -> None:
         task, self._waiting = self._waiting, None
         # Any other cancellation, such as the client's hanging up, comes first.
         if self._has_rung and task and task.uncancel() == 0 and kind is asyncio.CancelledError:
-            self._has_rung = self._services.stopping
             raise Stopped() if self._services.stopping else TimeoutError() from None
 
     def _ring(self) -> None:

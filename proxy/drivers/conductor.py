@@ -7,10 +7,12 @@ from typing import Protocol, Self
 from proxy.drivers.alarm import Alarm
 from proxy.drivers.memory import BUSY, MemoryShare
 from proxy.drivers.services import Services
+from proxy.guard.flow import Flow
 from proxy.guard.verdict import Verdict
 from proxy.record.record import Record
 from proxy.repair.draft import Draft
 from proxy.turn.signals import (
+    NEVER,
     Action,
     Amend,
     Broke,
@@ -71,7 +73,7 @@ class Conductor:
         self._share = share
         self._now = asyncio.get_running_loop().time
         self._actions: deque[Action] = deque(turn.start(self._now()))
-        self._alarm = Alarm(services)
+        self.alarm = Alarm(services)
         self._counted_bytes = 0
         self._has_finished = False
 
@@ -80,11 +82,16 @@ class Conductor:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._transport.close()
-        self._alarm.close()
+        self.alarm.close()
         if self._record and not self._has_finished:
             if self._record.finish_reason == Reason.PENDING:
                 self._turn.handle(HungUp(crashed=kind is not None and issubclass(kind, Exception)), self._now())
             self._services.recorder.add(self._record)
+
+    @property
+    def flow(self) -> Flow | None:
+        """The turn's, if all that it has asked for is done. It holds until the next happening."""
+        return None if self._actions else self._turn.flow
 
     def interrupt(self) -> None:
         if not self._has_finished:
@@ -97,9 +104,10 @@ class Conductor:
             happening: Happening | None
             if not actions:
                 try:
-                    with self._alarm:
+                    with self.alarm:
                         happening = await self._transport.next_happening()
                 except TimeoutError:
+                    self.alarm.set(NEVER)
                     happening = Tick()
                 except (UpstreamError, TooLarge) as error:
                     happening = Broke(_verdict_on(error))
@@ -115,7 +123,7 @@ class Conductor:
     async def _perform(self, action: Action) -> Happening | None:
         match action:
             case WakeAt(time):
-                self._alarm.set(time)
+                self.alarm.set(time)
             case Send(delay, cause):
                 if cause and self._record:
                     self._services.recorder.note(self._record, *cause)

@@ -31,6 +31,11 @@ class AssistantMessage(Item):
         """Rather than a preamble. Without a `phase` it could be either."""
         return not self.blank and self.body.get("phase") != "commentary"
 
+    @property
+    def scanner(self) -> Scanner | None:
+        """Of the open part."""
+        return self._scanner if self.scanned else None
+
     def take(self, event: Event) -> None:
         kind = event.type
         if kind == events.TEXT_DELTA and not self.fault:
@@ -50,12 +55,9 @@ class AssistantMessage(Item):
         if self.fault:
             self.text_end = NEVER_CLEARED
 
-    def add_if_clean(self, text: str) -> bool:
-        """Like a delta of the open part, for a message whose head has left. False if it needs a closer look."""
-        if self.scanned and not self._scanner.feed_if_clean(text):
-            return False
+    def count_clean(self, text: str) -> None:
+        """More of the open part, which has nothing held, and which `scanner` has taken if there is one."""
         self.text_end = self.cleared = self.text_end + len(text)
-        return True
 
     def finish(self, body: Json) -> None:
         super().finish(body)
@@ -90,7 +92,7 @@ class AssistantMessage(Item):
             self._head += leading_whitespace
             self.blank = leading_whitespace == len(text)
         if not self.scanned:
-            self.text_end = self.cleared = self.text_end + len(text)
+            self.count_clean(text)
             self.has_clean_head = not self.blank
             return
         scanner = self._scanner

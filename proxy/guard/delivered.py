@@ -72,16 +72,19 @@ class Delivered:
             return
         self._send(self._fitted(event, copy) if self.is_edited else event, copy)
 
-    def admit_deltas(self, deltas: Sequence[Event], item: Item, text: str) -> None:
-        """A run of a released item's deltas, all cleared, in a response that is not edited."""
-        copy, last = self.items[item], deltas[-1]
+    def queue(self, deltas: Sequence[Event]) -> None:
+        """Those that a `Flow` has taken, if no driver has sent them."""
+        self._outbox += deltas
+
+    def count_deltas(self, item: Item, count: int, text: str, last: Event) -> None:
+        """A `Flow` has taken these, as they came."""
+        copy = self.items[item]
         copy.text_end = item.text_end
         if copy.open_text:
             copy.open_text.add(last, text)
         if last.sequence_number is not None:
             self._sequence_number = last.sequence_number
-        self.event_count += len(deltas)
-        self._outbox += deltas
+        self.event_count += count
 
     def write(self, kind: str, fields: Json, item: Item | None = None) -> None:
         """Give the client an event of the proxy's own."""

@@ -30,7 +30,7 @@ class OpenText:
         self._announcement = announcement
         self._latest_delta: Event | None = None
         self._text_has_ended = False
-        self._text = io.StringIO(newline="")
+        self._text = io.StringIO()
         self._text.read()  # else it keeps every piece as an object of its own
 
     def add(self, delta: Event, text: str) -> None:

@@ -3,15 +3,15 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice, takewhile
-from operator import attrgetter
 
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.delivered import Delivered
 from proxy.guard.endings import Endings
+from proxy.guard.flow import Flow
 from proxy.guard.holdback import Holdback
 from proxy.guard.inspector import Inspector
 from proxy.guard.items import Call
-from proxy.guard.policy import Policy, read_limit
+from proxy.guard.policy import Policy
 from proxy.guard.verdict import NOT_UNDERSTOOD, SUSPECT, Verdict
 from proxy.turn.signals import NEVER, Broke, Buffering, Events, Happening, Opened, Tick, WholeReply
 from proxy.wire import events
@@ -26,7 +26,6 @@ LINGER_SECONDS = 2
 _MEMORY_STEP_BYTES = 256 * 1024
 # How many deltas of a burst are tried as one. A marker among them costs this many more scans.
 _RUN = 32
-_place_of = attrgetter("type", "output_index", "content_index", "item_id")
 _STILL_RUNNING = ("queued", "in_progress")
 _IN_BACKGROUND = Verdict(Reason.BACKGROUND)
 
@@ -43,14 +42,12 @@ class Attempt:
         """Whether the reply is an HTTP error, or something else that is not a response to judge."""
         self.unread: deque[Event] = deque()
         """What came in the same read as a verdict, after it."""
+        self.flow: Flow | None = None
+        """Set while the latest event is a text delta, and it has left."""
         self._policy = policy
         self._delivered = delivered
         self._heard_at = starts_at
         self._unfinished_bytes = self._announced_bytes = 0
-        self._read_limit = read_limit(policy.settings)
-        self._flowing_message: AssistantMessage | None = None
-        """Set while the latest event is a text delta, and it has left."""
-        self._flowing_place: object = None
 
     @property
     def is_stream(self) -> bool:
@@ -74,6 +71,13 @@ class Attempt:
             return []
         self._announced_bytes = size
         return [Buffering(size)]
+
+    def catch_up(self, now: float) -> float | None:
+        """Account for what a driver has sent through the flow. Returns when it last did, if it has."""
+        if not self.flow:
+            return None
+        self._heard_at = max(self._heard_at, min(self.flow.heard_at, now))
+        return self._heard_at if self.flow.settle() else None
 
     def take(self, happening: Happening, now: float) -> Iterator[Verdict]:
         """The verdicts that this leads to. The caller stops at the first that it acts on."""
@@ -100,32 +104,14 @@ class Attempt:
             silence = f"upstream was silent for {self._policy.settings.idle_seconds:g} s"
             yield self.inspector.broke(Verdict(Reason.STALLED, silence, retryable=True))
 
-    def pass_text(self, heard: list[Event], now: float) -> bool:
-        """The path of nearly every token: more deltas like the last one, all clean. They are scanned as one.
-
-        If not, nothing has changed, and the events are for `take`.
-        """
-        message, text = self._flowing_message, ""
-        if message is None or not heard or message.text_end > self._read_limit:
-            return False
-        for event in heard:
-            if _place_of(event) != self._flowing_place:
-                return False
-            text += event.delta or ""
-        if not message.add_if_clean(text):
-            return False
-        self._heard_at = now
-        self._delivered.admit_deltas(heard, message, text)
-        return True
-
     def _feed_next(self, now: float) -> Verdict | None:
-        if self._flowing_message:
-            run = list(takewhile(lambda event: _place_of(event) == self._flowing_place, islice(self.unread, _RUN)))
-            if self.pass_text(run, now):
-                for _ in run:
-                    self.unread.popleft()
+        if flow := self.flow:
+            run = list(takewhile(flow.fits, islice(self.unread, _RUN)))
+            if flow.takes(run, now):
+                flow.settle()
+                self._delivered.queue([self.unread.popleft() for _ in run])
                 return None
-        inspector, event, self._flowing_message = self.inspector, self.unread.popleft(), None
+        inspector, event, self.flow = self.inspector, self.unread.popleft(), None
         item = inspector.item_of(event)
         finding = inspector.feed(event, item)
         if item is None and (event.type in events.ENDINGS or inspector.awaits_rest_of_failure or finding):
@@ -135,7 +121,7 @@ class Attempt:
         overflow = self.holdback.push(event, item)
         is_plain = event.type == events.TEXT_DELTA and not self._delivered.is_edited
         if is_plain and isinstance(item, AssistantMessage) and not item.fault and self.holdback.flows(item):
-            self._flowing_message, self._flowing_place = item, _place_of(event)
+            self.flow = Flow(event, item, self._delivered, now)
         return finding if finding and not finding.provisional else overflow or finding
 
     def _after_any_suspicion(self, verdict: Verdict) -> Iterator[Verdict]:

@@ -9,6 +9,7 @@ from functools import partial
 from proxy.guard.delivered import Delivered
 from proxy.guard.endings import Ending
 from proxy.guard.failures import problem_of
+from proxy.guard.flow import Flow
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.verdict import Verdict
 from proxy.record.record import Record
@@ -55,11 +56,16 @@ class Observer:
         self._has_passed_output = False
         self._last_events: list[events.Event] = []
 
+    @property
+    def flow(self) -> Flow | None:
+        return self._attempt.flow
+
     def start(self, now: float) -> list[Action]:
         self._report.sent()
         return [Send(), WakeAt(self._attempt.stalls_at)]
 
     def handle(self, happening: Happening, now: float) -> list[Action]:
+        self._attempt.catch_up(now)
         if isinstance(happening, Done):
             return self._finish(now)
         self._budget.was_interrupted |= isinstance(happening, Interrupted)

@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from proxy.guard.flow import Flow
 from proxy.guard.verdict import Verdict
 from proxy.wire.codec import Buffer
 from proxy.wire.errors import Problem
@@ -120,6 +121,10 @@ class Machine(Protocol):
 
     @property
     def alias(self) -> tuple[str, str] | None: ...
+
+    @property
+    def flow(self) -> Flow | None:
+        """Between two calls of `handle`, deltas that this takes may go to the client with no word to the machine."""
 
     def start(self, now: float) -> list[Action]: ...
 

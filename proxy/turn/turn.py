@@ -6,6 +6,7 @@ from functools import partial
 from proxy.guard import failures
 from proxy.guard.delivered import Delivered
 from proxy.guard.endings import Ending
+from proxy.guard.flow import Flow
 from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
 from proxy.record.record import Record
@@ -61,6 +62,10 @@ class Turn:
         return (shown_id, real_id) if differ else None
 
     @property
+    def flow(self) -> Flow | None:
+        return self._attempt.flow
+
+    @property
     def _must_stream(self) -> bool:
         """Whether it is too late for a reply in one piece."""
         return self._delivered.has_begun or self._delivered.event_count > 0 or self._policy.on_socket
@@ -70,13 +75,8 @@ class Turn:
         return [Send(), *self._carry_on()]
 
     def handle(self, happening: Happening, now: float) -> list[Action]:
-        if (
-            type(happening) is Events
-            and not happening.unfinished_bytes
-            and self._attempt.pass_text(happening.events, now)
-        ):
-            self._heartbeat.note_spoken(now)
-            return [Emit(self._delivered.take())]
+        if (passed_at := self._attempt.catch_up(now)) is not None:
+            self._heartbeat.note_spoken(passed_at)
         if type(happening) is Tick:
             self._wakes_at = NEVER
         for verdict in self._attempt.take(happening, now):

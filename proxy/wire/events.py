@@ -105,7 +105,7 @@ def from_sse(frame: bytes) -> Event:
         event.data = data
     except (ValueError, RecursionError):
         event = None
-    if event is None or not event.type or before[-1:] not in b"\n":
+    if event is None or not event.type or before[-1:] not in (b"\n", b""):
         event = _from_sse_lines(frame)
     event.frame = frame
     return event

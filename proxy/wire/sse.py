@@ -5,6 +5,7 @@ from itertools import pairwise
 
 _BLANK_LINE = re.compile(rb"(?:\r\n|\r(?!\n)|\n)(?:\r\n|\r(?=[^\n])|\n)")
 _LONGEST_BLANK_LINE = len(b"\r\n\r\n")
+_CR = ord("\r")  # `in` finds a number several times faster than it finds bytes
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -15,7 +16,7 @@ class Framer:
         self.pending = bytearray()
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        if self.pending or b"\r" in chunk:
+        if self.pending or _CR in chunk:
             searched = max(0, len(self.pending) - _LONGEST_BLANK_LINE + 1)
             self.pending += chunk
             if self.pending.find(b"\r", searched) >= 0:

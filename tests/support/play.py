@@ -44,6 +44,7 @@ class Playbook:
         policy = Policy.of(settings, self.draft.request, on_socket=on_socket, parent_is_unstored=parent_is_unstored)
         self.record, self.now, self.wakes_at, self.finish = Record(id="turn_1"), 0.0, NEVER, None
         self.sent, self.delays, self.aliases, self.raw = [], [], {}, b""
+        self.flowed = []
         self._alias_answer = alias_answer or Done(True)
         self._turn = (Observer if settings.mode == "observe" else Turn)(policy, self.draft, self.record, self.now)
         self._perform(self._turn.start(self.now))
@@ -59,7 +60,12 @@ class Playbook:
             self._framer = Framer()
             self.tell(Opened("stream"))
         frames = self._framer.feed(sse(steps))
-        return self.tell(Events(list(map(events.from_sse, frames)), len(self._framer.pending)))
+        heard = list(map(events.from_sse, frames))
+        if self._turn.flow and self._turn.flow.takes(heard, self.now):
+            self.raw += b"".join(frames)
+            self.flowed += heard
+            return Seen(b"".join(frames))
+        return self.tell(Events(heard, len(self._framer.pending)))
 
     def wait(self, seconds):
         before, until = len(self.raw), self.now + seconds

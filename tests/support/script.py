@@ -162,3 +162,8 @@ def sse(events):
         event if isinstance(event, bytes) else f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
         for event in events
     )
+
+
+def paced(steps):
+    """Each in a read of its own, as tokens come."""
+    return [each for step in steps for each in (0.003, step)]

@@ -9,6 +9,7 @@ from proxy.drivers.http.exchange import HttpExchange, pieces_of
 from proxy.drivers.http.request_body import RequestBody
 from proxy.drivers.parts import DropConnection, ReplyHead
 from proxy.drivers.services import Services
+from proxy.guard.flow import Flow
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.verdict import NO_TERMINAL_EVENT
 from proxy.turn.attempt import LINGER_SECONDS
@@ -47,6 +48,7 @@ class HttpTransport:
         self._inflater: Inflater | None = None
         self._framer = sse.Framer()
         self._whole = bytearray()
+        self._unheard: Events | None = None
 
     def close(self) -> None:
         if self._exchange:
@@ -71,6 +73,9 @@ class HttpTransport:
             assert self._exchange
             self._reply = await (self._exchange.resumable_reply() if self._has_timers else self._exchange.reply())
             return self._opened(self._reply)
+        if self._unheard:
+            unheard, self._unheard = self._unheard, None
+            return unheard
         data = await self._reply.read()
         if not data:
             return self._ended(self._reply.status)
@@ -82,6 +87,20 @@ class HttpTransport:
         if len(self._whole) > self._limit:
             raise TooLarge
         return WholeReply(self._reply.status, self._whole) if self._reply.has_ended else Events([], len(self._whole))
+
+    async def through(self, flow: Flow, alarm: Alarm) -> AsyncIterator[bytes]:
+        """The reads that the flow takes. Whatever ends them, `next_happening` finds it again."""
+        assert self._reply
+        read, cut, now = self._reply.read, self._framer.feed, asyncio.get_running_loop().time
+        with suppress(TimeoutError, UpstreamError):
+            while not self._inflater:
+                with alarm:
+                    frames = cut(await read())
+                heard = list(map(events.from_sse, frames))
+                if not flow.takes(heard, now()):
+                    self._unheard = Events(heard, len(self._framer.pending))
+                    return
+                yield b"".join(frames)
 
     async def after_ending(self, already_read: list[Event]) -> AsyncIterator[bytes]:
         """What may follow a terminal event. Anything else would be a second response, or an unguarded call."""

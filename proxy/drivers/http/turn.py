@@ -50,6 +50,9 @@ async def http_turn(services: Services, request: RequestHead, pieces: AsyncItera
                     yield _with_record(head, record)
                 if action.events:
                     yield _framed(action.events)
+                if flow := conductor.flow:
+                    async for deltas in transport.through(flow, conductor.alarm):
+                        yield deltas
             assert isinstance(action, Finish)
             if not head_has_left:
                 yield (head := _head_at_the_end(action, transport.head_for(action), record))

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from proxy.guard.flow import Flow
 from proxy.wire.events import Event
 
 _READ_AHEAD_BYTES = 512 * 1024
@@ -10,6 +11,8 @@ _READ_AHEAD_BYTES = 512 * 1024
 class Inbox:
     def __init__(self) -> None:
         self.has_had_any = False
+        self.flow: Flow | None = None
+        """Set while the turn is waiting with nothing unread, so that the flow's deltas may pass it by."""
         self._loop = asyncio.get_running_loop()
         self._events: list[Event] = []
         self._unread_bytes = 0
@@ -20,7 +23,7 @@ class Inbox:
 
     def put(self, event: Event) -> bool:
         """Whether there is room for more."""
-        self.has_had_any = True
+        self.has_had_any, self.flow = True, None
         self._events.append(event)
         self._unread_bytes += len(event.frame)
         _resolve(self._taker)
@@ -31,14 +34,18 @@ class Inbox:
         self._error = error
         _resolve(self._taker)
 
+    async def stand_aside(self, flow: Flow) -> None:
+        """Returns when there is something to take."""
+        self.flow = flow
+        try:
+            await self._wait()
+        finally:
+            self.flow = None
+
     async def take(self) -> list[Event]:
-        while not self._events:
-            if self._error:
-                raise self._error
-            if self._putter:
-                _resolve(self._putter)
-            self._taker = self._loop.create_future()
-            await self._taker
+        await self._wait()
+        if self._error and not self._events:
+            raise self._error
         events, self._events, self._unread_bytes = self._events, [], 0
         return events
 
@@ -51,6 +58,12 @@ class Inbox:
     def close(self) -> None:
         self._is_closed, self._error = True, None  # an error's traceback leads back here
         _resolve(self._putter)
+
+    async def _wait(self) -> None:
+        while not (self._events or self._error):
+            _resolve(self._putter)
+            self._taker = self._loop.create_future()
+            await self._taker
 
 
 def _resolve(wait: asyncio.Future[None] | None) -> None:

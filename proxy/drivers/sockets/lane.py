@@ -114,6 +114,8 @@ class Lane:
         while type(action := await conductor.advance()) is Emit:
             for event in action.events:
                 await self._client.send(self._framed(event))
+            if flow := conductor.flow:
+                await transport.through(flow, conductor.alarm)
         assert isinstance(action, Finish)
         for event in action.events:
             if event.type in events.TERMINAL and event.type != events.FAILED and event.response:

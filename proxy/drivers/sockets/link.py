@@ -11,6 +11,7 @@ from websockets.frames import CloseCode
 
 from proxy.drivers.sockets.client import UPSTREAM_GONE, Close, Frame
 from proxy.drivers.sockets.inbox import Inbox
+from proxy.turn.signals import NEVER
 from proxy.upstream.errors import Cut, TooLarge, UpstreamError
 from proxy.wire import events
 from proxy.wire.codec import as_text
@@ -53,6 +54,7 @@ class Link:
         self.closed: Close | None = None
         self._listener = listener
         self._observing = observing
+        self._now = asyncio.get_running_loop().time
         self._waiting: dict[str, Inbox] = {}
         self._inboxes: set[Inbox] = set()
         """Those of `_waiting`, and those whose response has ended but whose turn has not."""
@@ -123,7 +125,11 @@ class Link:
         if lane not in self._waiting:
             return await self._pass_on(frame, event)
         inbox = self._waiting[lane]
-        if not self._deliver(lane, event):
+        # While a slow client holds this up, upstream is not silent.
+        if (flow := inbox.flow) and flow.takes([event], now=NEVER):
+            await self._listener.pass_on(frame)
+            flow.heard_at = self._now()
+        elif not self._deliver(lane, event):
             await inbox.caught_up()
         return None
 

@@ -1,16 +1,20 @@
 """A turn's requests to upstream over a socket."""
 
 import asyncio
+from contextlib import suppress
 
 from websockets import ConnectionClosed
 
+from proxy.drivers.alarm import Alarm
 from proxy.drivers.services import Services
 from proxy.drivers.sockets.client import Close
 from proxy.drivers.sockets.inbox import Inbox
 from proxy.drivers.sockets.link import Link
 from proxy.drivers.sockets.upstream_side import UpstreamSide
+from proxy.guard.flow import Flow
 from proxy.repair.draft import Draft
 from proxy.turn.signals import Events, Finish, Happening, Opened
+from proxy.upstream.errors import UpstreamError
 from proxy.upstream.sockets import send_text
 from proxy.wire import events
 from proxy.wire.codec import Buffer
@@ -56,6 +60,12 @@ class SocketTransport:
             self._has_opened = True
             return Opened("stream")
         return Events(await self._inbox.take())
+
+    async def through(self, flow: Flow, alarm: Alarm) -> None:
+        """Lets the link send what the flow takes. Whatever ends that, `next_happening` finds it again."""
+        assert self._inbox
+        with suppress(TimeoutError, UpstreamError), alarm:
+            await self._inbox.stand_aside(flow)
 
     async def save_alias(self, shown_id: str, real_id: str) -> bool:
         assert self.draft

@@ -64,7 +64,7 @@ class Scanner:
         self.leak: int | None = None
         """Where the leak starts, once one is found."""
         self._tool_names = tool_names
-        self._text = io.StringIO(newline="")
+        self._text = io.StringIO()
         self._text.read()  # else it keeps every piece as an object of its own
         self._undecided = ""
         self._quoting = Quoting()
