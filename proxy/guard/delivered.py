@@ -38,6 +38,7 @@ class Delivered:
         self.has_begun = False
         """Whether anything at all has been taken for the client, if only a comment."""
         self.event_count = 0
+        """Of those that have gone through `take`, or are waiting for it."""
         self.is_spliced = False
         self.is_edited = False
         self._outbox: list[Event] = []
@@ -74,9 +75,10 @@ class Delivered:
 
     def queue(self, deltas: Sequence[Event]) -> None:
         """Those that a `Flow` has taken, if no driver has sent them."""
+        self.event_count += len(deltas)
         self._outbox += deltas
 
-    def count_deltas(self, item: Item, count: int, text: str, last: Event) -> None:
+    def note_deltas(self, item: Item, text: str, last: Event) -> None:
         """A `Flow` has taken these, as they came."""
         copy = self.items[item]
         copy.text_end = item.text_end
@@ -84,7 +86,6 @@ class Delivered:
             copy.open_text.add(last, text)
         if last.sequence_number is not None:
             self._sequence_number = last.sequence_number
-        self.event_count += count
 
     def write(self, kind: str, fields: Json, item: Item | None = None) -> None:
         """Give the client an event of the proxy's own."""

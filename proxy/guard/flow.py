@@ -22,9 +22,8 @@ class Flow:
         self._delivered = delivered
         self._scanner = message.scanner
         self._room = _MOST_CHARS
-        self._latest = delta
+        self._latest: Event | None = None
         self._text = ""
-        self._count = 0
 
     def fits(self, event: Event) -> bool:
         return _place_of(event) == self._place
@@ -41,13 +40,12 @@ class Flow:
         self.heard_at, self._latest = now, event
         self._room -= len(text)
         self._text += text
-        self._count += len(heard)
         return True
 
     def settle(self) -> bool:
         """Account for what has been taken since the last call. Returns whether there was any."""
-        count, text, self._count, self._text = self._count, self._text, 0, ""
-        if count:
+        latest, text, self._latest, self._text = self._latest, self._text, None, ""
+        if latest:
             self._message.count_clean(text)
-            self._delivered.count_deltas(self._message, count, text, self._latest)
-        return count > 0
+            self._delivered.note_deltas(self._message, text, latest)
+        return latest is not None

@@ -49,6 +49,10 @@ class Playbook:
         self._turn = (Observer if settings.mode == "observe" else Turn)(policy, self.draft, self.record, self.now)
         self._perform(self._turn.start(self.now))
 
+    @property
+    def flow(self):
+        return self._turn.flow
+
     def tell(self, happening):
         before = len(self.raw)
         self._perform(self._turn.handle(happening, self.now))
@@ -61,7 +65,7 @@ class Playbook:
             self.tell(Opened("stream"))
         frames = self._framer.feed(sse(steps))
         heard = list(map(events.from_sse, frames))
-        if self._turn.flow and self._turn.flow.takes(heard, self.now):
+        if self.flow and self.flow.takes(heard, self.now):
             self.raw += b"".join(frames)
             self.flowed += heard
             return Seen(b"".join(frames))

@@ -8,8 +8,22 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from proxy.guard.flow import Flow
+from proxy.turn.signals import NEVER
+from proxy.wire.events import from_sse
 from tests.support.play import Playbook
-from tests.support.script import LEAK, TEXT, as_llama_cpp, call, preamble, real_turn, say, stream, think, unfinished
+from tests.support.script import (
+    LEAK,
+    TEXT,
+    as_llama_cpp,
+    call,
+    preamble,
+    real_turn,
+    say,
+    sse,
+    stream,
+    think,
+    unfinished,
+)
 
 LONG = f"{TEXT} " * 3
 ITEMS = [think(), call(), preamble(LONG), say(LONG), say(f"{LONG}\n{LEAK}"), say(f"{LONG} `to=functions.a` {TEXT}")]
@@ -66,3 +80,28 @@ def test_text_that_flows_without_end_meets_the_limit():
     turn, events = Playbook(max_held_bytes=1000), unfinished(say("Water them. " * 20))
     turn.reply([*events, *[events[-1] | {"delta": "Water them. " * 100}] * 2000])
     assert "larger than MAX_HELD_BYTES" in turn.finish.problem.message
+
+
+def flowing(**settings):
+    turn, events = Playbook(**settings), unfinished(preamble("Water them. " * 20))
+    for event in events:
+        turn.read([event])
+    return turn, sse(events[-1:])
+
+
+def test_part_of_a_delta_is_a_sign_of_life_but_no_word_to_the_client():
+    turn, delta = flowing(idle_seconds=15, max_silence_seconds=30)
+    for at in range(3):
+        turn.wait(10)
+        turn.read([delta[at : at + 1]])
+    turn.read([delta[3:].replace(b"output_text", b"function_call_arguments").replace(b'index": 0', b'index": 1')])
+    assert (turn.wait(0).types, turn.record.retried) == (["response.in_progress"], [])
+
+
+def test_silence_counts_from_when_a_slow_client_has_taken_the_last_delta():
+    turn, delta = flowing(idle_seconds=15)
+    flow = turn.flow
+    assert flow.takes([from_sse(delta)], now=NEVER)
+    turn.wait(100)
+    flow.heard_at = turn.now
+    assert (turn.wait(14).types, turn.wait(1).types[-1]) == ([], "response.output_item.done")

@@ -1,0 +1,43 @@
+"""The orders of events that real sockets seldom bring about."""
+
+import asyncio
+from contextlib import suppress
+from types import SimpleNamespace
+from unittest.mock import Mock
+
+from proxy.drivers.conductor import Conductor
+from proxy.drivers.sockets.inbox import Inbox
+from proxy.turn.signals import Emit, Tick, WakeAt
+
+
+def conducting(turn):
+    services = SimpleNamespace(on_stop=set(), stopping=False)
+    return Conductor(services, turn, Mock(next_happening=asyncio.Future), Mock(), None, Mock())
+
+
+def test_no_flow_is_lent_while_an_action_is_waiting():
+    async def flows_after_each_emit():
+        with conducting(Mock(start=lambda now: [Emit([]), Emit([])], flow="flow")) as conductor:
+            return [await conductor.advance() and conductor.flow for _ in range(2)]
+
+    assert asyncio.run(flows_after_each_emit()) == [None, "flow"]
+
+
+def test_a_deadline_is_told_once():
+    async def told():
+        turn = Mock(start=lambda now: [WakeAt(now)], handle=Mock(return_value=[]))
+        with conducting(turn) as conductor, suppress(TimeoutError):
+            await asyncio.wait_for(conductor.advance(), 0.2)
+        return [call.args[0] for call in turn.handle.call_args_list]
+
+    assert asyncio.run(told()) == [Tick()]
+
+
+def test_no_delta_passes_a_turn_that_has_stopped_waiting():
+    async def flow_left_behind():
+        inbox = Inbox()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(inbox.stand_aside("flow"), 0.01)
+        return inbox.flow
+
+    assert asyncio.run(flow_left_behind()) is None
