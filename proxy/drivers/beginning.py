@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from proxy.drivers.parts import Refused
 from proxy.drivers.services import Services
@@ -33,12 +34,18 @@ async def draft_of(
     services: Services, request: Request, headers: Headers, real_id_of: Callable[[str], Awaitable[str]]
 ) -> Draft:
     """The request with its up-front repairs, and chained to the id by which upstream knows its parent."""
-    settings, size, account = services.settings, len(request.body), credentials_of(headers)
-    draft = await services.work_on(
-        size, lambda: Draft(request, tools_as_text=settings.tools_as_text, memory=services.mended, account=account)
+    settings, size = services.settings, len(request.body)
+    new_draft = partial(
+        Draft,
+        request,
+        tools_as_text=settings.tools_as_text,
+        memory=services.mended,
+        account=credentials_of(headers),
+        is_rehearsal=settings.mode == "observe",
     )
+    draft = await services.work_on(size, new_draft)
     shown_id = request.previous_response_id
-    if shown_id and settings.mode == "guard" and (real_id := await real_id_of(shown_id)) != shown_id:
+    if shown_id and not draft.is_rehearsal and (real_id := await real_id_of(shown_id)) != shown_id:
         await services.work_on(size, lambda: draft.chain_to(real_id))
     return draft
 

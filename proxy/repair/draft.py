@@ -23,13 +23,21 @@ class Draft:
     """It takes the request's outline over, and its body once that has changed, so that neither outlives its use."""
 
     def __init__(
-        self, request: Request, *, tools_as_text: bool = False, memory: Mended | None = None, account: bytes = b""
+        self,
+        request: Request,
+        *,
+        tools_as_text: bool = False,
+        memory: Mended | None = None,
+        account: bytes = b"",
+        is_rehearsal: bool = False,
     ) -> None:
         self.request = request
         self.body: Buffer = request.body
         self.changed = False
         self.repairs: Counter[str] = Counter()
         self.answered_tools: list[str] = []
+        self.is_rehearsal = is_rehearsal
+        """Repairs are worked out and counted, but the request goes as it came."""
         self._memory = memory
         self._scope = hashlib.sha256(b"%d %s%s" % (len(account), account, request.model.encode())).digest()
         self._firings: dict[Heal, int] = {}
@@ -45,6 +53,11 @@ class Draft:
                 self._repeat_lessons(memory, history)
             if history.repairs.total():
                 self._save(history)
+
+    @property
+    def replacement(self) -> Buffer | None:
+        """What to send in place of the request's own body."""
+        return self.body if self.changed and not self.is_rehearsal else None
 
     def chain_to(self, response_id: str) -> None:
         if (history := self._open()) is not None:
@@ -134,7 +147,9 @@ class Draft:
         return None if fields is None else History(self.request, fields)
 
     def _save(self, history: History) -> None:
-        self.body, self.request.body, self.changed = history.write(), b"", True
+        self.body, self.changed = history.write(), True
+        if not self.is_rehearsal:
+            self.request.body = b""
         self.repairs += history.repairs
         self.answered_tools += history.answered_tools
 

@@ -19,13 +19,12 @@ from proxy.wire.request import Request
 
 
 class RequestBody:
-    """An unchanged body goes as it came, and a repaired one uncompressed. In observe mode none is changed."""
+    """An unchanged body goes as it came, and a repaired one uncompressed."""
 
-    def __init__(self, head: RequestHead, sent: Buffer, draft: Draft, *, observing: bool) -> None:
+    def __init__(self, head: RequestHead, sent: Buffer, draft: Draft) -> None:
         self.draft = draft
         self._head = head
         self._sent: Buffer | None = sent
-        self._observing = observing
 
     @classmethod
     async def read(
@@ -44,10 +43,10 @@ class RequestBody:
             raise Refused(Problem(413, "request_too_large", text)) from None
         request = await services.work_on(len(plain), partial(Request, plain))
         draft = await draft_of(services, request, head.headers, services.recorder.real_id)
-        return cls(head, sent, draft, observing=services.settings.mode == "observe")
+        return cls(head, sent, draft)
 
     def outgoing(self) -> tuple[RequestHead, Buffer]:
-        if self.draft.changed and not self._observing:
+        if self.draft.replacement:
             self._sent = None  # a turn can last minutes, and the body may be large
         body = self.draft.body if self._sent is None else self._sent
         outdated = (b"content-length", b"accept-encoding", *([b"content-encoding"] if self._sent is None else []))

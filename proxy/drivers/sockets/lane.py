@@ -75,7 +75,6 @@ class Lane:
             try:
                 if isinstance(request, Refused):
                     raise request
-                transport.as_it_came = request.body if services.settings.mode == "observe" else None
                 draft = transport.draft = await draft_of(services, request, self._headers, self._ids.real_id)
             except BaseException as error:
                 transport.close()

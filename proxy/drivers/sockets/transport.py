@@ -17,14 +17,11 @@ from proxy.turn.signals import Events, Finish, Happening, Opened
 from proxy.upstream.errors import UpstreamError
 from proxy.upstream.sockets import send_text
 from proxy.wire import events
-from proxy.wire.codec import Buffer
 
 
 class SocketTransport:
     def __init__(self, services: Services, upstream: UpstreamSide, lane: str) -> None:
         self.draft: Draft | None = None
-        self.as_it_came: Buffer | None = None
-        """What to send in place of the draft, in observe mode."""
         self.has_sent = asyncio.Event()
         self._services = services
         self._upstream = upstream
@@ -97,7 +94,7 @@ class SocketTransport:
             link = self._link = await self._upstream.link()
             link.attach(self._lane, inbox)
             await link.drained(self._lane)
-            await send_text(link.connection, self.as_it_came or self.draft.body)
+            await send_text(link.connection, self.draft.replacement or self.draft.request.body)
         except ConnectionClosed:
             pass  # the link's reader tells the inbox why
         except Exception as error:
