@@ -66,10 +66,10 @@ class Conductor:
         share: MemoryShare,
     ) -> None:
         self._services = services
-        self._turn = turn
+        self.turn = turn
         self._transport = transport
         self._draft = draft
-        self._record = record
+        self.record = record
         self._share = share
         self._now = asyncio.get_running_loop().time
         self._actions: deque[Action] = deque(turn.start(self._now()))
@@ -83,23 +83,23 @@ class Conductor:
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._transport.close()
         self.alarm.close()
-        if self._record and not self._has_finished:
-            if self._record.finish_reason == Reason.PENDING:
-                self._turn.handle(HungUp(crashed=kind is not None and issubclass(kind, Exception)), self._now())
-            self._services.recorder.add(self._record)
+        if self.record and not self._has_finished:
+            if self.record.finish_reason == Reason.PENDING:
+                self.turn.handle(HungUp(crashed=kind is not None and issubclass(kind, Exception)), self._now())
+            self._services.recorder.add(self.record)
 
     @property
     def flow(self) -> Flow | None:
         """The turn's, if all that it has asked for is done. It holds until the next happening."""
-        return None if self._actions else self._turn.flow
+        return None if self._actions else self.turn.flow
 
     def interrupt(self) -> None:
         if not self._has_finished:
-            self._actions += self._turn.handle(Interrupted(), self._now())
+            self._actions += self.turn.handle(Interrupted(), self._now())
 
     async def advance(self) -> Emit | Finish:
         """Runs the turn until there is something for the client."""
-        actions, turn = self._actions, self._turn
+        actions, turn = self._actions, self.turn
         while True:
             happening: Happening | None
             if not actions:
@@ -125,8 +125,8 @@ class Conductor:
             case WakeAt(time):
                 self.alarm.set(time)
             case Send(delay, cause):
-                if cause and self._record:
-                    self._services.recorder.note(self._record, *cause)
+                if cause and self.record:
+                    self._services.recorder.note(self.record, *cause)
                 self._transport.send(delay)
             case Buffering(size):
                 return self._count_memory(size)
@@ -144,7 +144,7 @@ class Conductor:
         return None if fits else _OUT_OF_MEMORY
 
     async def _finish(self, finish: Finish) -> Finish:
-        record, recorder, self._has_finished = self._record, self._services.recorder, True
+        record, recorder, self._has_finished = self.record, self._services.recorder, True
         if record:
             record.status = self._transport.status_of(finish)
             recorder.add(record)

@@ -101,7 +101,7 @@ class Endings:
         self._release_stranded_calls()
         if self._policy.on_socket:
             # Clients would take a second frame for the next turn's answer, and some resend only if this is the first.
-            delivered.write(events.ERROR, failures.error_fields(problem) | {"status": problem.status})
+            delivered.write(events.ERROR, failures.socket_error_fields(problem))
         else:
             self._holdback.release_envelope()
             delivered.write(events.ERROR, failures.error_fields(problem))

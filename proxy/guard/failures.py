@@ -53,6 +53,11 @@ def error_fields(problem: Problem) -> dict[str, object]:
     return {"code": detail["code"], "message": detail["message"], "param": detail["param"], "error": detail}
 
 
+def socket_error_fields(problem: Problem) -> dict[str, object]:
+    """On a socket the one frame is the whole failure, so it has the status too."""
+    return error_fields(problem) | {"status": problem.status}
+
+
 def listed(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(names[:_MOST_NAMES]) + more

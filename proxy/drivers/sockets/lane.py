@@ -14,11 +14,11 @@ from proxy.drivers.services import Services
 from proxy.drivers.sockets.client import UPSTREAM_GONE, ClientSocket
 from proxy.drivers.sockets.ids import ResponseIds
 from proxy.drivers.sockets.transport import SocketTransport
-from proxy.guard.failures import error_fields
+from proxy.guard.failures import socket_error_fields
 from proxy.guard.policy import Policy
 from proxy.record.record import Record
 from proxy.turn.observer import Observer
-from proxy.turn.signals import Emit, Finish, Machine
+from proxy.turn.signals import Emit, Finish
 from proxy.upstream.headers import Headers, header
 from proxy.wire import events
 from proxy.wire.codec import as_text
@@ -39,18 +39,21 @@ class Create:
 class Lane:
     def __init__(self, services: Services, name: str, headers: Headers, client: ClientSocket, ids: ResponseIds) -> None:
         self.queue: deque[Create] = deque()
-        self.turn: Machine | None = None
         self._conductor: Conductor | None = None
-        self._record: Record | None = None
         self._services = services
         self._name = name
         self._headers = headers
         self._client = client
         self._ids = ids
 
+    @property
+    def alias(self) -> tuple[str, str] | None:
+        return self._conductor.turn.alias if self._conductor else None
+
     def is_named_in(self, command: bytes) -> bool:
         """By the id of its response, as the client knows it."""
-        return bool(self._record and self._record.response_id and self._record.response_id.encode() in command)
+        record = self._conductor.record if self._conductor else None
+        return bool(record and record.response_id and record.response_id.encode() in command)
 
     def interrupt(self) -> None:
         if self._conductor:
@@ -81,8 +84,8 @@ class Lane:
                 record_refusal(services, record, self._headers, error, started_at)
                 if not isinstance(error, Refused):
                     raise
-                fields = error_fields(error.problem) | {"status": error.problem.status, "sequence_number": 0}
-                await self._send_ending([events.write(events.ERROR, **fields)], record)
+                refusal = events.write(events.ERROR, sequence_number=0, **socket_error_fields(error.problem))
+                await self._send_ending([refusal], record)
                 return
             policy = Policy.of(
                 services.settings,
@@ -100,16 +103,14 @@ class Lane:
             )
             try:
                 with Conductor(services, turn, transport, draft, recorded, create.share) as conductor:
-                    self.turn, self._conductor, self._record = turn, conductor, record
+                    self._conductor = conductor
                     if not create.was_asked_for:
                         conductor.interrupt()  # there is no request to send again
-                    await self._deliver(conductor, transport, request, recorded)
+                    await self._deliver(conductor, transport, request)
             finally:
-                self.turn = self._conductor = self._record = None
+                self._conductor = None
 
-    async def _deliver(
-        self, conductor: Conductor, transport: SocketTransport, request: Request, record: Record | None
-    ) -> None:
+    async def _deliver(self, conductor: Conductor, transport: SocketTransport, request: Request) -> None:
         while type(action := await conductor.advance()) is Emit:
             for event in action.events:
                 await self._client.send(self._framed(event))
@@ -120,7 +121,7 @@ class Lane:
             if event.type in events.TERMINAL and event.type != events.FAILED and event.response:
                 self._ids.note(self._name, as_text(event.response.id), stored=request.stored)
         if action.events:
-            await self._send_ending(action.events, record)
+            await self._send_ending(action.events, conductor.record)
         else:  # a turn that passes untouched has lost its upstream, and the proxy has nothing to add
             await self._client.close(transport.close_of_upstream or UPSTREAM_GONE)
 

@@ -137,7 +137,7 @@ class Session:
             await self._client.close(UPSTREAM_GONE)
 
     def _aliases(self) -> dict[str, str]:
-        open_turns = (lane.turn.alias for lane in self._lanes.values() if lane.turn)
+        open_turns = (lane.alias for lane in self._lanes.values())
         return self._ids.real_ids | dict(filter(None, open_turns))
 
     def _lane(self, name: str) -> Lane:
