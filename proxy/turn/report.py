@@ -1,7 +1,5 @@
 """Fills in a turn's record as the turn goes on."""
 
-import weakref
-
 from proxy.guard.delivered import Delivered
 from proxy.guard.endings import Ending
 from proxy.guard.verdict import Verdict
@@ -17,7 +15,6 @@ class Report:
     def __init__(self, record: Record, started_at: float) -> None:
         self._record = record
         self._started_at = started_at
-        self._counted: list[weakref.ref[Attempt]] = []
         self._held_seconds = 0.0
         self._holding_since = NEVER
         record.attempts = 1
@@ -60,10 +57,6 @@ class Report:
         self._record.not_retried = reason
 
     def spent(self, attempt: Attempt) -> None:
-        """The attempt is over. Saying so twice counts it once."""
-        if (known := weakref.ref(attempt)) in self._counted:
-            return
-        self._counted.append(known)
         record, inspector = self._record, attempt.inspector
         record.add_usage(inspector.response and inspector.response.usage)
         if leaked := inspector.output.leaked_tools:

@@ -52,6 +52,7 @@ class Turn:
         self._cut_by_limit: tuple[Attempt, Verdict] | None = None
         """The attempt that the model has been told of. It ends the turn if upstream will not hear of it."""
         self._wakes_at = NEVER
+        self._is_ending = False
         self._on_done: Callable[[bool, float], list[Action]] | None = None
 
     @property
@@ -98,7 +99,8 @@ class Turn:
         elif isinstance(happening, HungUp):
             verdict = Verdict(Reason.PROXY_ERROR if happening.crashed else Reason.CLIENT_CLOSED)
             self._on_done = None
-            self._close_attempt(verdict)
+            if not self._is_ending:
+                self._begin_ending(verdict)
             self._report.ended(self._attempt, verdict, self._attempt.endings.abandoned(), self._delivered, now)
             return [Finish()]
         return self._carry_on()
@@ -156,7 +158,7 @@ class Turn:
         return [*self._carry_on(), send]
 
     def _end(self, verdict: Verdict, not_retried: NotRetried | None, now: float) -> list[Action]:
-        self._close_attempt(verdict)
+        self._begin_ending(verdict)
         if self._cut_by_limit and verdict.reason == Reason.UPSTREAM_ERROR and not self._attempt.inspector.output.items:
             (self._attempt, verdict), self._cut_by_limit = self._cut_by_limit, None
             self._delivered.begin_attempt()
@@ -167,7 +169,8 @@ class Turn:
         self._on_done = lambda saved, now: self._finish(verdict if saved else _UNMAPPED, not_retried, now)
         return [SaveAlias(*alias)]
 
-    def _close_attempt(self, verdict: Verdict) -> None:
+    def _begin_ending(self, verdict: Verdict) -> None:
+        self._is_ending = True
         self._report.spent(self._attempt)
         if self._attempt.inspector.output.items or not (verdict.failure or verdict.error):
             self._draft.accepted()
