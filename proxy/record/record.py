@@ -3,6 +3,7 @@
 import random
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import islice
 from time import time_ns
 from typing import Any, Literal, get_args
 from urllib.parse import quote
@@ -31,6 +32,7 @@ _LONGEST_VALUE = 200
 _LONGEST_HEADER = 2048
 _USAGE_DEPTH = 3
 _LARGEST_COUNT = 2**53
+_NUMBERS = (int, float)
 
 
 def timestamp(moment: datetime) -> str:
@@ -176,11 +178,11 @@ def read_stored(text: str, outcome: Outcome) -> Record:
 
 def _summed(total: Json, usage: Json, depth: int) -> Json:
     """Only numbers are kept, whatever else a server puts in `usage`."""
-    for name, given in list(usage.items())[:MOST_NAMES]:
-        value = float(bytes(given)) if isinstance(given, msgspec.Raw) else given
+    for name, given in islice(usage.items(), MOST_NAMES):
+        value = float(bytes(given)) if type(given) is msgspec.Raw else given
         before = total.get(name)
-        if isinstance(value, dict) and depth and isinstance(before, dict | None):
-            total[name] = _summed(before or {}, value, depth - 1)
-        elif type(value) in (int, float) and abs(value) < _LARGEST_COUNT and not isinstance(before, dict):
+        if type(value) in _NUMBERS and abs(value) < _LARGEST_COUNT and type(before) is not dict:
             total[name] = (before or 0) + value
+        elif type(value) is dict and depth and type(before) not in _NUMBERS:
+            total[name] = _summed(before or {}, value, depth - 1)
     return total

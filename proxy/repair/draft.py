@@ -39,13 +39,13 @@ class Draft:
         self.is_rehearsal = is_rehearsal
         """Repairs are worked out and counted, but the request goes as it came."""
         self._memory = memory
-        self._scope = hashlib.sha256(b"%d %s%s" % (len(account), account, request.model.encode())).digest()
+        self._account = account
         self._firings: dict[Heal, int] = {}
         self._complaints: set[object] = set()
         self._learnt: list[tuple[Fingerprint, Lesson]] = []
         is_suspect = may_need_repair(request, tools_as_text=tools_as_text)
         request.outline = []
-        is_known = memory is not None and memory.knows(self._scope)
+        is_known = memory is not None and not memory.is_empty and memory.knows(self._scope)
         if (is_suspect or is_known) and (history := self._open()) is not None:
             if is_suspect:
                 repair_up_front(history, tools_as_text=tools_as_text)
@@ -101,7 +101,7 @@ class Draft:
     def accepted(self) -> None:
         """Upstream took the body, so the heals that led to it are worth remembering."""
         learnt, self._learnt = self._learnt, []
-        if self._memory:
+        if self._memory and learnt:
             self._memory.keep(self._scope, learnt)
 
     def _try(self, heal: Heal, case: Case) -> bool:
@@ -136,6 +136,10 @@ class Draft:
             else:
                 targets = {position: lesson.detail for position, lesson in due if lesson.order == done}
                 _count(history, heal, heal.mend(history, targets))
+
+    @cached_property
+    def _scope(self) -> bytes:
+        return hashlib.sha256(b"%d %s%s" % (len(self._account), self._account, self.request.model.encode())).digest()
 
     @cached_property
     def _chain(self) -> bytes:

@@ -34,6 +34,10 @@ class Mended:
         self._lessons: OrderedDict[tuple[bytes, Fingerprint], tuple[Lesson, ...]] = OrderedDict()
         self._sizes: dict[bytes, Counter[int]] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._sizes
+
     def next_order(self) -> int:
         with self._lock:
             return next(self._orders)

@@ -94,7 +94,7 @@ def _delay_in_words(text: str) -> float | None:
 
 def delay_in_headers(headers: Mapping[str, object]) -> float | None:
     for name, unit in (("retry-after-ms", "ms"), ("retry-after", "s")):
-        if re.fullmatch(_NUMBER, value := str(headers.get(name))):
+        if name in headers and re.fullmatch(_NUMBER, value := str(headers[name])):
             return float(value) * _SECONDS_PER[unit]
     return None
 

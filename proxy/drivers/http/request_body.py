@@ -52,7 +52,7 @@ class RequestBody:
         outdated = (b"content-length", b"accept-encoding", *([b"content-encoding"] if self._sent is None else []))
         # A compressing server buffers events, so a turn asks for none.
         own = [(b"content-length", b"%d" % len(body)), (b"accept-encoding", b"identity")]
-        return replace(self._head, headers=without(forwardable(self._head.headers), outdated) + own), body
+        return replace(self._head, headers=forwardable(without(self._head.headers, outdated)) + own), body
 
 
 async def _gather(pieces: AsyncIterable[bytes], declared_length: int, limit: int, share: MemoryShare) -> Buffer:

@@ -23,6 +23,7 @@ from proxy.wire.errors import delay_in_headers
 from proxy.wire.events import Event
 
 _MAY_FOLLOW_AN_ENDING = (events.COMMENT, events.DONE_MARKER)
+_STATING_A_DELAY = (b"retry-after-ms", b"retry-after")
 
 
 class HttpTransport:
@@ -138,7 +139,9 @@ class HttpTransport:
         self._latest_head, self._is_sse = head, head.is_sse
         if head.status < 300 and not is_opaque:
             self._good_head = head
-        stated = {name.decode(): header(headers, name) for name in (b"retry-after-ms", b"retry-after")}
+        stated = {
+            name.decode(): value.decode("latin-1") for name, value in reversed(headers) if name in _STATING_A_DELAY
+        }
         form: Form = "opaque" if is_opaque else "stream" if is_sse else "whole"
         return Opened(form, header(headers, b"x-request-id"), delay_in_headers(stated))
 
