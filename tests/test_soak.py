@@ -1,4 +1,4 @@
-"""Real turns with faults, many at once, on both transports. The long run: `SOAK_TURNS=20000 pytest -s -k soak`."""
+"""Real turns with faults, many at once, on both transports. The long run: `SOAK_TURNS=30000 pytest -s -k soak`."""
 
 import asyncio
 import json
@@ -40,6 +40,8 @@ from tests.support.upstream import HANG, RESET, Upstream, plain
 
 TURNS = int(os.environ.get("SOAK_TURNS", "500"))
 AT_ONCE = 100
+ROUND = min(TURNS // 2, 5000)
+"""After so many turns the proxy comes to rest, and is measured."""
 FAULTS = ("cut", "reset", "stall", "leak", "late-leak", "malformed", "limit", "overload", "failed", "refusal")
 FAULT_WEIGHTS = (4, 4, 1, 4, 2, 2, 3, 2, 2, 2)
 # Starts the proxy so that SIGUSR1 makes it log how many tasks it has.
@@ -174,12 +176,12 @@ def test_soak(start_proxy, server, client):
         return int(wait_for(lambda: re.search(r"tasks (\d+)", proxy.log[logged:]))[1])
 
     level, replies, memory = (tasks(), len(process.net_connections())), {}, []
-    for half in (plans[: TURNS // 2], plans[TURNS // 2 :]):
-        replies |= asyncio.run(send_all(client, proxy, half))
+    for first in range(0, TURNS, ROUND):
+        replies |= asyncio.run(send_all(client, proxy, plans[first : first + ROUND]))
         wait_for(lambda: tasks() <= level[0] + 1)  # sse-starlette keeps one task from its first stream on
         # Idle connections to upstream are kept for the next turn, so upstream closes them first.
         wait_for(lambda: (on_socket or upstream.close_connections(), len(process.net_connections()) <= level[1])[1])
-        memory.append(process.memory_info().rss / 1e6)
+        memory.append(process.memory_info().rss // 100_000 / 10)
     upstream.close()
 
     proxy.records()
@@ -190,5 +192,5 @@ def test_soak(start_proxy, server, client):
     assert {plan.number for plan in plans if plan.sent} <= set(by_turn), "a turn has no record"
     for number, (status, seen) in replies.items():
         plans[number].check(status, seen, by_turn[number])
-    print(len(replies), "replies;", Counter(record["outcome"] for record in records), "MB at half and end:", memory)
-    assert memory[1] - memory[0] < 10
+    print(len(replies), "replies;", Counter(record["outcome"] for record in records), "MB after each round:", memory)
+    assert memory[-1] - memory[0] < 10

@@ -176,7 +176,8 @@ async def _perform(step, connection):
     if step is RESET:
         await asyncio.sleep(0.05)  # a reset discards whatever the peer has not read yet
         linger = struct.pack("ii", 1, 0)
-        connection.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
+        with suppress(OSError):  # the peer may have gone meanwhile
+            connection.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         connection.transport.abort()
     elif step is HANG:
         await connection.wait_closed()
