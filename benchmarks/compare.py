@@ -14,7 +14,7 @@ import aiohttp
 import click
 import uvloop
 
-from benchmarks.contenders import DIRECT, KEY, RELAY, TURNGUARD, Running, installed, started
+from benchmarks.contenders import DIRECT, KEY, TURNGUARD, Running, installed, started
 from benchmarks.load import Load, body
 from benchmarks.upstream import UNSCANNED_MODEL
 
@@ -170,10 +170,10 @@ def _report(work: Work, rounds: dict[str, list[Figures]]) -> None:
 
 @click.command()
 @click.option("--rounds", default=3, show_default=True)
-@click.option("--no-peers", is_flag=True, help="Compare only with the bare relay.")
+@click.option("--no-peers", is_flag=True, help="Leave out nginx, Portkey and LiteLLM.")
 @click.argument("kinds", nargs=-1, type=click.Choice(list(WORK)))
 def main(rounds: int, no_peers: bool, kinds: tuple[str, ...]) -> None:
-    names = [DIRECT, RELAY, TURNGUARD] if no_peers else installed()
+    names = [name for name in installed() if not (no_peers and name in ("nginx", "Portkey", "LiteLLM"))]
     with TemporaryDirectory() as folder, ExitStack() as running:
         upstream = running.enter_context(started("upstream", Path(folder)))
         proxies = {name: running.enter_context(started(name, Path(folder), upstream.port)) for name in names}

@@ -19,12 +19,14 @@ import psutil
 from benchmarks.upstream import MODEL
 
 DIRECT, RELAY, SSE_RELAY, TURNGUARD = "no proxy", "bare relay", "relay with sse-starlette", "Turnguard"
+EARLIER = "earlier Turnguard"
 KEY = f"sk-{secrets.token_hex(32)}"
 """LiteLLM does not start without a key of its own."""
 
 _CACHE = Path(__file__).parents[1] / ".cache"
 _PORTKEY = _CACHE / "portkey/node_modules/@portkey-ai/gateway/build/start-server.js"
 _LITELLM = _CACHE / "litellm/bin/litellm"
+_EARLIER = _CACHE / "earlier/bin/turnguard"
 _NGINX = """
 daemon off; master_process off; user root; pid nginx.pid; worker_rlimit_nofile 8192;
 events { worker_connections 4096; }
@@ -64,7 +66,12 @@ class Running:
 
 
 def installed() -> list[str]:
-    peers = {"nginx": shutil.which("nginx"), "Portkey": _PORTKEY.exists(), "LiteLLM": _LITELLM.exists()}
+    peers = {
+        EARLIER: _EARLIER.exists(),
+        "nginx": shutil.which("nginx"),
+        "Portkey": _PORTKEY.exists(),
+        "LiteLLM": _LITELLM.exists(),
+    }
     return [DIRECT, RELAY, SSE_RELAY, TURNGUARD, *(name for name, found in peers.items() if found)]
 
 
@@ -77,18 +84,12 @@ def _command(name: str, port: int, upstream_port: int, folder: Path) -> list[obj
             return [sys.executable, "-m", "benchmarks.relay", port, upstream]
         case "relay with sse-starlette":
             return [sys.executable, "-m", "benchmarks.relay", port, upstream, "--sse-starlette"]
-        case "Turnguard":
-            return [
-                sys.executable,
-                "-m",
-                "proxy",
-                "--port",
-                port,
-                "--upstream",
-                upstream,
-                "--ledger",
-                folder / "turns.db",
-            ]
+        case "Turnguard" | "earlier Turnguard":
+            # With -I, the earlier one does not import this checkout.
+            program: list[object] = (
+                [sys.executable, "-m", "proxy"] if name == TURNGUARD else [_EARLIER.with_name("python"), "-I", _EARLIER]
+            )
+            return [*program, "--port", port, "--upstream", upstream, "--ledger", folder / f"{name}.db"]
         case "nginx":
             (folder / "nginx.conf").write_text(_NGINX % (upstream_port, port))
             return ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
@@ -108,7 +109,7 @@ def started(name: str, folder: Path, upstream_port: int = 0, flags: tuple[str, .
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command, log = list(map(str, _command(name, port, upstream_port, folder))), folder / f"{name}.log"
-    command += flags if name == TURNGUARD else ()
+    command += flags if name in (TURNGUARD, EARLIER) else ()
     environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(_CACHE.parent), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     with (
         log.open("wb") as output,
