@@ -2,6 +2,8 @@
 
 import pytest
 
+from proxy.guard.verdict import NO_TERMINAL_EVENT
+from proxy.turn.signals import Broke, HungUp, Opened
 from tests.support.play import Playbook, Played
 from tests.support.script import (
     LEAK,
@@ -61,3 +63,49 @@ def test_repairs_and_heals_are_named():
     refusal = error_body("Unsupported parameter: 'top_p'")
     played = observed((400, refusal), fields={"input": [call()], "top_p": 1})
     assert (played.body, played.record.would) == (refusal, ["orphan_call", "unsupported_parameter"])
+
+
+def test_the_record_counts_one_request_and_says_what_passed_and_why_there_would_be_no_retry():
+    record = observed(unfinished(say())).record
+    assert (record.upstream_requests, record.output_released, record.not_retried) == (1, True, "answer_released")
+    assert not observed(stream()[:2]).record.output_released
+
+
+@pytest.mark.parametrize(
+    ("events", "crashed", "reason"),
+    [
+        (unfinished(call()), False, "client_closed"),
+        (unfinished(call()), True, "proxy_error"),
+        (stream(say(LEAK))[:-1], False, "scaffolding_leak"),
+    ],
+)
+def test_a_turn_that_is_left_keeps_any_verdict_that_it_had(events, crashed, reason):
+    turn = Playbook(mode="observe")
+    turn.read(events)
+    turn.tell(HungUp(crashed))
+    assert turn.record.finish_reason == reason
+
+
+def test_the_turn_ends_with_its_terminal_event():
+    turn = Playbook(mode="observe")
+    turn.read(stream(*real_turn()))
+    assert turn.finish.untouched
+
+
+def test_what_cannot_be_judged_any_further_is_left_to_pass():
+    turn = Playbook(mode="observe")
+    turn.tell(Opened("opaque"))
+    assert turn.finish.untouched
+    turn = Playbook(mode="observe", max_held_bytes=5000)
+    turn.read([b"data: " + b"x" * 1024 * 1024])
+    assert turn.finish.untouched
+
+
+def test_a_cut_call_in_a_reply_in_one_piece_would_be_dropped():
+    assert observed(whole(cut_call(), cut_by="content_filter")).record.would == ["drop"]
+
+
+def test_an_upstream_that_never_answers_gives_a_502():
+    turn = Playbook(mode="observe")
+    turn.tell(Broke(NO_TERMINAL_EVENT))
+    assert turn.finish.problem.status == 502

@@ -386,3 +386,36 @@ def test_a_message_that_was_never_announced_is_closed_as_one_that_can_be_replaye
 def test_upstream_has_the_last_word_on_a_background_turn_over_a_socket():
     refusal = error_event("invalid_value") | {"status": 400}
     assert Played([refusal], on_socket=True, fields={"background": True}).events == [refusal]
+
+
+def test_an_answer_that_is_still_held_does_not_give_up_the_retry():
+    assert Played(unfinished(say("A short answer, all held.")), stream(call())).retried == ["stream_cut"]
+
+
+def test_a_refusal_of_the_retry_keeps_its_cause_and_maps_no_id():
+    retry = stream()[:2]
+    played = Played(unfinished(preamble(), call()), [*retry, failed_event(retry, "invalid_prompt")])
+    assert (played.response["error"]["code"], played.aliases) == ("invalid_prompt", {})
+    played = Played(unfinished(preamble(), call()), (401, error_body("No.", "invalid_api_key")))
+    assert played.response["status"] == "failed"
+
+
+def test_a_refusal_that_could_be_healed_but_for_an_unstored_parent_invites_the_whole_history():
+    refusal = error_event("unsupported_parameter", "Unsupported parameter: 'top_p'")
+    played = Played([refusal], on_socket=True, parent_is_unstored=True, fields={"top_p": 1})
+    assert (played.problem.status, "whole history" in played.problem.message) == (502, True)
+
+
+@pytest.mark.parametrize(
+    ("second", "is_remembered"), [(unfinished(call()), True), ([error_event("invalid_prompt")], False)]
+)
+def test_a_heal_counts_as_accepted_once_the_model_has_begun(second, is_remembered):
+    refusal, memory = (400, error_body("Item with id 'rs_1' not found.")), Mended()
+    options = {"fields": {"input": [think(id="rs_1"), say()]}, "memory": memory, "max_retries": 0}
+    Played(refusal, second, **options)
+    assert bool(Played(stream(say()), **options).record.repairs) == is_remembered
+
+
+def test_a_call_that_is_malformed_is_not_one_that_the_limit_cut():
+    played = Played(whole(call(), call("{")), (400, error_body("No.")))
+    assert (played.sent[0], played.reason) == (played.sent[1], "upstream_error")

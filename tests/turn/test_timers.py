@@ -1,9 +1,23 @@
 """Heartbeats, stalls and the time that events are held."""
 
-from proxy.turn.signals import HungUp
+import json
+
+from proxy.turn.signals import HungUp, Opened
 from tests.support.play import Playbook
 from tests.support.promises import Seen
-from tests.support.script import TEXT, as_llama_cpp, call, error_event, preamble, say, search, stream, think, unfinished
+from tests.support.script import (
+    TEXT,
+    as_llama_cpp,
+    call,
+    error_event,
+    preamble,
+    say,
+    search,
+    stream,
+    think,
+    unfinished,
+    whole,
+)
 
 
 def test_the_first_heartbeat_is_the_envelope_and_later_ones_repeat_it():
@@ -110,3 +124,34 @@ def test_no_heartbeat_is_owed_for_an_attempt_that_left_no_trace():
     turn = Playbook()
     turn.reply(unfinished(call()))
     assert turn.wait(60).raw == b""
+
+
+def test_a_reply_in_one_piece_may_stall_only_once_it_has_begun():
+    turn = Playbook({"stream": False})
+    turn.wait(1000)
+    assert turn.record.retried == []
+    turn.tell(Opened("whole"))
+    turn.wait(600)
+    assert turn.record.retried == ["stalled"]
+
+
+def test_upstreams_comments_are_answered_with_one_once_the_silence_is_long():
+    turn = Playbook()
+    assert turn.read([b": ping\n\n"]).raw == b""
+    turn.wait(30)
+    assert (turn.read([b": pi"]).raw, turn.read([b"ng\n\n"]).raw) == (b"", b": keep-alive\n")
+
+
+def test_after_a_comment_has_left_a_reply_in_one_piece_comes_too_late():
+    turn = Playbook()
+    turn.wait(30)
+    turn.read([b": ping\n\n"])
+    turn.reply([])
+    turn.reply(whole(call()))
+    assert (turn.finish.body, json.loads(turn.finish.events[-1].data)["response"]["status"]) == (None, "failed")
+
+
+def test_an_error_that_waits_for_its_failed_response_does_not_leave_with_a_heartbeat():
+    turn = Playbook(max_silence_seconds=1)
+    turn.read([*stream()[:2], error_event("server_error")])
+    assert turn.wait(1).types == ["response.created", "response.in_progress"]

@@ -1,0 +1,23 @@
+"""Upstream's own error on a socket passes as it came, or with what clients need of it."""
+
+from tests.support.play import Played
+from tests.support.script import error_event
+
+
+def passed(frame):
+    return Played([frame], on_socket=True)
+
+
+def test_an_error_with_all_that_clients_need_keeps_its_bytes():
+    frame = b'data: {"type": "error", "status": 418, "error": {"code": "teapot"}}\n\n'
+    assert passed(frame).raw == frame
+
+
+def test_an_error_with_no_status_gets_one():
+    error = error_event("invalid_prompt")
+    assert passed(error).events == [error | {"status": 400}]
+
+
+def test_a_flat_error_gets_the_nested_form_too():
+    (event,) = passed({"type": "error", "message": "No."}).events
+    assert (event["error"]["message"], event["error"]["code"], event["status"]) == ("No.", "server_error", 502)
