@@ -43,6 +43,8 @@ class OpenText:
         if kind in _PART_EVENTS:
             if step == "done":
                 self._ended_parts.append(as_object(event.part))
+            elif self._latest_delta:  # the part before was never ended
+                self._ended_parts.append(self._open_part()[1])
             self._begin_part(event if step == "added" else None)
         elif kind in _PARTS and step == "done":
             self._text_has_ended = True

@@ -21,7 +21,7 @@ def texts_of(message):
 def test_each_part_is_scanned_on_its_own():
     events = stream(in_parts("```\nAn example that is never closed.", LEAK))
     played = Played(events)
-    assert (played.reason, b"to=functions" in played.raw) == ("scaffolding_leak", False)
+    assert (played.reason, "to=" in played.text) == ("scaffolding_leak", False)
 
 
 @pytest.mark.parametrize("piece", [1, 1000])
@@ -111,3 +111,33 @@ def test_a_terminal_event_that_lists_more_than_the_item_had_passes_as_it_is():
     said = say()
     events = stream(said, output=[said | {"phase": "final_answer"}])
     assert Played(events).bytes == sse(events)
+
+
+def test_a_later_part_that_breaks_off_is_closed_as_that_part():
+    played = Played(stream(in_parts(TEXT, f"And so on. {LEAK}"), piece=30)[:-4], stream(call()))
+    assert [event["content_index"] for event in played.of_type("response.output_text.delta")][-2:] == [0, 1]
+
+
+@pytest.mark.parametrize("kind", ["response.output_text.done", "response.content_part.done"])
+def test_the_end_of_a_later_part_frees_its_last_word(kind):
+    turn, events = Playbook(), stream(in_parts(TEXT, "I would like to"))
+    *events, end = [event for event in events[:-2] if event["type"] == kind or not event["type"].endswith(".done")]
+    turn.read(events)
+    assert turn.read([end]).text.endswith("to")
+
+
+def test_a_part_whose_end_has_no_text_keeps_what_was_streamed():
+    events = stream(call(), in_parts(TEXT, LEAK))
+    emptied = [event | {"text": ""} if event["type"] == "response.output_text.done" else event for event in events]
+    assert texts_of(Played(without(emptied, "part.done"), hold="all").response["output"][1])[0] == TEXT
+
+
+def test_a_delta_with_no_text_passes():
+    events = stream(say())
+    events.insert(4, {name: value for name, value in events[4].items() if name not in ("delta", "sequence_number")})
+    assert Played(events).bytes == sse(events)
+
+
+def test_closed_text_has_the_logprobs_that_the_sdks_types_ask_for():
+    played = Played(stream(say(f"{TEXT}\n{LEAK}")), stream(call()))
+    assert played.of_type("response.output_text.done")[0]["logprobs"] == []
