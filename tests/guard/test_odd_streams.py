@@ -156,3 +156,63 @@ def test_a_full_queue_of_events_of_no_item_is_released():
 def test_items_without_end_meet_the_limit():
     found = [search() | {"results": "x" * 100_000} for _ in range(12)]
     assert "a response larger" in Played(stream(*found), **SMALL).problem.message
+
+
+def test_an_output_in_another_order_is_matched_by_id_or_by_call_id():
+    for missing in ("id", "call_id"):
+        kept, cut = ({name: value for name, value in call(name=tool).items() if name != missing} for tool in "ab")
+        events = stream(kept, cut, cut_by="content_filter", output=[cut | {"status": "incomplete"}, kept])
+        assert Played(events).dropped == ["b"]
+
+
+def test_an_output_with_entries_that_are_no_items_passes():
+    events = stream(made := call(), output=[None, made])
+    assert Played(events).bytes == sse(events)
+
+
+def test_events_that_name_no_item_belong_to_the_last_one():
+    nameless = [{k: v for k, v in event.items() if k not in ("item_id", "output_index")} for event in stream(say(LEAK))]
+    played = Played(nameless)
+    assert (played.reason, played.text) == ("scaffolding_leak", "")
+
+
+def test_an_item_of_another_type_at_the_index_of_an_open_one_is_a_new_item():
+    events = [*stream(say())[:-2], *unfinished(call())[2:]]
+    assert Played(events).dropped == ["save_note"]
+
+
+def test_a_terminal_event_with_an_index_still_ends_the_response():
+    *events, last = stream(call())
+    assert Played([*events, last | {"output_index": 0}]).reason == "tool_calls"
+
+
+def test_whitespace_in_a_call_is_a_runaway_only_if_nothing_breaks_it():
+    assert Played(stream(call(f'{{"text":"{("a" + " " * 999) * 20}"}}'), piece=500)).reason == "tool_calls"
+
+
+def test_a_runaway_after_a_whole_call_ends_the_attempt_at_once():
+    turn = Playbook(max_retries=0)
+    turn.read(unfinished(call(), call("{" + " " * 18_000), piece=500))
+    assert turn.record.finish_reason == "malformed_call"
+
+
+def test_a_call_with_a_garbled_name_does_not_let_the_agent_go_on():
+    played = Played(whole(call(name="parallel"), say(LEAK)))
+    assert played.problem.status == 502
+
+
+def test_a_failed_event_with_no_cause_ends_with_the_error_after_it():
+    turn, events = Playbook(), unfinished(call())
+    failed = {"type": "response.failed", "response": events[0]["response"] | {"status": "failed"}}
+    assert turn.read([*events, failed, error_event("invalid_prompt")]).types[-1] == "response.failed"
+
+
+def test_a_retry_keeps_sequence_numbers_that_rise_already():
+    retry = [event | {"sequence_number": 1000 + 2 * n} for n, event in enumerate(stream(call()))]
+    played = Played(stream(search(), call())[:-2], retry)
+    assert played.events[-1]["sequence_number"] == retry[-1]["sequence_number"]
+
+
+def test_a_retry_behind_items_with_no_envelope_does_not_repeat_their_indexes():
+    played = Played(stream(search(), call())[2:-2], stream(call()))
+    assert [event["output_index"] for event in played.of_type("response.output_item.added")] == [0, 1]

@@ -419,3 +419,28 @@ def test_a_heal_counts_as_accepted_once_the_model_has_begun(second, is_remembere
 def test_a_call_that_is_malformed_is_not_one_that_the_limit_cut():
     played = Played(whole(call(), call("{")), (400, error_body("No.")))
     assert (played.sent[0], played.reason) == (played.sent[1], "upstream_error")
+
+
+def test_a_blank_message_that_has_left_is_no_answer():
+    assert Played([*stream(say(" "), search())[:-1], stream(say(" "))[4]], stream(call())).retried == ["stream_cut"]
+
+
+def test_a_turn_that_the_client_interrupted_is_not_healed():
+    turn = Playbook({"top_p": 1}, on_socket=True)
+    turn.tell(Interrupted())
+    turn.reply([error_event("unsupported_parameter", "Unsupported parameter: 'top_p'")])
+    assert len(turn.sent) == 1
+
+
+def test_a_socket_that_expires_before_any_item_costs_no_attempt():
+    record = Played([too_old()], stream(call()), on_socket=True).record
+    assert (record.attempts, record.upstream_requests, record.retried) == (1, 2, [])
+
+
+def test_a_second_try_that_fails_after_it_has_begun_is_a_failure_and_not_the_notice():
+    played = Played(out_of_tokens(cut_call()), [*unfinished(call()), error_event("invalid_prompt")])
+    assert (played.response["status"], played.reason) == ("failed", "upstream_error")
+
+
+def test_a_call_that_the_model_chose_not_to_make_again_is_not_lost():
+    assert Played(out_of_tokens(cut_call()), stream(say())).dropped == []

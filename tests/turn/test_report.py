@@ -2,7 +2,7 @@
 
 from proxy.turn.signals import HungUp, Opened, WholeReply
 from tests.support.play import Playbook, Played
-from tests.support.script import call, error_body, preamble, real_turn, stream, unfinished
+from tests.support.script import call, error_body, preamble, real_turn, stream, unfinished, whole
 
 
 def test_a_healthy_turn_has_upstreams_ids():
@@ -51,3 +51,14 @@ def test_an_http_error_and_a_reply_that_cannot_be_read_pass_untouched():
     turn.tell(Opened("whole"))
     turn.tell(WholeReply(200, b"<html>"))
     assert (turn.finish.untouched, turn.finish.body) == (True, b"<html>")
+
+
+def test_a_reply_in_one_piece_is_output_and_a_repair_names_its_calls():
+    record = Played(whole(call()), fields={"input": [call(name="deploy")]}).record
+    assert (record.output_released, record.repaired_calls) == (True, ["deploy"])
+
+
+def test_a_driver_that_fails_is_a_proxy_error():
+    turn = Playbook()
+    turn.tell(HungUp(crashed=True))
+    assert turn.record.finish_reason == "proxy_error"

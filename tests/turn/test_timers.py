@@ -10,6 +10,7 @@ from tests.support.script import (
     as_llama_cpp,
     call,
     error_event,
+    failed_event,
     preamble,
     say,
     search,
@@ -155,3 +156,30 @@ def test_an_error_that_waits_for_its_failed_response_does_not_leave_with_a_heart
     turn = Playbook(max_silence_seconds=1)
     turn.read([*stream()[:2], error_event("server_error")])
     assert turn.wait(1).types == ["response.created", "response.in_progress"]
+
+
+def test_a_heartbeat_that_would_fall_due_in_the_wait_for_a_retry_goes_before_it():
+    turn, opening = Playbook(), stream()[:2]
+    turn.read(opening)
+    turn.wait(29.9)
+    assert turn.read([failed_event(opening, "server_error")]).events == opening
+
+
+def test_a_retry_waits_for_as_long_as_the_replys_headers_ask():
+    turn, opening = Playbook(), stream()[:2]
+    turn.read([])
+    turn.tell(Opened("stream", retry_after=3))
+    turn.read([*opening, failed_event(opening, "server_error")])
+    assert turn.delays == [0, 3]
+
+
+def test_on_a_socket_a_heartbeat_is_still_owed_after_a_retry():
+    turn = Playbook(on_socket=True)
+    turn.reply(unfinished(call()))
+    assert turn.wait(30).types == ["keepalive"]
+
+
+def test_with_no_envelope_to_send_a_heartbeat_is_a_comment():
+    turn = Playbook()
+    turn.read(unfinished(call())[2:])
+    assert turn.wait(30).raw == b": keep-alive\n"
