@@ -141,3 +141,9 @@ def test_a_delta_with_no_text_passes():
 def test_closed_text_has_the_logprobs_that_the_sdks_types_ask_for():
     played = Played(stream(say(f"{TEXT}\n{LEAK}")), stream(call()))
     assert played.of_type("response.output_text.done")[0]["logprobs"] == []
+
+
+def test_the_terminal_event_lists_a_message_as_the_proxy_closed_it():
+    message = say(f"{TEXT}\n{LEAK}")
+    message["content"][0]["logprobs"] = []
+    assert Played(stream(call(), message)).response["output"][1]["content"][0]["logprobs"] == []

@@ -105,3 +105,10 @@ def test_silence_counts_from_when_a_slow_client_has_taken_the_last_delta():
     turn.wait(100)
     flow.heard_at = turn.now
     assert (turn.wait(14).types, turn.wait(1).types[-1]) == ([], "response.output_item.done")
+
+
+def test_only_deltas_flow():
+    *events, ended = stream(say("Water them. " * 20))[:-3]
+    turn = Playbook(max_retries=0)
+    turn.reply([*events, ended, ended | {"text": LEAK}])
+    assert (turn.record.finish_reason, b"to=functions" in turn.raw) == ("scaffolding_leak", False)

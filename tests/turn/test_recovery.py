@@ -397,7 +397,7 @@ def test_a_refusal_of_the_retry_keeps_its_cause_and_maps_no_id():
     played = Played(unfinished(preamble(), call()), [*retry, failed_event(retry, "invalid_prompt")])
     assert (played.response["error"]["code"], played.aliases) == ("invalid_prompt", {})
     played = Played(unfinished(preamble(), call()), (401, error_body("No.", "invalid_api_key")))
-    assert played.response["status"] == "failed"
+    assert played.response["error"]["code"] == "invalid_api_key"
 
 
 def test_a_refusal_that_could_be_healed_but_for_an_unstored_parent_invites_the_whole_history():
@@ -444,3 +444,13 @@ def test_a_second_try_that_fails_after_it_has_begun_is_a_failure_and_not_the_not
 
 def test_a_call_that_the_model_chose_not_to_make_again_is_not_lost():
     assert Played(out_of_tokens(cut_call()), stream(say())).dropped == []
+
+
+def test_a_suspect_call_that_is_delivered_says_why_it_was_not_retried():
+    suspect = call('{"text":"Done.+#+#+#assistant to=functions.save_note"}')
+    assert Played(stream(suspect)).record.not_retried == "budget"
+
+
+def test_a_preamble_whose_end_is_held_behind_a_call_does_not_prevent_a_salvage():
+    played = Played(as_llama_cpp(stream(preamble(), call(), call()))[:-2], fields=UNSTORED)
+    assert (played.response["status"], len(played.calls), played.record.salvaged) == ("completed", 1, True)
