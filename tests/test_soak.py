@@ -1,6 +1,7 @@
 """Real turns with faults, many at once, on both transports. The long run: `SOAK_TURNS=30000 pytest -s -k soak`."""
 
 import asyncio
+import gc
 import json
 import os
 import random
@@ -79,7 +80,7 @@ class Plan:
         cut_by = "max_output_tokens" if fault == "limit" else None
         events = stream(*items, cut_by=cut_by, piece=self.chance.randint(4, 40))
         data = sse(events) if self.streams else json.dumps(whole(*items, cut_by=cut_by)).encode()
-        self.sent.append((data, items))
+        self.sent.append((data, None if fault == "refusal" else items))
         if fault == "refusal":
             return [error_frame("No.")] if self.on_socket else plain(error_body("Busy."), 503)
         if not self.streams:
@@ -115,7 +116,7 @@ class Plan:
             assert record["not_retried"], "the task was lost with no reason given"
         if response["status"] != "failed":
             delivered = [item for item in response["output"] if "call_id" in item]
-            made = [[item for item in items if "call_id" in item] for _, items in self.sent]
+            made = [[item for item in items if "call_id" in item] for _, items in self.sent if items is not None]
             (source, *_) = [calls for calls in reversed(made) if all(item in calls for item in delivered)]
             assert all(json.loads(item["arguments"]) for item in delivered)
             if not record["salvaged"] and source:
@@ -178,10 +179,12 @@ def test_soak(start_proxy, server, client):
     level, replies, memory = (tasks(), len(process.net_connections())), {}, []
     for first in range(0, TURNS, ROUND):
         replies |= asyncio.run(send_all(client, proxy, plans[first : first + ROUND]))
+        gc.freeze()  # a collection that walked all replies so far would stall upstream, which is in this process
         wait_for(lambda: tasks() <= level[0] + 1)  # sse-starlette keeps one task from its first stream on
         # Idle connections to upstream are kept for the next turn, so upstream closes them first.
         wait_for(lambda: (on_socket or upstream.close_connections(), len(process.net_connections()) <= level[1])[1])
         memory.append(process.memory_info().rss // 100_000 / 10)
+    gc.unfreeze()
     upstream.close()
 
     proxy.records()

@@ -8,7 +8,7 @@ from proxy.repair.draft import Draft
 from proxy.repair.memory import Mended
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
-from tests.repair.healing import Healing, no_id, stranded, too_long, words
+from tests.repair.healing import Healing, no_id, reference, stranded, too_long, unknown, words
 from tests.support.script import ask, call, custom_call, cut_call, request, result, say, think
 
 C, HOOK = call(), {"role": "developer", "content": "A hook ran."}
@@ -127,3 +127,21 @@ def test_retyping_keeps_an_assistants_refusal_and_an_outputs_sealed_parts():
 
 def test_a_quote_says_that_its_call_failed():
     assert "failed" in json.dumps(Healing(result(call(), "") | {"status": "failed"}, ask()).items[0])
+
+
+def test_a_lost_reference_to_reasoning_costs_other_items_their_ids_only_if_all_reasoning_is_lost():
+    for kept, keeps_its_id in (([], False), ([think(), say()], True)):
+        lost, said = [reference(think()) for _ in range(2)], say()
+        healing = Healing(lost[0], ask(), lost[1], ask(), said, ask(), *kept, store=False)
+        items = [healing.after(unknown(each)) for each in lost][-1]
+        assert (said in items) == keeps_its_id
+
+
+def test_an_image_url_with_no_text_in_it_is_not_unwrapped():
+    part = {"type": "input_image", "image_url": {"url": 1}}
+    assert Healing(ask([part])).after(wrong_type("input[0].content[0].image_url")) is None
+
+
+def test_a_hosted_call_of_any_type_after_a_lost_reference_shows_that_it_was_no_answer():
+    lost, drawn = reference(say()), {"type": "drawing_call", "id": "dr_1"}
+    assert Healing(lost, drawn).after(unknown(lost)) == [drawn]
