@@ -6,8 +6,6 @@ import json
 import os
 import random
 import re
-import signal
-import sys
 from collections import Counter
 from contextlib import suppress
 
@@ -17,7 +15,7 @@ import pytest
 from websockets.asyncio.client import connect
 
 from tests.support.promises import TERMINAL, Seen
-from tests.support.running import wait_for
+from tests.support.running import COUNTING, count_in, wait_for
 from tests.support.script import (
     LEAK,
     TEXT,
@@ -45,13 +43,6 @@ ROUND = min(TURNS // 2, 5000)
 """After so many turns the proxy comes to rest, and is measured."""
 FAULTS = ("cut", "reset", "stall", "leak", "late-leak", "malformed", "limit", "overload", "failed", "refusal")
 FAULT_WEIGHTS = (4, 4, 1, 4, 2, 2, 3, 2, 2, 2)
-# Starts the proxy so that SIGUSR1 makes it log how many tasks it has.
-COUNTING_TASKS = """
-import asyncio, runpy, signal, sys
-signal.signal(signal.SIGUSR1, lambda *_: print("tasks", len(asyncio.all_tasks()), file=sys.__stderr__))
-sys.argv = ["turnguard", "serve"]
-runpy.run_module("proxy", run_name="__main__")
-"""
 
 
 class Plan:
@@ -167,14 +158,12 @@ async def send_all(client, proxy, plans):
 @pytest.mark.parametrize(("server", "client"), [(Upstream, over_http), (SocketUpstream, over_a_socket)])
 def test_soak(start_proxy, server, client):
     upstream, on_socket = server(), server is SocketUpstream
-    proxy = start_proxy(upstream=upstream.url, idle_seconds=3, launcher=[sys.executable, "-c", COUNTING_TASKS])
+    proxy = start_proxy(upstream=upstream.url, idle_seconds=3, launcher=COUNTING)
     process, plans = psutil.Process(proxy.process.pid), [Plan(number, on_socket) for number in range(TURNS)]
     upstream.answer = lambda received: plans[int((received if on_socket else received.json)["model"][6:])].reply()
 
     def tasks():
-        logged = len(proxy.log)
-        process.send_signal(signal.SIGUSR1)
-        return int(wait_for(lambda: re.search(r"tasks (\d+)", proxy.log[logged:]))[1])
+        return count_in(proxy, "tasks")
 
     level, replies, memory = (tasks(), len(process.net_connections())), {}, []
     for first in range(0, TURNS, ROUND):

@@ -28,11 +28,14 @@ class Services:
         self.mended = Mended()
         self.draining = False
         self.on_drain: set[Callable[[], None]] = set()
+        """One for each open socket that is guarded."""
         self.stopping = False
         self.on_stop: set[Callable[[], None]] = set()
+        """One for each open turn, relay or tunnel."""
         # One thread, since a repair takes several times its body, and MAX_BUFFERED_BYTES counts each body once.
         self._worker = ThreadPoolExecutor(1, "bodies")
         self._collection_is_due = False
+        self._dead_sockets = 0
 
     async def work_on(self, size: int, work: Callable[[], T]) -> T:
         """A large body is worked on in a thread, so that other streams keep moving."""
@@ -44,12 +47,21 @@ class Services:
         """A broken exchange leaves cycles of tracebacks that hold its body. The collector counts objects, not bytes."""
 
         def collect() -> None:
-            self._collection_is_due = False
+            self._collection_is_due, self._dead_sockets = False, 0
             gc.collect()
 
         if not self._collection_is_due:
             self._collection_is_due = True
             asyncio.get_running_loop().call_later(_COLLECTION_DELAY_SECONDS, collect)
+
+    def note_closed_socket(self) -> None:
+        """The libraries leave it in a cycle, with its key and last frames, which only a full collection would free.
+
+        That holds up all that is open, and for longer the more there is. So it waits until the dead are the more.
+        """
+        self._dead_sockets += 1
+        if self._dead_sockets > max(len(self.on_drain), len(self.on_stop)):
+            self.collect_garbage_soon()
 
     def drain(self) -> None:
         """A shutdown has begun, and open turns have their grace period."""

@@ -6,7 +6,9 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 from proxy.drivers.conductor import Conductor
+from proxy.drivers.services import Services
 from proxy.drivers.sockets.inbox import Inbox
+from proxy.settings import Settings
 from proxy.turn.signals import Emit, Tick, WakeAt
 
 
@@ -41,3 +43,11 @@ def test_no_delta_passes_a_turn_that_has_stopped_waiting():
         return inbox.flow
 
     assert asyncio.run(flow_left_behind()) is None
+
+
+def test_a_few_closed_sockets_do_not_hold_up_many_open_ones_for_a_collection():
+    services = Services(Settings.model_construct(), Mock(), Mock())
+    services.on_drain, services.collect_garbage_soon = {Mock() for _ in range(10)}, Mock()
+    for _ in range(10):
+        services.note_closed_socket()
+    assert not services.collect_garbage_soon.called

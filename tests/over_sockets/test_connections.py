@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.running import KEY, wait_for
+from tests.support.running import COUNTING, KEY, count_in, wait_for
 from tests.support.script import TEXT, ask, call, preamble, request, say, stream, unfinished
 from tests.support.socket_client import SocketClient, denial
 from tests.support.socket_upstream import Close
@@ -190,3 +190,17 @@ def test_frames_that_arrive_together_stay_within_the_memory_of_all_turns(start_p
     with ThreadPoolExecutor(40) as pool:
         assert "response.completed" in set(pool.map(take_a_turn, range(40)))
     assert peak() - before < 100 * MIB
+
+
+def test_closed_sockets_are_freed_once_they_outnumber_the_open_ones(start_proxy):
+    proxy = start_proxy(launcher=COUNTING)
+
+    def sessions():
+        return count_in(proxy, "sessions")
+
+    with SocketClient(proxy), SocketClient(proxy):
+        for _ in range(3):
+            with SocketClient(proxy):
+                pass
+        wait_for(lambda: sessions() == 2)
+    wait_for(lambda: sessions() == 0)

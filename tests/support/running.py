@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -15,6 +16,17 @@ from tests.support.script import request
 
 TURNGUARD = [sys.executable, "-m", "proxy"]
 KEY = "sk-test-never-stored"
+_COUNTING = """
+import asyncio, gc, runpy, signal, sys
+def count(*_):
+    sessions = sum(type(each).__name__ == "Session" for each in gc.get_objects())
+    print("tasks", len(asyncio.all_tasks()), "sessions", sessions, file=sys.__stderr__)
+signal.signal(signal.SIGUSR1, count)
+sys.argv = ["turnguard", "serve"]
+runpy.run_module("proxy", run_name="__main__")
+"""
+COUNTING = [sys.executable, "-c", _COUNTING]
+"""A launcher for a proxy that `count_in` can ask."""
 
 
 def clean_environment(**variables):
@@ -31,6 +43,12 @@ def wait_for(condition, seconds=20):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
     return value
+
+
+def count_in(proxy, what):
+    logged = len(proxy.log)
+    proxy.process.send_signal(signal.SIGUSR1)
+    return int(wait_for(lambda: re.search(rf"{what} (\d+)\s", proxy.log[logged:]))[1])
 
 
 class Answer(Seen):

@@ -43,6 +43,7 @@ async def upgrade(services: Services, request: RequestHead, client: ClientSocket
     else:
         services.recorder.count_unguarded("tunnel")
         await tunnel(services, client, upstream)
+    services.note_closed_socket()
 
 
 def _denial(error: Refused | UpstreamError) -> ReplyHead:
