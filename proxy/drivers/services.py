@@ -16,6 +16,7 @@ from proxy.upstream.http import SMALL_BODY_BYTES, HttpClient
 T = TypeVar("T")
 
 _COLLECTION_DELAY_SECONDS = 0.2
+_DEAD_SOCKETS_IN_A_SHORT_PAUSE = 150  # a collection takes about 0.2 ms for each socket, open or dead
 
 
 class Services:
@@ -57,10 +58,11 @@ class Services:
     def note_closed_socket(self) -> None:
         """The libraries leave it in a cycle, with its key and last frames, which only a full collection would free.
 
-        That holds up all that is open, and for longer the more there is. So it waits until the dead are the more.
+        That holds up all that is open. So it waits until the dead are the more, and is never a long one with any open.
         """
         self._dead_sockets += 1
-        if self._dead_sockets > max(len(self.on_drain), len(self.on_stop)):
+        still_open = max(len(self.on_drain), len(self.on_stop))
+        if not still_open or still_open < self._dead_sockets <= _DEAD_SOCKETS_IN_A_SHORT_PAUSE:
             self.collect_garbage_soon()
 
     def drain(self) -> None:

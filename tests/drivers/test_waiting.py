@@ -51,3 +51,13 @@ def test_a_few_closed_sockets_do_not_hold_up_many_open_ones_for_a_collection():
     for _ in range(10):
         services.note_closed_socket()
     assert not services.collect_garbage_soon.called
+
+
+def test_a_crowd_of_sockets_is_collected_only_when_the_last_has_closed():
+    services = Services(Settings.model_construct(), Mock(), Mock())
+    services.on_drain, services.collect_garbage_soon = {object() for _ in range(1000)}, Mock()
+    while services.on_drain:
+        assert not services.collect_garbage_soon.called
+        services.on_drain.pop()
+        services.note_closed_socket()
+    assert services.collect_garbage_soon.called
