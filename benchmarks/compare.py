@@ -160,11 +160,12 @@ def _report(work: Work, rounds: dict[str, list[Figures]]) -> None:
             f"{value:.2f}" if value < 100 else f"{value:.0f}"
             for value in (summed_up(name, column) for column in columns)
         ]
-        ratio = (
-            ""
-            if name in (DIRECT, TURNGUARD)
-            else f"{summed_up(TURNGUARD, columns[0]) / summed_up(name, columns[0]):.3f}"
-        )
+        if name in (DIRECT, TURNGUARD):
+            ratio = ""
+        elif summed_up(name, "failed") or summed_up(TURNGUARD, "failed"):
+            ratio = "not comparable: turns failed"
+        else:
+            ratio = f"{summed_up(TURNGUARD, columns[0]) / summed_up(name, columns[0]):.3f}"
         click.echo(f"| {name} | {' | '.join(cells)} | {ratio} |")
 
 
