@@ -10,7 +10,7 @@ from proxy.guard.leaks.arguments import is_suspect
 from proxy.guard.leaks.scanner import Scanner
 from proxy.guard.policy import Policy
 from proxy.record.record import Record
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.settings import Settings
 from proxy.turn.signals import Events, Finish, Opened
 from proxy.turn.turn import Turn
@@ -24,7 +24,7 @@ _HOSTILE = ["to=a ", "to=functions.a is it. ", "`", '"to=a', "<|", "+#", "assist
 
 
 def guard_stream(data: bytes, read_size: int = 16_384) -> None:
-    turn, framer = Turn(_POLICY, Draft(_POLICY.request), Record(), 0), sse.Framer()
+    turn, framer = Turn(_POLICY, PendingRequest(_POLICY.request), Record(), 0), sse.Framer()
     actions = turn.handle(Opened("stream"), 0)
     for start in range(0, len(data), read_size):
         actions = turn.handle(Events(list(map(events.from_sse, framer.feed(data[start : start + read_size])))), 0)
@@ -60,7 +60,7 @@ def stream_of(items: list[Json], deltas_each: int = 0) -> bytes:
 
 
 def repair(body: bytes) -> None:
-    assert Draft(Request(body)).changed
+    assert PendingRequest(Request(body)).changed
 
 
 # Each makes a task of this size.

@@ -1,4 +1,4 @@
-"""How a turn begins, on either transport: its draft, its record, and the machine that runs it."""
+"""How a turn begins, on either transport: its pending, its record, and the machine that runs it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,7 @@ from proxy.drivers.services import Services
 from proxy.guard.policy import Policy
 from proxy.record.attribution import attribute
 from proxy.record.record import Record, bounded
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.turn.observer import Observer
 from proxy.turn.signals import Machine
 from proxy.turn.turn import Turn
@@ -30,34 +30,34 @@ def requested_hold(headers: Headers) -> str:
     return hold
 
 
-async def draft_of(
+async def pending_of(
     services: Services, request: Request, headers: Headers, real_id_of: Callable[[str], Awaitable[str]]
-) -> Draft:
+) -> PendingRequest:
     """The request with its up-front repairs, and chained to the id by which upstream knows its parent."""
     settings, size = services.settings, len(request.body)
-    new_draft = partial(
-        Draft,
+    new_pending = partial(
+        PendingRequest,
         request,
         tools_as_text=settings.tools_as_text,
         memory=services.mended,
         account=credentials_of(headers),
         is_rehearsal=settings.mode == "observe",
     )
-    draft = await services.work_on(size, new_draft)
+    pending = await services.work_on(size, new_pending)
     shown_id = request.previous_response_id
-    if shown_id and not draft.is_rehearsal and (real_id := await real_id_of(shown_id)) != shown_id:
-        await services.work_on(size, lambda: draft.chain_to(real_id))
-    return draft
+    if shown_id and not pending.is_rehearsal and (real_id := await real_id_of(shown_id)) != shown_id:
+        await services.work_on(size, lambda: pending.chain_to(real_id))
+    return pending
 
 
 def begin(
-    services: Services, policy: Policy, draft: Draft, record: Record, headers: Headers, started_at: float
+    services: Services, policy: Policy, pending: PendingRequest, record: Record, headers: Headers, started_at: float
 ) -> Machine:
     request = policy.request
     record.model, record.stream = bounded(request.model), request.stream or policy.on_socket
     attribute(record, headers, request, services.settings.label)
     services.recorder.open(record, header(headers, b"traceparent") if record.trace_id else "")
-    return (Observer if services.settings.mode == "observe" else Turn)(policy, draft, record, started_at)
+    return (Observer if services.settings.mode == "observe" else Turn)(policy, pending, record, started_at)
 
 
 def record_refusal(

@@ -10,7 +10,7 @@ from proxy.drivers.services import Services
 from proxy.guard.flow import Flow
 from proxy.guard.verdict import Verdict
 from proxy.record.record import Record
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.turn.signals import (
     NEVER,
     Action,
@@ -39,7 +39,7 @@ _OUT_OF_MEMORY = Broke(Verdict(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYT
 
 class Transport(Protocol):
     def send(self, delay: float) -> None:
-        """Give up any earlier attempt, and begin to send the draft."""
+        """Give up any earlier attempt, and begin to send the pending."""
 
     async def next_happening(self) -> Happening:
         """It may be cancelled and called again. It may raise `UpstreamError` or `TooLarge`."""
@@ -61,14 +61,14 @@ class Conductor:
         services: Services,
         turn: Machine,
         transport: Transport,
-        draft: Draft,
+        pending: PendingRequest,
         record: Record | None,
         share: MemoryShare,
     ) -> None:
         self._services = services
         self.turn = turn
         self._transport = transport
-        self._draft = draft
+        self._pending = pending
         self.record = record
         self._share = share
         self._now = asyncio.get_running_loop().time
@@ -133,7 +133,7 @@ class Conductor:
             case SaveAlias(shown_id, real_id):
                 return Done(await self._transport.save_alias(shown_id, real_id))
             case Amend(work):
-                return Done(await self._services.work_on(len(self._draft.body), work))
+                return Done(await self._services.work_on(len(self._pending.body), work))
         return None
 
     def _count_memory(self, buffered: int) -> Happening | None:

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from msgspec import Struct
 
 from proxy.upstream.headers import Headers
-from proxy.wire.codec import Buffer
+from proxy.wire.codec import Bytes
 from proxy.wire.errors import Problem
 
 
@@ -20,7 +20,7 @@ class RequestHead(Struct, frozen=True):
 class ReplyHead(Struct, frozen=True):
     status: int
     headers: Headers
-    body: Buffer | None = None
+    body: Bytes | None = None
     """The whole body, or None if it follows in pieces."""
     is_sse: bool = False
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from proxy.drivers.memory import MemoryBudget
 from proxy.record.recorder import Recorder
-from proxy.repair.memory import Mended
+from proxy.repair.cache import RepairCache
 from proxy.settings import Settings
 from proxy.upstream.endpoint import Endpoint
 from proxy.upstream.http import SMALL_BODY_BYTES, HttpClient
@@ -26,7 +26,7 @@ class Services:
         self.recorder = recorder
         self.http = HttpClient(endpoint)
         self.memory = MemoryBudget(settings.max_buffered_bytes)
-        self.mended = Mended()
+        self.mended = RepairCache()
         self.draining = False
         self.on_drain: set[Callable[[], None]] = set()
         """One for each open socket that is guarded."""

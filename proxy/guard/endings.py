@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 from proxy.guard import failures
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.delivered import Delivered
-from proxy.guard.holdback import Held, Holdback
+from proxy.guard.buffer import Buffer, Held
 from proxy.guard.inspector import Inspector
 from proxy.guard.items import Call, Item
 from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
+from proxy.guard.writer import ResponseWriter
 from proxy.wire import events
-from proxy.wire.codec import Buffer, Json, encode, read_object
+from proxy.wire.codec import Bytes, Json, encode, read_object
 from proxy.wire.errors import Problem
 from proxy.wire.items import NOTICE_ID_PREFIX, message, text_part, tool_name
 from proxy.wire.reasons import Reason
@@ -34,27 +34,27 @@ class Ending:
     salvaged: bool = False
     problem: Problem | None = None
     """Set if the proxy ends the turn as a failure."""
-    body: Buffer | None = None
+    body: Bytes | None = None
     """A reply in one piece."""
 
 
 class Endings:
-    """The ways in which one attempt can end. Those of a stream leave their events with `Delivered`."""
+    """The ways in which one attempt can end. Those of a stream leave their events with `ResponseWriter`."""
 
     def __init__(
-        self, inspector: Inspector, holdback: Holdback, delivered: Delivered, policy: Policy, turn_id: str
+        self, inspector: Inspector, buffer: Buffer, writer: ResponseWriter, policy: Policy, turn_id: str
     ) -> None:
         self._inspector = inspector
         self._output = inspector.output
-        self._holdback = holdback
-        self._delivered = delivered
+        self._buffer = buffer
+        self._writer = writer
         self._policy = policy
         self._turn_id = turn_id
 
     def make_way_for_retry(self) -> None:
         """Close what the client has of this attempt, so that the next one's items can follow."""
-        for item in [item for item, copy in self._delivered.items.items() if not copy.done]:
-            self._release(self._holdback.take_where({item}))
+        for item in [item for item, copy in self._writer.items.items() if not copy.done]:
+            self._release(self._buffer.take_where({item}))
             self._close(item)
 
     def of_stream(self, verdict: Verdict, cut_earlier: list[str]) -> Ending:
@@ -64,15 +64,15 @@ class Endings:
             return self._salvage(verdict)
         if self._policy.on_socket and verdict.error and (error_event := self._inspector.error_event):
             self._release_stranded_calls()
-            self._delivered.admit(failures.as_socket_error(error_event, verdict.error))
+            self._writer.admit(failures.as_socket_error(error_event, verdict.error))
             return self.abandoned()
         if verdict.failure is not None or terminal is None:
             return self.of_failure(self._problem_of(verdict))
         if verdict.error:
             left_out = self._unreleased()
-            self._holdback.release_envelope()
+            self._buffer.release_envelope()
             self._release_stranded_calls()
-            self._release(self._holdback.take_where({None}))
+            self._release(self._buffer.take_where({None}))
         else:
             left_out = self._left_out(verdict)
             self._release_all_but(left_out)
@@ -82,10 +82,10 @@ class Endings:
         ending.filled_output = not listed and not verdict.error and any(item.done for item in self._output.items)
         output = self._final_output(left_out, notice, fill=ending.filled_output)
         self._write_notice(notice)
-        self._delivered.admit(terminal if output is None else events.rewrite_response(terminal, output=output))
+        self._writer.admit(terminal if output is None else events.rewrite_response(terminal, output=output))
         return ending
 
-    def of_whole_reply(self, verdict: Verdict, cut_earlier: list[str], body: Buffer) -> Ending:
+    def of_whole_reply(self, verdict: Verdict, cut_earlier: list[str], body: Bytes) -> Ending:
         if verdict.failure is not None:
             return self.abandoned(self._problem_of(verdict))
         left_out = self._left_out(verdict) | set(self._output.calls if verdict.error else ())
@@ -97,16 +97,16 @@ class Endings:
 
     def of_failure(self, problem: Problem) -> Ending:
         """The SDKs raise on `error`, Codex reads `response.failed`, and the AI SDK needs the driver's cut after it."""
-        delivered = self._delivered
+        writer = self._writer
         self._release_stranded_calls()
         if self._policy.on_socket:
             # Clients would take a second frame for the next turn's answer, and some resend only if this is the first.
-            delivered.write(events.ERROR, failures.socket_error_fields(problem))
+            writer.write(events.ERROR, failures.socket_error_fields(problem))
         else:
-            self._holdback.release_envelope()
-            delivered.write(events.ERROR, failures.error_fields(problem))
+            self._buffer.release_envelope()
+            writer.write(events.ERROR, failures.error_fields(problem))
             error = {"code": problem.code, "message": problem.message}
-            delivered.write(events.FAILED, {"response": delivered.snapshot("failed") | {"error": error}})
+            writer.write(events.FAILED, {"response": writer.snapshot("failed") | {"error": error}})
         return self.abandoned(problem)
 
     def abandoned(self, problem: Problem | None = None) -> Ending:
@@ -125,7 +125,7 @@ class Endings:
             (broke_off or (verdict.error is not None and verdict.error.is_transient))
             and not (policy.request.stored or policy.on_socket or policy.settings.on_cut_call == "fail")
             and any(call.whole and call.was_streamed for call in self._output.calls)
-            and all(copy.done or (item.done and not item.fault) for item, copy in self._delivered.items.items())
+            and all(copy.done or (item.done and not item.fault) for item, copy in self._writer.items.items())
         )
 
     def _salvage(self, verdict: Verdict) -> Ending:
@@ -134,19 +134,19 @@ class Endings:
         ending = self._account(left_out)
         self._write_notice(self._notice(verdict.reason, ending.dropped_calls))
         closing = {"usage": _NO_USAGE, "error": None, "incomplete_details": None}
-        self._delivered.write(events.COMPLETED, {"response": self._delivered.snapshot("completed") | closing})
+        self._writer.write(events.COMPLETED, {"response": self._writer.snapshot("completed") | closing})
         ending.salvaged = True
         return ending
 
     def _unreleased(self) -> set[Item]:
-        return {item for item in self._output.items if item not in self._delivered.items}
+        return {item for item in self._output.items if item not in self._writer.items}
 
     def _left_out(self, verdict: Verdict, *, broke_off: bool = False) -> set[Item]:
         """Calls that must not run, leaks with no clean head, what broke off, and whatever only led to any of them."""
         left_out: set[Item] = set()
         unfinished, is_left_out = set(verdict.unfinished_calls), broke_off
         for item in reversed(self._output.items):
-            if item in self._delivered.items:
+            if item in self._writer.items:
                 is_left_out = False
             elif broke_off and not item.was_streamed:
                 is_left_out = True
@@ -162,12 +162,12 @@ class Endings:
 
     def _release_stranded_calls(self) -> None:
         """Interleaving can leave the end of a released call behind an item that is held."""
-        self._release(self._holdback.take_where({call for call in self._output.calls if call in self._delivered.items}))
+        self._release(self._buffer.take_where({call for call in self._output.calls if call in self._writer.items}))
 
     def _release_all_but(self, left_out: set[Item]) -> None:
         if left_out:
-            self._delivered.expect_gaps()
-        held = self._holdback.take_where()
+            self._writer.expect_gaps()
+        held = self._buffer.take_where()
         self._release([each for each in held if each.item not in left_out and each.event.type not in events.ERRORS])
 
     def _release(self, held: list[Held]) -> None:
@@ -176,18 +176,18 @@ class Endings:
         for each in held:
             item = each.item
             if item is None or each.text_end <= item.cleared:
-                self._delivered.admit(*each)
+                self._writer.admit(*each)
                 continue
-            if isinstance(item, AssistantMessage) and (copy := self._delivered.items.get(item)):
-                self._delivered.write_text(item, item.clean_text(copy.text_end), item.part_index)
+            if isinstance(item, AssistantMessage) and (copy := self._writer.items.get(item)):
+                self._writer.write_text(item, item.clean_text(copy.text_end), item.part_index)
             if each is last_of[item]:
                 self._close(item)
 
     def _close(self, item: Item) -> None:
-        if item in self._delivered.items:
-            self._delivered.close(item)
+        if item in self._writer.items:
+            self._writer.close(item)
         elif isinstance(item, AssistantMessage):
-            self._delivered.write_message(item, item.clean_body())
+            self._writer.write_message(item, item.clean_body())
 
     def _notice(self, reason: str, dropped_calls: list[str]) -> Json | None:
         if not dropped_calls:
@@ -200,11 +200,11 @@ class Endings:
 
     def _write_notice(self, notice: Json | None) -> None:
         if notice:
-            self._delivered.write_message(Item(notice, self._policy, position=-1, scanned=False), notice)
+            self._writer.write_message(Item(notice, self._policy, position=-1, scanned=False), notice)
 
     def _final_output(self, left_out: set[Item], notice: Json | None, *, fill: bool) -> list[object] | None:
         """The response's `output` as the client is to see it, or None if upstream's stands."""
-        response, copies = self._inspector.response, self._delivered.items
+        response, copies = self._inspector.response, self._writer.items
         given = response.output if response and isinstance(response.output, list) else []
         own = set(self._output.items)
         earlier = [copy.body for item, copy in copies.items() if item not in own]
@@ -218,7 +218,7 @@ class Endings:
         return None if output == given and not fill else output
 
     def _as_shown(self, entry: object, item: Item | None) -> object:
-        copy = self._delivered.items.get(item) if item else None
+        copy = self._writer.items.get(item) if item else None
         if copy and copy.closed_by_proxy:
             return copy.body
         return item.clean_body() if isinstance(item, AssistantMessage) and item.fault else entry

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.delivered import Delivered
+from proxy.guard.writer import ResponseWriter
 from proxy.wire.events import Event
 
 # After this much text a delta takes the usual path, where the limits are checked.
@@ -15,11 +15,11 @@ _place_of = attrgetter("type", "output_index", "content_index", "item_id")
 class Flow:
     """A driver may send what this takes straight to the client. Until `settle`, only the scanner knows of it."""
 
-    def __init__(self, delta: Event, message: AssistantMessage, delivered: Delivered, now: float) -> None:
+    def __init__(self, delta: Event, message: AssistantMessage, writer: ResponseWriter, now: float) -> None:
         self.heard_at = now
         self._place = _place_of(delta)
         self._message = message
-        self._delivered = delivered
+        self._writer = writer
         self._scanner = message.scanner
         self._room = _MOST_CHARS
         self._latest: Event | None = None
@@ -47,5 +47,5 @@ class Flow:
         latest, text, self._latest, self._text = self._latest, self._text, None, ""
         if latest:
             self._message.count_clean(text)
-            self._delivered.note_deltas(self._message, text, latest)
+            self._writer.note_deltas(self._message, text, latest)
         return latest is not None

@@ -162,7 +162,7 @@ def _ending(record: Record) -> Iterator[str]:
     elif record.finish_reason == Reason.LEAK and not record.dropped_calls:
         yield "If that text was meant as a call, the call did not run."
     if record.suspect_calls:
-        yield f"Delivered, though their arguments may hold leaked syntax: {tally(record.suspect_calls)}."
+        yield f"ResponseWriter, though their arguments may hold leaked syntax: {tally(record.suspect_calls)}."
 
 
 def _observed(record: Record) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from proxy.repair.case import Defect
 from proxy.repair.history import History, Piece
-from proxy.wire.codec import Buffer
+from proxy.wire.codec import Bytes
 from proxy.wire.items import CONTROL_TOKEN_NAMES
 
 # Go and .NET write `<` and `>` as escapes. An escaped backslash is matched only to be stepped over.
@@ -18,20 +18,20 @@ _LONE_SURROGATE = re.compile(rb"(\xef\xb7\x90\xf4\x8d..|\xed[\xa0-\xbf][\x80-\xb
 
 
 def escape_control_tokens(history: History, _: Defect) -> int:
-    def escape(piece: Piece) -> tuple[Buffer, int]:
+    def escape(piece: Piece) -> tuple[Bytes, int]:
         return _substitute(_CONTROL_TOKEN, lambda name: "<¦".encode() + name + "¦>".encode(), piece)
 
     return history.rewrite_json(escape, ("input", "instructions", "tools"))
 
 
 def replace_lone_surrogates(history: History, _: Defect) -> int:
-    def replace(piece: Piece) -> tuple[Buffer, int]:
+    def replace(piece: Piece) -> tuple[Bytes, int]:
         return _substitute(_LONE_SURROGATE, lambda _: "\ufffd".encode(), piece)
 
     return history.rewrite_json(replace, [name for name in history.field_names() if name != "tools"])
 
 
-def _substitute(pattern: re.Pattern[bytes], new: Callable[[bytes], bytes], piece: Piece) -> tuple[Buffer, int]:
+def _substitute(pattern: re.Pattern[bytes], new: Callable[[bytes], bytes], piece: Piece) -> tuple[Bytes, int]:
     """Replace each match that has a group. `re.sub` would hold every stretch between matches as well as the result."""
     data, rewritten, done, changes = memoryview(piece), bytearray(), 0, 0
     for found in pattern.finditer(data):

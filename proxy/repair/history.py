@@ -12,11 +12,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from proxy.wire.codec import Buffer, Json, Reader
+from proxy.wire.codec import Bytes, Json, Reader
 from proxy.wire.items import message
 from proxy.wire.request import Request, opening_of, write_body
 
-Piece = Raw | Buffer
+Piece = Raw | Bytes
 """The JSON of an item, or of a top-level field."""
 Fingerprint = tuple[int, bytes]
 """A piece's size and its hash. The size spares most pieces from being hashed."""
@@ -110,7 +110,7 @@ class History:
         self.touched.append(self._field_fingerprint(name))
         del self._fields[name]
 
-    def rewrite_json(self, rewrite: Callable[[Piece], tuple[Buffer, int]], fields: Iterable[str]) -> int:
+    def rewrite_json(self, rewrite: Callable[[Piece], tuple[Bytes, int]], fields: Iterable[str]) -> int:
         """Pass every item and these fields through `rewrite`, which says how many changes it made."""
         total = 0
         for position in range(len(self)):
@@ -141,7 +141,7 @@ class History:
                 yield -1, self._field_fingerprint(name)
         yield from ((at, self.fingerprint(at)) for at, piece in enumerate(self._pieces) if len(piece) in sizes)
 
-    def write(self) -> Buffer:
+    def write(self) -> Bytes:
         """The body. This uses the history up."""
         self.settle()
         return write_body(self._fields)

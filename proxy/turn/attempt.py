@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from itertools import islice, takewhile
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.delivered import Delivered
+from proxy.guard.buffer import Buffer
 from proxy.guard.endings import Endings
 from proxy.guard.flow import Flow
-from proxy.guard.holdback import Holdback
 from proxy.guard.inspector import Inspector
 from proxy.guard.items import Call
 from proxy.guard.policy import Policy
 from proxy.guard.verdict import NOT_UNDERSTOOD, SUSPECT, Verdict
+from proxy.guard.writer import ResponseWriter
 from proxy.turn.signals import NEVER, Broke, Buffering, Events, Happening, Opened, Tick, WholeReply
 from proxy.wire import events
-from proxy.wire.codec import Buffer, as_text
+from proxy.wire.codec import Bytes, as_text
 from proxy.wire.errors import ApiError
 from proxy.wire.events import Event
 from proxy.wire.reasons import Reason
@@ -31,13 +31,13 @@ _IN_BACKGROUND = Verdict(Reason.BACKGROUND)
 
 
 class Attempt:
-    def __init__(self, policy: Policy, delivered: Delivered, turn_id: str, starts_at: float) -> None:
-        delivered.begin_attempt()
-        self.inspector = Inspector(policy, delivered.items)
-        self.holdback = Holdback(self.inspector.output, delivered, policy)
-        self.endings = Endings(self.inspector, self.holdback, delivered, policy, turn_id)
+    def __init__(self, policy: Policy, writer: ResponseWriter, turn_id: str, starts_at: float) -> None:
+        writer.begin_attempt()
+        self.inspector = Inspector(policy, writer.items)
+        self.buffer = Buffer(self.inspector.output, writer, policy)
+        self.endings = Endings(self.inspector, self.buffer, writer, policy, turn_id)
         self.opened: Opened | None = None
-        self.whole_reply: Buffer | None = None
+        self.whole_reply: Bytes | None = None
         self.passes_untouched = False
         """Whether the reply is an HTTP error, or something else that is not a response to judge."""
         self.unread: deque[Event] = deque()
@@ -45,7 +45,7 @@ class Attempt:
         self.flow: Flow | None = None
         """Set while the latest event is a text delta, and it has left."""
         self._policy = policy
-        self._delivered = delivered
+        self._writer = writer
         self._heard_at = starts_at
         self._unfinished_bytes = self._announced_bytes = 0
 
@@ -66,7 +66,7 @@ class Attempt:
 
     def news_of_memory(self) -> list[Buffering]:
         """Nothing, unless the size has moved by a step that matters."""
-        size = self.holdback.size + self.inspector.remembered_bytes + self._unfinished_bytes
+        size = self.buffer.size + self.inspector.remembered_bytes + self._unfinished_bytes
         if abs(size - self._announced_bytes) < _MEMORY_STEP_BYTES:
             return []
         self._announced_bytes = size
@@ -109,19 +109,19 @@ class Attempt:
             run = list(takewhile(flow.fits, islice(self.unread, _RUN)))
             if flow.takes(run, now):
                 flow.settle()
-                self._delivered.queue([self.unread.popleft() for _ in run])
+                self._writer.queue([self.unread.popleft() for _ in run])
                 return None
         inspector, event, self.flow = self.inspector, self.unread.popleft(), None
         item = inspector.item_of(event)
         finding = inspector.feed(event, item)
         if item is None and (event.type in events.ENDINGS or inspector.awaits_rest_of_failure or finding):
             if event is inspector.error_event:
-                self.holdback.hold(event)
+                self.buffer.hold(event)
             return finding
-        overflow = self.holdback.push(event, item)
-        is_plain = event.type == events.TEXT_DELTA and not self._delivered.is_edited
-        if is_plain and isinstance(item, AssistantMessage) and not item.fault and self.holdback.flows(item):
-            self.flow = Flow(event, item, self._delivered, now)
+        overflow = self.buffer.push(event, item)
+        is_plain = event.type == events.TEXT_DELTA and not self._writer.is_edited
+        if is_plain and isinstance(item, AssistantMessage) and not item.fault and self.buffer.flows(item):
+            self.flow = Flow(event, item, self._writer, now)
         return finding if finding and not finding.provisional else overflow or finding
 
     def _after_any_suspicion(self, verdict: Verdict) -> Iterator[Verdict]:

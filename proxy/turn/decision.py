@@ -5,10 +5,10 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.delivered import Delivered
 from proxy.guard.items import Call, Item
 from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
+from proxy.guard.writer import ResponseWriter
 from proxy.turn.attempt import Attempt
 from proxy.wire.errors import ApiError
 from proxy.wire.reasons import NotRetried, Reason
@@ -57,7 +57,7 @@ Decision = Heal | TellOfCut | Resend | Retry | End
 class Case(Struct, frozen=True):
     verdict: Verdict
     attempt: Attempt
-    delivered: Delivered
+    writer: ResponseWriter
     budget: Budget
     policy: Policy
     amended: bool | None = None
@@ -94,7 +94,7 @@ def _would_splice_an_answer(case: Case) -> bool:
     def is_released_answer(item: Item | None) -> bool:
         return isinstance(item, AssistantMessage) and item.is_answer and item in released
 
-    released = case.delivered.items
+    released = case.writer.items
     if not case.policy.settings.retry_after_text:
         return bool(released)
     if case.policy.request.asks_for_json:
@@ -112,7 +112,7 @@ _OBSTACLES: tuple[tuple[NotRetried, Callable[[Case], bool]], ...] = (
     (NotRetried.BUDGET, lambda case: case.budget.retries <= 0 and not case.socket_expired),
     (NotRetried.LASTING, lambda case: case.hit_token_limit and not case.budget.may_tell_of_cut),
     (NotRetried.EFFECTS, lambda case: case.attempt.inspector.output.has_effects),
-    (NotRetried.CALL_RELEASED, lambda case: any(isinstance(item, Call) for item in case.delivered.items)),
+    (NotRetried.CALL_RELEASED, lambda case: any(isinstance(item, Call) for item in case.writer.items)),
     (NotRetried.ANSWER_RELEASED, _would_splice_an_answer),
     (NotRetried.PARENT_LOST, lambda case: case.policy.parent_is_unstored),
 )

@@ -6,14 +6,14 @@ Nothing is ever sent from it.
 
 from functools import partial
 
-from proxy.guard.delivered import Delivered
 from proxy.guard.endings import Ending
 from proxy.guard.failures import problem_of
 from proxy.guard.flow import Flow
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.verdict import Verdict
+from proxy.guard.writer import ResponseWriter
 from proxy.record.record import Record
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.turn.attempt import Attempt
 from proxy.turn.decision import Budget, Case, End, Heal, Retry, TellOfCut, decide
 from proxy.turn.report import Report
@@ -41,14 +41,14 @@ from proxy.wire.reasons import Reason
 class Observer:
     alias = None
 
-    def __init__(self, policy: Policy, draft: Draft, record: Record, now: float) -> None:
+    def __init__(self, policy: Policy, pending: PendingRequest, record: Record, now: float) -> None:
         self._policy = policy
-        self._draft = draft
+        self._pending = pending
         self._record = record
         self._report = Report(record, now)
         self._budget = Budget(policy.settings.max_retries)
-        self._delivered = Delivered()
-        self._attempt = Attempt(policy, self._delivered, record.id, now)
+        self._writer = ResponseWriter()
+        self._attempt = Attempt(policy, self._writer, record.id, now)
         self._verdict: Verdict | None = None
         """The first that a guard would have acted on."""
         self._would: list[str] = []
@@ -79,26 +79,26 @@ class Observer:
             self._verdict = self._verdict or Verdict(Reason.PROXY_ERROR if happening.crashed else Reason.CLIENT_CLOSED)
         if self._verdict and self._is_last(happening):
             self._last_events = heard
-            return [Amend(partial(self._draft.heal, heal.refusal))] if heal else self._finish(now)
+            return [Amend(partial(self._pending.heal, heal.refusal))] if heal else self._finish(now)
         if isinstance(happening, Tick | Opened) and not self._verdict:
             return [*([Emit([])] if self._attempt.is_stream else []), WakeAt(self._attempt.stalls_at)]
         return [*([Emit(heard)] if heard else []), *self._attempt.news_of_memory()]
 
     def _judge(self, happening: Happening, now: float) -> Heal | None:
         for verdict in self._attempt.take(happening, now):
-            decision = decide(Case(verdict, self._attempt, self._delivered, self._budget, self._policy))
+            decision = decide(Case(verdict, self._attempt, self._writer, self._budget, self._policy))
             if isinstance(decision, End) and verdict.provisional:
                 continue
             self._verdict = verdict
             heal = decision if isinstance(decision, Heal) else None
             if heal:  # whether it mends anything is known later; this is what would follow if not
-                decision = decide(Case(verdict, self._attempt, self._delivered, self._budget, self._policy, False))
+                decision = decide(Case(verdict, self._attempt, self._writer, self._budget, self._policy, False))
             if isinstance(decision, End):
                 self._note_ending(verdict, decision)
             elif isinstance(decision, Retry | TellOfCut):
                 self._would.append("retry")
             return heal
-        self._delivered.take()
+        self._writer.take()
         return None
 
     def _note_ending(self, verdict: Verdict, decision: End) -> None:
@@ -127,8 +127,8 @@ class Observer:
         assert self._verdict
         attempt, record = self._attempt, self._record
         self._report.spent(attempt)
-        self._report.ended(attempt, self._verdict, self._ending, self._delivered, now)
-        record.would, record.output_released = [*(+self._draft.repairs), *self._would], self._has_passed_output
+        self._report.ended(attempt, self._verdict, self._ending, self._writer, now)
+        record.would, record.output_released = [*(+self._pending.repairs), *self._would], self._has_passed_output
         if attempt.opened is None:
             return [Finish(problem=problem_of(self._verdict, [], has_effects=False))]
         return [Finish(self._last_events, attempt.whole_reply, untouched=True)]

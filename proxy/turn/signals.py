@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from proxy.guard.flow import Flow
 from proxy.guard.verdict import Verdict
-from proxy.wire.codec import Buffer
+from proxy.wire.codec import Bytes
 from proxy.wire.errors import Problem
 from proxy.wire.events import Event
 
@@ -32,7 +32,7 @@ class Events(Struct, gc=False):
 
 class WholeReply(Struct):
     status: int
-    body: Buffer
+    body: Bytes
 
 
 class Broke(Struct):
@@ -65,7 +65,7 @@ Happening = Opened | Events | WholeReply | Broke | Tick | Interrupted | HungUp |
 
 
 class Send(Struct):
-    """Give up any earlier attempt, wait for `delay`, and send the draft as it now is."""
+    """Give up any earlier attempt, wait for `delay`, and send the pending as it now is."""
 
     delay: float = 0
     cause: tuple[Literal["heal", "retry"], str] | None = None
@@ -76,7 +76,7 @@ class Emit(Struct, gc=False):
 
 
 class Amend(Struct):
-    """Run this change to the draft, which is slow if the draft is large."""
+    """Run this change to the pending, which is slow if the pending is large."""
 
     work: Callable[[], bool]
 
@@ -103,7 +103,7 @@ class Finish(Struct):
 
     events: list[Event] = []
     """The rest of a stream, of which the last is its ending."""
-    body: Buffer | None = None
+    body: Bytes | None = None
     """A reply in one piece."""
     problem: Problem | None = None
     """The failure that the events tell of; with no events, the reply itself."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from proxy.upstream.errors import Cut, TooLarge
-from proxy.wire.codec import Buffer
+from proxy.wire.codec import Bytes
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -30,7 +30,7 @@ _PIECE_BYTES = 1024 * 1024
 _DEFLATE_PIECE_BYTES = 1024  # which unpack to a megabyte at most
 
 
-def unpacked_size(body: Buffer, encoding: str, limit: int) -> int | None:
+def unpacked_size(body: Bytes, encoding: str, limit: int) -> int | None:
     """Measured without keeping any of it. None if it cannot be decoded, which is for upstream to judge."""
     if encoding not in DECODABLE:
         return None
@@ -44,7 +44,7 @@ def unpacked_size(body: Buffer, encoding: str, limit: int) -> int | None:
     return size
 
 
-def unpack(body: Buffer, encoding: str) -> Buffer:
+def unpack(body: Bytes, encoding: str) -> Bytes:
     """A request body that has an `unpacked_size`."""
     plain = bytearray()
     for piece in _pieces(body, encoding):
@@ -52,7 +52,7 @@ def unpack(body: Buffer, encoding: str) -> Buffer:
     return plain
 
 
-def _pieces(body: Buffer, encoding: str) -> Iterator[bytes]:
+def _pieces(body: Bytes, encoding: str) -> Iterator[bytes]:
     if encoding in _OPENERS:
         with _OPENERS[encoding](io.BytesIO(body)) as file:
             yield from iter(partial(file.read, _PIECE_BYTES), b"")

@@ -16,9 +16,9 @@ from proxy.upstream.endpoint import CONNECT_SECONDS, Endpoint
 from proxy.upstream.errors import Cut, Unreachable, UpstreamError
 from proxy.upstream.headers import Headers, end_to_end
 from proxy.upstream.uploads import Refusal, Upload
-from proxy.wire.codec import Buffer
+from proxy.wire.codec import Bytes
 
-Body = Buffer | AsyncIterable[bytes]
+Body = Bytes | AsyncIterable[bytes]
 
 # Up to this size, a body is read or written in one step of the event loop.
 SMALL_BODY_BYTES = 256 * 1024
@@ -97,7 +97,7 @@ class HttpClient:
         """
         url = yarl.URL(self._endpoint.url(path, query), encoded=True)
         pairs = CIMultiDict([(name.decode("latin-1"), value.decode(errors="replace")) for name, value in headers])
-        is_small = isinstance(body, Buffer) and len(body) <= SMALL_BODY_BYTES
+        is_small = isinstance(body, Bytes) and len(body) <= SMALL_BODY_BYTES
         upload = None if is_small else Upload(body)
         _sending.set(sending := _Sending(upload))
         session = self._pooled

@@ -7,7 +7,7 @@ from websockets.http11 import Response
 from proxy.upstream.endpoint import CONNECT_SECONDS, Endpoint
 from proxy.upstream.errors import Unreachable, UpstreamError
 from proxy.upstream.headers import Headers, end_to_end, forwardable
-from proxy.wire.codec import Buffer
+from proxy.wire.codec import Bytes
 
 _CLOSE_SECONDS = 2
 _FRAGMENT_BYTES = 1024 * 1024
@@ -56,7 +56,7 @@ async def open_socket(
         raise UpgradeRefused from None
 
 
-async def send_text(connection: ClientConnection, text: Buffer) -> None:
+async def send_text(connection: ClientConnection, text: Bytes) -> None:
     """A large message goes in fragments, as the library would otherwise keep two more copies until it has left."""
     if len(text) <= _FRAGMENT_BYTES:
         await connection.send(text, text=True)

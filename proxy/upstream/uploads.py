@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from proxy.upstream.headers import Headers
-from proxy.wire.codec import Buffer
+from proxy.wire.codec import Bytes
 
 _SLICE_BYTES = 64 * 1024
 
@@ -23,7 +23,7 @@ class Refusal(NamedTuple):
 
 
 class Upload:
-    def __init__(self, body: Buffer | AsyncIterable[bytes]) -> None:
+    def __init__(self, body: Bytes | AsyncIterable[bytes]) -> None:
         self.was_refused = False
         self._body = body
         self._spare: socket.socket | None = None
@@ -59,5 +59,5 @@ class Upload:
             self._spare.close()
 
 
-async def _as_one_piece(body: Buffer) -> AsyncIterator[Buffer]:
+async def _as_one_piece(body: Bytes) -> AsyncIterator[Bytes]:
     yield body

@@ -14,7 +14,7 @@ import msgspec
 
 T = TypeVar("T")
 Json = dict[str, Any]
-Buffer = bytes | bytearray
+Bytes = bytes | bytearray
 
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 # Everything up to the next lone surrogate. One match takes it all, so that the work needs no memory for each escape.
@@ -35,11 +35,11 @@ class Reader(Generic[T]):
     """Reads JSON as one type, and gives None for anything else."""
 
     def __init__(self, shape: type[T], **options: Any) -> None:
-        self.decode_strictly: Callable[[Buffer | msgspec.Raw], T] = msgspec.json.Decoder(
+        self.decode_strictly: Callable[[Bytes | msgspec.Raw], T] = msgspec.json.Decoder(
             shape, float_hook=msgspec.Raw, **options
         ).decode
 
-    def read(self, data: Buffer | msgspec.Raw) -> T | None:
+    def read(self, data: Bytes | msgspec.Raw) -> T | None:
         try:
             return self.decode_strictly(data)
         except msgspec.ValidationError:
@@ -52,7 +52,7 @@ class Reader(Generic[T]):
             return None
 
 
-def _made_strict(data: Buffer | msgspec.Raw) -> bytearray:
+def _made_strict(data: Bytes | msgspec.Raw) -> bytearray:
     """No step holds more than its input and its result, as a body can be large."""
     masked = _with_masks(_UP_TO_SURROGATE, _mask_surrogate, data)
     strict, decoder = bytearray(), codecs.getincrementaldecoder("utf-8-sig")("replace")
@@ -62,7 +62,7 @@ def _made_strict(data: Buffer | msgspec.Raw) -> bytearray:
     return _with_masks(_UP_TO_CONSTANT, _mask_constant, strict) if b"NaN" in strict or b"Infinity" in strict else strict
 
 
-def _with_masks(up_to: re.Pattern[bytes], mask: Callable[[bytes], bytes], data: Buffer | msgspec.Raw) -> bytearray:
+def _with_masks(up_to: re.Pattern[bytes], mask: Callable[[bytes], bytes], data: Bytes | msgspec.Raw) -> bytearray:
     view, masked, done = memoryview(data), bytearray(), 0
     for found in up_to.finditer(view):
         if found[1]:

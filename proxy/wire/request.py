@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from proxy.wire.codec import Buffer, Json, Reader, as_object, as_text, encode, objects_in
+from proxy.wire.codec import Bytes, Json, Reader, as_object, as_text, encode, objects_in
 
 _Scalar = str | int | float | bool | None
 _LARGE_BYTES = 1024 * 1024
@@ -71,10 +71,10 @@ _FIELD_READERS = {field.name: Reader[Any](field.type).read for field in msgspec.
 class Request:
     """What the proxy needs to know of a request. An unreadable body has no fields and no items.
 
-    `body` and `outline` are large, and a turn can last minutes: a `Draft` takes them over when it is done with them.
+    `body` and `outline` are large, and a turn can last minutes: a `PendingRequest` takes them over when it is done with them.
     """
 
-    def __init__(self, body: Buffer) -> None:
+    def __init__(self, body: Bytes) -> None:
         read = (None if _has_long_text_input(body) else _read_fields(body)) or _read_field_by_field(body)
         fields = read or _Fields()
         self.body = body
@@ -104,13 +104,13 @@ class Request:
         return self.in_conversation or bool(self.previous_response_id)
 
 
-def _has_long_text_input(body: Buffer) -> bool:
+def _has_long_text_input(body: Bytes) -> bool:
     """Such text is better skipped: with one emoji in it, it would take four times its bytes."""
     opening = _INPUT_OPENING.search(body) if len(body) > _LARGE_BYTES else None
     return opening is not None and opening[1] == b'"'
 
 
-def _read_field_by_field(body: Buffer) -> _Fields | None:
+def _read_field_by_field(body: Bytes) -> _Fields | None:
     """Slower, but a field of an odd type hides no other."""
     top_level = _read_top_level(body)
     if top_level is None:
@@ -134,12 +134,12 @@ def _declared_tools(top_level: list[Any], outline: list[Outline]) -> Iterator[Js
             yield {"type": found.get("type"), "name": found.get("name")}
 
 
-def opening_of(value: Raw | Buffer) -> str:
+def opening_of(value: Raw | Bytes) -> str:
     """The first character of a JSON value, which tells its type."""
     return chr(memoryview(value)[0])
 
 
-def read_body(body: Buffer) -> Json | None:
+def read_body(body: Bytes) -> Json | None:
     """Each field as its JSON, and a list in `input` as the JSON of each item. None if the API could not accept it."""
     fields: Json | None = _read_top_level(body)
     if fields is None or "input" not in fields or opening_of(fields["input"]) in '"n':
@@ -151,7 +151,7 @@ def read_body(body: Buffer) -> Json | None:
     return {name: raw.copy() if len(raw) < _LARGE_BYTES else raw for name, raw in fields.items()} | {"input": items}
 
 
-def write_body(fields: Json) -> Buffer:
+def write_body(fields: Json) -> Bytes:
     """The inverse of `read_body`. It empties the list of items as it goes, so that they are never in memory twice."""
     items = fields.get("input")
     if not isinstance(items, list):

@@ -2,9 +2,9 @@
 
 import json
 
-from proxy.repair.draft import Draft
+from proxy.repair.cache import RepairCache
 from proxy.repair.history import History
-from proxy.repair.memory import Mended
+from proxy.repair.pending import PendingRequest
 from proxy.repair.upfront import may_need_repair, repair_up_front
 from proxy.repair.wording import is_quote
 from proxy.wire.errors import ApiError
@@ -124,20 +124,20 @@ def said_in(request):
 
 
 def check_up_front(body, as_text):
-    draft = Draft(Request(body), tools_as_text=as_text)
-    assert not Draft(Request(draft.body), tools_as_text=as_text).changed, "repair is not idempotent"
-    assert said_in(json.loads(body)) <= said_in(json.loads(draft.body))
+    pending = PendingRequest(Request(body), tools_as_text=as_text)
+    assert not PendingRequest(Request(pending.body), tools_as_text=as_text).changed, "repair is not idempotent"
+    assert said_in(json.loads(body)) <= said_in(json.loads(pending.body))
     if not may_need_repair(Request(body), tools_as_text=as_text) and (fields := read_body(body)) is not None:
         repair_up_front(history := History(Request(body), fields), tools_as_text=as_text)
         assert not history.repairs.total(), "the outline hid a repair"
 
 
-def check_heal(draft, refusal):
-    before, repairs = json.loads(draft.body), draft.repairs.copy()
-    healed = draft.heal(refusal)
-    after, made = json.loads(draft.body), draft.repairs - repairs
+def check_heal(pending, refusal):
+    before, repairs = json.loads(pending.body), pending.repairs.copy()
+    healed = pending.heal(refusal)
+    after, made = json.loads(pending.body), pending.repairs - repairs
     assert healed == (after != before) == bool(made)
-    assert said_in(before) <= said_in(after) or ("duplicate_item" in made and draft.request.chained)
+    assert said_in(before) <= said_in(after) or ("duplicate_item" in made and pending.request.chained)
     assert after.get("tools") == before.get("tools") or "control_tokens" in made
 
 
@@ -152,20 +152,20 @@ def repair(data):
     request = [{"input": history_from(dice), "top_p": 1, "tools": tools, "conversation": dice.pick([None, "c"])}]
     if not dice.below(8):
         dice.damage(request)
-    body, as_text, memory = json.dumps(request[0]).encode(), not dice.below(4), Mended()
+    body, as_text, memory = json.dumps(request[0]).encode(), not dice.below(4), RepairCache()
     check_up_front(body, as_text)
 
-    draft = Draft(Request(body), tools_as_text=as_text, memory=memory)
+    pending = PendingRequest(Request(body), tools_as_text=as_text, memory=memory)
     is_remembered = True
     for _ in range(1 + dice.below(12)):
-        sent, answered = json.loads(draft.body), draft.repairs["orphan_call"] - len(draft.answered_tools)
-        check_heal(draft, refusal_of(dice, items_of(sent)))
-        answered_a_call_held_upstream = draft.repairs["orphan_call"] - len(draft.answered_tools) > answered
+        sent, answered = json.loads(pending.body), pending.repairs["orphan_call"] - len(pending.answered_tools)
+        check_heal(pending, refusal_of(dice, items_of(sent)))
+        answered_a_call_held_upstream = pending.repairs["orphan_call"] - len(pending.answered_tools) > answered
         is_remembered = is_remembered and not has_look_alikes(sent) and not answered_a_call_held_upstream
-    draft.accepted()
-    next_turn = Draft(Request(body), tools_as_text=as_text, memory=memory)
-    assert not is_remembered or json.loads(next_turn.body) == json.loads(draft.body), "the prefix did not hold"
+    pending.accepted()
+    next_turn = PendingRequest(Request(body), tools_as_text=as_text, memory=memory)
+    assert not is_remembered or json.loads(next_turn.body) == json.loads(pending.body), "the prefix did not hold"
 
-    draft.tell_of_cut(script.cut_call())
-    json.loads(draft.body)
-    Draft(Request(data), memory=memory).heal(ApiError.from_http(400, data))
+    pending.tell_of_cut(script.cut_call())
+    json.loads(pending.body)
+    PendingRequest(Request(data), memory=memory).heal(ApiError.from_http(400, data))

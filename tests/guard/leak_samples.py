@@ -319,7 +319,7 @@ _CLEAN = {
         "from=A\nto=B\nvia=C",
         "to=Oslo",
         "route {{ source }} to=target",
-        "from=draft\nto=final",
+        "from=pending\nto=final",
         "[route]\nfrom=api\nto=functions.worker",
         "[router] to=functions.billing",
     ],

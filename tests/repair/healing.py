@@ -1,9 +1,9 @@
-"""A draft, and the words in which upstream refuses it."""
+"""A pending, and the words in which upstream refuses it."""
 
 import base64
 import json
 
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
 from tests.support.script import ask, call, error_body, request, result, say, think
@@ -21,16 +21,16 @@ NOT_AN_IMAGE = "The image data you provided does not represent a valid image."
 class Healing:
     def __init__(self, *history, memory=None, account=b"", **fields):
         body = json.dumps(request(*history, **fields)).encode()
-        self.draft = Draft(Request(body), memory=memory, account=account)
+        self.pending = PendingRequest(Request(body), memory=memory, account=account)
 
     @property
     def items(self):
-        return json.loads(self.draft.body)["input"]
+        return json.loads(self.pending.body)["input"]
 
     def after(self, message, status=400, shape="openai", param=None):
         """The items once upstream has said this, or None if nothing was mended."""
         body = error_body(message, param=param) if param else SHAPES[shape](message)
-        return self.items if self.draft.heal(ApiError.from_http(status, json.dumps(body).encode())) else None
+        return self.items if self.pending.heal(ApiError.from_http(status, json.dumps(body).encode())) else None
 
     def uploads_until_accepted(self, refuse):
         """`refuse` gives upstream's words for the first fault in the items. None if the refusal is passed on."""
@@ -39,7 +39,7 @@ class Healing:
             if self.after(words) is None:
                 return None
             uploads += 1
-        self.draft.accepted()
+        self.pending.accepted()
         return uploads
 
 

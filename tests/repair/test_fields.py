@@ -178,7 +178,7 @@ CASES = {
 def test_a_field_is_mended(name, history, message, healed, shape):
     healing = Healing(*history)
     assert healing.after(message, shape=shape) == healed
-    assert list(healing.draft.repairs) == [name]
+    assert list(healing.pending.repairs) == [name]
 
 
 @pytest.mark.parametrize(

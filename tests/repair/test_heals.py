@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from proxy.record.story import REPAIRS
-from proxy.repair.draft import MAX_HEAL_ROUNDS, Draft
 from proxy.repair.heals import HEALS
+from proxy.repair.pending import MAX_HEAL_ROUNDS, PendingRequest
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
 from tests.repair.healing import (
@@ -52,7 +52,7 @@ CASES = [
 def test_a_refusal_is_healed_however_it_is_wrapped(name, history, message, healed, shape):
     healing = Healing(*history)
     assert healing.after(message, shape=shape) == healed
-    assert list(healing.draft.repairs) == [name]
+    assert list(healing.pending.repairs) == [name]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -140,7 +140,7 @@ def test_all_twins_are_separated_at_once():
 def test_only_the_named_sampling_parameter_is_dropped(message):
     healing = Healing(temperature=0.2, top_p=0.5)
     healing.after(message)
-    assert json.loads(healing.draft.body) == request(top_p=0.5)
+    assert json.loads(healing.pending.body) == request(top_p=0.5)
 
 
 def test_tools_become_text_when_a_request_without_tools_is_refused_for_them():
@@ -152,7 +152,7 @@ def test_tools_become_text_when_a_request_without_tools_is_refused_for_them():
 def test_control_tokens_are_escaped_in_tool_descriptions_and_instructions_too():
     healing = Healing(input=TOKEN, instructions=TOKEN, tools=[{"description": TOKEN}])
     assert healing.after("invalid_prompt") == "<¦channel¦>"
-    assert TOKEN.encode() not in healing.draft.body
+    assert TOKEN.encode() not in healing.pending.body
 
 
 BROKEN = [C | {"arguments": '{"a":'}, result(C)]
@@ -175,7 +175,7 @@ BROKEN = [C | {"arguments": '{"a":'}, result(C)]
 )
 def test_what_no_rule_mends_is_left(history, message, status):
     healing = Healing(*history, temperature=3, max_output_tokens=5)
-    assert (healing.after(message, status), healing.draft.changed) == (None, False)
+    assert (healing.after(message, status), healing.pending.changed) == (None, False)
 
 
 def test_a_500_about_arguments_is_healed():
@@ -242,7 +242,7 @@ def test_the_manual_has_every_heal():
 def test_tools_become_text_only_for_a_refusal_that_is_about_them(message, is_about_undeclared_tools):
     healing = Healing(C, result(C), tools=[])
     healing.after(message)
-    assert ("tools_as_text" in healing.draft.repairs) == is_about_undeclared_tools
+    assert ("tools_as_text" in healing.pending.repairs) == is_about_undeclared_tools
 
 
 def test_a_context_overflow_passes_whatever_else_could_be_mended():
@@ -252,9 +252,9 @@ def test_a_context_overflow_passes_whatever_else_could_be_mended():
 def test_control_tokens_are_found_behind_escapes_but_not_behind_a_backslash():
     escaped = TOKEN.replace("<", "\\u003c").replace(">", "\\u003e")
     body = '{"input":[{"role":"user","content":"%s \\%s"}]}' % (escaped, escaped)  # noqa: UP031
-    draft = Draft(Request(body.encode()))
-    assert draft.heal(ApiError.from_http(400, b"Request blocked."))
-    assert json.loads(draft.body)["input"][0]["content"] == "<¦channel¦> \\u003c|channel|>"
+    pending = PendingRequest(Request(body.encode()))
+    assert pending.heal(ApiError.from_http(400, b"Request blocked."))
+    assert json.loads(pending.body)["input"][0]["content"] == "<¦channel¦> \\u003c|channel|>"
 
 
 @pytest.mark.parametrize("message", ["Invalid body: failed to parse JSON value.", "no low surrogate in string"])
@@ -262,7 +262,7 @@ def test_half_a_character_is_replaced_everywhere_but_in_tools(message):
     tools = [{"description": "\ud83d"}]
     healing = Healing(ask("a\ud83d \\ud83d 😀\ude00"), instructions="\udc00", tools=tools)
     assert healing.after(message) == [ask("a\ufffd \\ud83d 😀\ufffd")]
-    assert [json.loads(healing.draft.body)[name] for name in ("instructions", "tools")] == ["\ufffd", tools]
+    assert [json.loads(healing.pending.body)[name] for name in ("instructions", "tools")] == ["\ufffd", tools]
 
 
 def test_a_whole_item_outlives_a_reference_that_is_its_twin():
@@ -271,6 +271,6 @@ def test_a_whole_item_outlives_a_reference_that_is_its_twin():
 
 @pytest.mark.parametrize("half", [b"\\ud83d", b"\\uDE00", b"\xed\xa0\xbd"])
 def test_either_half_alone_is_replaced_however_it_is_spelt(half):
-    draft = Draft(Request(b'{"input":[{"role":"user","content":"a%s"}]}' % half))
-    assert draft.heal(ApiError.from_http(400, b"Invalid JSON"))
-    assert json.loads(draft.body)["input"][0]["content"] == "a\ufffd"
+    pending = PendingRequest(Request(b'{"input":[{"role":"user","content":"a%s"}]}' % half))
+    assert pending.heal(ApiError.from_http(400, b"Invalid JSON"))
+    assert json.loads(pending.body)["input"][0]["content"] == "a\ufffd"

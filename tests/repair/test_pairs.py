@@ -89,7 +89,7 @@ def test_an_id_with_forbidden_characters_is_hashed_on_both_sides():
 )
 def test_outputs_come_before_what_stood_in_their_way(history, healed):
     healing = Healing(*history, tools=[])
-    assert (healing.after(no_output(A)), list(healing.draft.repairs)) == (healed, ["call_order"])
+    assert (healing.after(no_output(A)), list(healing.pending.repairs)) == (healed, ["call_order"])
 
 
 def test_an_output_for_a_call_held_upstream_comes_first():

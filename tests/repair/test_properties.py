@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from dataclasses import replace
 
-from proxy.repair import draft, order
+from proxy.repair import order, pending
 from proxy.repair.heals import HEALS, Sweep
 from tests.fuzz.repair_target import repair
 
@@ -26,7 +26,7 @@ def checked(heal, fired):
 
 def test_every_rule_keeps_what_was_said_and_the_tools_and_is_repeated_alike(monkeypatch):
     fired, chance = Counter(), random.Random(1)
-    monkeypatch.setattr(draft, "HEALS", [checked(heal, fired) for heal in HEALS])
+    monkeypatch.setattr(pending, "HEALS", [checked(heal, fired) for heal in HEALS])
     for done in range(10_000):
         repair(chance.randbytes(300))
         if done >= 600 and len(fired) == len(HEALS):

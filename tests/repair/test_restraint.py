@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from proxy.repair.draft import Draft
-from proxy.repair.memory import Mended
+from proxy.repair.cache import RepairCache
+from proxy.repair.pending import PendingRequest
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
 from tests.repair.healing import Healing, no_id, reference, stranded, too_long, unknown, words
@@ -14,8 +14,8 @@ from tests.support.script import ask, call, custom_call, cut_call, request, resu
 C, HOOK = call(), {"role": "developer", "content": "A hook ran."}
 
 
-def draft_of(*history, fields=None, **options):
-    return Draft(Request(json.dumps(request(*history, **fields or {})).encode()), **options)
+def pending_of(*history, fields=None, **options):
+    return PendingRequest(Request(json.dumps(request(*history, **fields or {})).encode()), **options)
 
 
 def wrong_type(place):
@@ -23,34 +23,34 @@ def wrong_type(place):
 
 
 def test_a_rehearsal_counts_its_repairs_and_replaces_nothing():
-    real, rehearsal = draft_of(C), draft_of(C, is_rehearsal=True)
+    real, rehearsal = pending_of(C), pending_of(C, is_rehearsal=True)
     assert (real.replacement, real.request.body) == (real.body, b"")
     assert (rehearsal.replacement, json.loads(rehearsal.request.body)["input"]) == (None, [C])
     assert rehearsal.repairs == real.repairs == {"orphan_call": 1}
 
 
 def test_chaining_changes_only_the_parents_id():
-    draft = draft_of(fields={"previous_response_id": "resp_shown"})
-    draft.chain_to("resp_real")
-    assert json.loads(draft.replacement) == request(previous_response_id="resp_real")
+    pending = pending_of(fields={"previous_response_id": "resp_shown"})
+    pending.chain_to("resp_real")
+    assert json.loads(pending.replacement) == request(previous_response_id="resp_real")
 
 
 def test_a_body_that_cannot_be_read_is_not_healed():
-    assert not Draft(Request(b"[")).heal(ApiError.from_http(400, b"Unsupported parameter: 'top_p'"))
+    assert not PendingRequest(Request(b"[")).heal(ApiError.from_http(400, b"Unsupported parameter: 'top_p'"))
 
 
 @pytest.mark.parametrize("given", ["", None])
 def test_an_input_that_says_nothing_becomes_no_message(given):
-    draft = draft_of(fields={"input": given})
-    assert (draft.tell_of_cut(cut_call()), len(json.loads(draft.body)["input"])) == (True, 2)
+    pending = pending_of(fields={"input": given})
+    assert (pending.tell_of_cut(cut_call()), len(json.loads(pending.body)["input"])) == (True, 2)
 
 
 def test_a_parameter_is_remembered_with_its_value():
-    memory = Mended()
+    memory = RepairCache()
     refused = Healing(memory=memory, top_p=1)
     refused.after("Unsupported parameter: 'top_p'")
-    refused.draft.accepted()
-    assert [Healing(memory=memory, top_p=value).draft.changed for value in (1, 2)] == [True, False]
+    refused.pending.accepted()
+    assert [Healing(memory=memory, top_p=value).pending.changed for value in (1, 2)] == [True, False]
 
 
 def test_ids_are_not_hashed_to_a_length_at_which_they_could_collide():
@@ -88,8 +88,12 @@ def test_an_output_that_has_come_in_time_is_not_moved_for_a_later_message():
 
 def test_tools_as_text_in_a_chain_quotes_an_output_only_beside_its_call():
     held = result(call())
-    draft = draft_of(held, C, result(C), fields={"tools": [], "conversation": "c"}, tools_as_text=True)
-    assert [item["type"] for item in json.loads(draft.body)["input"]] == ["function_call_output", "message", "message"]
+    pending = pending_of(held, C, result(C), fields={"tools": [], "conversation": "c"}, tools_as_text=True)
+    assert [item["type"] for item in json.loads(pending.body)["input"]] == [
+        "function_call_output",
+        "message",
+        "message",
+    ]
 
 
 def test_the_call_after_dropped_reasoning_loses_its_id():

@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
 from tests.repair.healing import NOT_AN_IMAGE, PNG_BYTES, image, too_long
@@ -34,21 +34,21 @@ def body_of(history):
 
 
 def measured(history, work):
-    """The peak, and what is left once only the draft is held, as multiples of the body. Both count the body."""
+    """The peak, and what is left once only the pending is held, as multiples of the body. Both count the body."""
     source = body_of(history)
     gc.collect()
     tracemalloc.start()
     try:
-        draft = Draft(Request(bytearray(source)))
-        work(draft)
+        pending = PendingRequest(Request(bytearray(source)))
+        work(pending)
         kept, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    return draft, peak / len(source), kept / len(source)
+    return pending, peak / len(source), kept / len(source)
 
 
 def refused(message):
-    return lambda draft: draft.heal(ApiError.from_http(400, message.encode()))
+    return lambda pending: pending.heal(ApiError.from_http(400, message.encode()))
 
 
 REPAIRS = {
@@ -60,7 +60,7 @@ REPAIRS = {
     "one long output that is cut": (lambda: pairs(1, BOOK), refused(too_long("input[1].output", 99_999))),
     "a long result that is quoted as JSON": (lambda: [result(C, [{"stdout": BOOK}])], None),
     "long arguments": (lambda: [call(f'"{BOOK}"')], None),
-    "a long string as input": (lambda: BOOK, lambda draft: draft.tell_of_cut(cut_call())),
+    "a long string as input": (lambda: BOOK, lambda pending: pending.tell_of_cut(cut_call())),
     "a long image": (lambda: [ask([image(PNG_BYTES * 99_999), image(b"?")]), ask()], refused(NOT_AN_IMAGE)),
 }
 
@@ -68,15 +68,15 @@ REPAIRS = {
 @pytest.mark.parametrize("name", REPAIRS)
 def test_a_repair_peaks_below_four_times_its_body_and_lets_the_original_go(name):
     make, work = REPAIRS[name]
-    draft, peak, kept = measured(make(), work or bool)
-    assert draft.changed
+    pending, peak, kept = measured(make(), work or bool)
+    assert pending.changed
     assert peak < 4
     assert kept < 1.3
 
 
 def test_a_healthy_turn_keeps_only_its_body():
-    draft, peak, kept = measured(pairs(SIZE // 200, "a"), bool)
-    assert (draft.changed, peak < 4, kept < 1.05) == (False, True, True)
+    pending, peak, kept = measured(pairs(SIZE // 200, "a"), bool)
+    assert (pending.changed, peak < 4, kept < 1.05) == (False, True, True)
 
 
 def test_long_text_comes_through_a_quote_whole():
@@ -86,6 +86,6 @@ def test_long_text_comes_through_a_quote_whole():
         call(text, call_id="c"),
         {"type": "function_call_output", "call_id": "c"},
     ]
-    draft = Draft(Request(json.dumps(request(*history, tools=[])).encode()), tools_as_text=True)
-    output, made, _ = (item["content"][-1]["text"] for item in json.loads(draft.body)["input"])
+    pending = PendingRequest(Request(json.dumps(request(*history, tools=[])).encode()), tools_as_text=True)
+    output, made, _ = (item["content"][-1]["text"] for item in json.loads(pending.body)["input"])
     assert (json.loads(output), made.endswith(f": {text}]")) == ({"stdout": text}, True)

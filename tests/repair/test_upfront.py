@@ -4,30 +4,30 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.wire.items import CALL_TYPES
 from proxy.wire.request import Request
 from tests.support.script import ask, call, custom_call, cut_call, request, result, say, think
 
 
 def repair(*history, tools_as_text=False, **fields):
-    draft = Draft(Request(json.dumps(request(*history, **fields)).encode()), tools_as_text=tools_as_text)
-    return json.loads(draft.body)["input"], draft
+    pending = PendingRequest(Request(json.dumps(request(*history, **fields)).encode()), tools_as_text=tools_as_text)
+    return json.loads(pending.body)["input"], pending
 
 
 @pytest.mark.parametrize("kind", CALL_TYPES)
 def test_every_client_call_type_gets_its_own_type_of_output(kind):
     orphan = {"type": kind, "id": "item_1", "call_id": "key_1", "execution": "client", "arguments": "{}"}
-    (_, same, output, _), draft = repair(ask(), orphan, ask())
-    assert (same, output["type"], draft.repairs) == (orphan, CALL_TYPES[kind].output_type, {"orphan_call": 1})
+    (_, same, output, _), pending = repair(ask(), orphan, ask())
+    assert (same, output["type"], pending.repairs) == (orphan, CALL_TYPES[kind].output_type, {"orphan_call": 1})
     assert output.get("call_id") == "key_1" or (output["approval_request_id"], output["approve"]) == ("item_1", False)
 
 
 def test_the_output_says_what_is_known():
-    (_, interrupted, cut, never_ran), draft = repair(call(), cut_call())
+    (_, interrupted, cut, never_ran), pending = repair(call(), cut_call())
     assert "may not have run" in interrupted["output"]
     assert (cut["arguments"], "did not run" in never_ran["output"]) == ("{}", True)
-    assert (draft.repairs, draft.answered_tools) == ({"orphan_call": 2, "cut_arguments": 1}, ["save_note"] * 2)
+    assert (pending.repairs, pending.answered_tools) == ({"orphan_call": 2, "cut_arguments": 1}, ["save_note"] * 2)
 
 
 def test_a_call_made_by_a_program_is_answered_to_that_program():
@@ -85,9 +85,9 @@ def test_an_output_without_its_call_is_quoted_whole():
 
 def test_a_notice_keeps_its_text_and_loses_its_id():
     notice = say("[turnguard] Dropped.") | {"id": "msg_turnguard_1"}
-    items, draft = repair(notice, {"type": "item_reference", "id": "msg_turnguard_2"}, ask())
+    items, pending = repair(notice, {"type": "item_reference", "id": "msg_turnguard_2"}, ask())
     assert items == [{key: value for key, value in notice.items() if key != "id"}, ask()]
-    assert draft.repairs == {"notice": 2}
+    assert pending.repairs == {"notice": 2}
 
 
 def test_tools_become_text_only_where_none_is_declared():

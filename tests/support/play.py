@@ -5,7 +5,7 @@ import json
 from proxy.guard.policy import Policy
 from proxy.guard.verdict import NO_TERMINAL_EVENT
 from proxy.record.record import Record
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.settings import Settings
 from proxy.turn.observer import Observer
 from proxy.turn.signals import (
@@ -40,13 +40,13 @@ class Playbook:
         self, fields=None, *, alias_answer=None, memory=None, on_socket=False, parent_is_unstored=False, **settings
     ):
         settings = DEFAULTS.model_copy(update=settings)
-        self.draft = Draft(Request(json.dumps(request(**(fields or {}))).encode()), memory=memory)
-        policy = Policy.of(settings, self.draft.request, on_socket=on_socket, parent_is_unstored=parent_is_unstored)
+        self.pending = PendingRequest(Request(json.dumps(request(**(fields or {}))).encode()), memory=memory)
+        policy = Policy.of(settings, self.pending.request, on_socket=on_socket, parent_is_unstored=parent_is_unstored)
         self.record, self.now, self.wakes_at, self.finish = Record(id="turn_1"), 0.0, NEVER, None
         self.sent, self.delays, self.aliases, self.raw = [], [], {}, b""
         self.flowed = []
         self._alias_answer = alias_answer or Done(True)
-        self._turn = (Observer if settings.mode == "observe" else Turn)(policy, self.draft, self.record, self.now)
+        self._turn = (Observer if settings.mode == "observe" else Turn)(policy, self.pending, self.record, self.now)
         self._perform(self._turn.start(self.now))
 
     @property
@@ -98,7 +98,7 @@ class Playbook:
         for action in actions:
             match action:
                 case Send(delay):
-                    self.sent.append(json.loads(self.draft.body))
+                    self.sent.append(json.loads(self.pending.body))
                     self.delays.append(delay)
                     self._framer = None
                 case Emit(released) | Finish(released):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.guard.verdict import NO_TERMINAL_EVENT
-from proxy.repair.memory import Mended
+from proxy.repair.cache import RepairCache
 from proxy.turn.signals import Broke, Done, HungUp, Interrupted
 from tests.support.play import Playbook, Played
 from tests.support.promises import Seen
@@ -317,7 +317,7 @@ def test_nothing_is_healed_after_an_item_or_after_the_model_was_told_of_a_cut():
 def test_a_heal_is_remembered_only_once_upstream_has_accepted_it():
     refusal, fields = (400, error_body("Item with id 'rs_1' not found.")), {"input": [think(id="rs_1"), say()]}
     for last, is_remembered in (((401, error_body("No.")), False), (stream(say()), True)):
-        memory = Mended()
+        memory = RepairCache()
         Played(refusal, last, fields=fields, memory=memory)
         assert bool(Played(stream(say()), fields=fields, memory=memory).record.repairs) == is_remembered
 
@@ -410,7 +410,7 @@ def test_a_refusal_that_could_be_healed_but_for_an_unstored_parent_invites_the_w
     ("second", "is_remembered"), [(unfinished(call()), True), ([error_event("invalid_prompt")], False)]
 )
 def test_a_heal_counts_as_accepted_once_the_model_has_begun(second, is_remembered):
-    refusal, memory = (400, error_body("Item with id 'rs_1' not found.")), Mended()
+    refusal, memory = (400, error_body("Item with id 'rs_1' not found.")), RepairCache()
     options = {"fields": {"input": [think(id="rs_1"), say()]}, "memory": memory, "max_retries": 0}
     Played(refusal, second, **options)
     assert bool(Played(stream(say()), **options).record.repairs) == is_remembered

@@ -8,7 +8,7 @@ from proxy.drivers.alarm import Alarm
 from proxy.drivers.parts import RequestHead
 from proxy.drivers.services import Services
 from proxy.upstream.http import SMALL_BODY_BYTES, Body, HttpReply
-from proxy.wire.codec import Buffer
+from proxy.wire.codec import Bytes
 
 
 class HttpExchange:
@@ -16,7 +16,7 @@ class HttpExchange:
         self, services: Services, request: RequestHead, body: Body, *, delay: float = 0, repeatable: bool = False
     ) -> None:
         self._services = services
-        self._has_large_body = isinstance(body, Buffer) and len(body) > SMALL_BODY_BYTES
+        self._has_large_body = isinstance(body, Bytes) and len(body) > SMALL_BODY_BYTES
         self._reply: HttpReply | None = None
         self._sending = self._send(request, body, delay, repeatable)
         self._task: asyncio.Task[HttpReply] | None = None

@@ -5,15 +5,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from proxy.drivers.beginning import draft_of
+from proxy.drivers.beginning import pending_of
 from proxy.drivers.memory import MemoryShare
 from proxy.drivers.parts import Refused, RequestHead
 from proxy.drivers.services import Services
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.upstream.encodings import unpack, unpacked_size
 from proxy.upstream.errors import TooLarge
 from proxy.upstream.headers import encoding_of, forwardable, header, without
-from proxy.wire.codec import Buffer
+from proxy.wire.codec import Bytes
 from proxy.wire.errors import Problem
 from proxy.wire.request import Request
 
@@ -21,10 +21,10 @@ from proxy.wire.request import Request
 class RequestBody:
     """An unchanged body goes as it came, and a repaired one uncompressed."""
 
-    def __init__(self, head: RequestHead, sent: Buffer, draft: Draft) -> None:
-        self.draft = draft
+    def __init__(self, head: RequestHead, sent: Bytes, pending: PendingRequest) -> None:
+        self.pending = pending
         self._head = head
-        self._sent: Buffer | None = sent
+        self._sent: Bytes | None = sent
 
     @classmethod
     async def read(
@@ -42,20 +42,20 @@ class RequestBody:
             text = f"Turnguard: the request body is larger than MAX_BODY_BYTES ({limit:d})."
             raise Refused(Problem(413, "request_too_large", text)) from None
         request = await services.work_on(len(plain), partial(Request, plain))
-        draft = await draft_of(services, request, head.headers, services.recorder.real_id)
-        return cls(head, sent, draft)
+        pending = await pending_of(services, request, head.headers, services.recorder.real_id)
+        return cls(head, sent, pending)
 
-    def outgoing(self) -> tuple[RequestHead, Buffer]:
-        if self.draft.replacement:
+    def outgoing(self) -> tuple[RequestHead, Bytes]:
+        if self.pending.replacement:
             self._sent = None  # a turn can last minutes, and the body may be large
-        body = self.draft.body if self._sent is None else self._sent
+        body = self.pending.body if self._sent is None else self._sent
         outdated = (b"content-length", b"accept-encoding", *([b"content-encoding"] if self._sent is None else []))
         # A compressing server buffers events, so a turn asks for none.
         own = [(b"content-length", b"%d" % len(body)), (b"accept-encoding", b"identity")]
         return replace(self._head, headers=forwardable(without(self._head.headers, outdated)) + own), body
 
 
-async def _gather(pieces: AsyncIterable[bytes], declared_length: int, limit: int, share: MemoryShare) -> Buffer:
+async def _gather(pieces: AsyncIterable[bytes], declared_length: int, limit: int, share: MemoryShare) -> Bytes:
     if declared_length > limit:
         raise TooLarge
     await share.reserve(declared_length)

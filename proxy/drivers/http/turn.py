@@ -37,10 +37,10 @@ async def http_turn(services: Services, request: RequestHead, pieces: AsyncItera
             yield ReplyHead.of(error.problem, record.headers())
             return
         max_silence = _max_silence(services, request.headers)
-        policy = Policy.of(services.settings, body.draft.request, hold=hold, max_silence=max_silence)
-        turn = begin(services, policy, body.draft, record, request.headers, started_at)
+        policy = Policy.of(services.settings, body.pending.request, hold=hold, max_silence=max_silence)
+        turn = begin(services, policy, body.pending, record, request.headers, started_at)
         transport = HttpTransport(services, body, policy)
-        with Conductor(services, turn, transport, body.draft, record, share) as conductor:
+        with Conductor(services, turn, transport, body.pending, record, share) as conductor:
             head_has_left = False
             while type(action := await conductor.advance()) is Emit:
                 if not head_has_left:

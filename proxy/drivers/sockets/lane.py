@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec import Raw
 
-from proxy.drivers.beginning import begin, draft_of, new_record, record_refusal, requested_hold
+from proxy.drivers.beginning import begin, new_record, pending_of, record_refusal, requested_hold
 from proxy.drivers.conductor import Conductor
 from proxy.drivers.memory import MemoryShare
 from proxy.drivers.parts import Refused
@@ -78,7 +78,7 @@ class Lane:
             try:
                 if isinstance(request, Refused):
                     raise request
-                draft = transport.draft = await draft_of(services, request, self._headers, self._ids.real_id)
+                pending = transport.pending = await pending_of(services, request, self._headers, self._ids.real_id)
             except BaseException as error:
                 transport.close()
                 record_refusal(services, record, self._headers, error, started_at)
@@ -97,12 +97,12 @@ class Lane:
             # A warm-up generates nothing to judge, so it passes as an observed turn does, and leaves no record.
             recorded = record if request.generates else None
             turn = (
-                begin(services, policy, draft, record, self._headers, started_at)
+                begin(services, policy, pending, record, self._headers, started_at)
                 if recorded
-                else Observer(policy, draft, record, started_at)
+                else Observer(policy, pending, record, started_at)
             )
             try:
-                with Conductor(services, turn, transport, draft, recorded, create.share) as conductor:
+                with Conductor(services, turn, transport, pending, recorded, create.share) as conductor:
                     self._conductor = conductor
                     if not create.was_asked_for:
                         conductor.interrupt()  # there is no request to send again

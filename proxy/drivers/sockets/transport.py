@@ -12,7 +12,7 @@ from proxy.drivers.sockets.inbox import Inbox
 from proxy.drivers.sockets.link import Link
 from proxy.drivers.sockets.upstream_side import UpstreamSide
 from proxy.guard.flow import Flow
-from proxy.repair.draft import Draft
+from proxy.repair.pending import PendingRequest
 from proxy.turn.signals import Events, Finish, Happening, Opened
 from proxy.upstream.errors import UpstreamError
 from proxy.upstream.sockets import send_text
@@ -21,7 +21,7 @@ from proxy.wire import events
 
 class SocketTransport:
     def __init__(self, services: Services, upstream: UpstreamSide, lane: str) -> None:
-        self.draft: Draft | None = None
+        self.pending: PendingRequest | None = None
         self.has_sent = asyncio.Event()
         self._services = services
         self._upstream = upstream
@@ -65,8 +65,8 @@ class SocketTransport:
             await self._inbox.stand_aside(flow)
 
     async def save_alias(self, shown_id: str, real_id: str) -> bool:
-        assert self.draft
-        return await self._upstream.ids.save(shown_id, real_id, stored=self.draft.request.stored)
+        assert self.pending
+        return await self._upstream.ids.save(shown_id, real_id, stored=self.pending.request.stored)
 
     def status_of(self, finish: Finish) -> int | None:
         """That of the error frame, or else 200, so that records of both transports read alike."""
@@ -87,14 +87,14 @@ class SocketTransport:
         self._link = None
 
     async def _send(self, inbox: Inbox, delay: float) -> None:
-        assert self.draft
+        assert self.pending
         try:
             if delay:
                 await asyncio.sleep(delay)
             link = self._link = await self._upstream.link()
             link.attach(self._lane, inbox)
             await link.drained(self._lane)
-            await send_text(link.connection, self.draft.replacement or self.draft.request.body)
+            await send_text(link.connection, self.pending.replacement or self.pending.request.body)
         except ConnectionClosed:
             pass  # the link's reader tells the inbox why
         except Exception as error:

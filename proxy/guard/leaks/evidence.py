@@ -36,7 +36,7 @@ _CODE_BEFORE = re.compile(
           | \(\s* | ,\n\s* | [\w"'],          # among arguments
           | [/=]\S*[?&;]                      # in a query
           | (?:\A|\n)\s*[a-z_.]+\.            # mail.to=
-          | \w(?<!\bto)=[\w./-]*\w\s+         # from=draft to=
+          | \w(?<!\bto)=[\w./-]*\w\s+         # from=pending to=
         )\Z""",
     re.VERBOSE,
 )

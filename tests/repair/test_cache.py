@@ -6,8 +6,8 @@ from types import FunctionType, ModuleType
 
 import pytest
 
-from proxy.repair import draft
-from proxy.repair.memory import Mended
+from proxy.repair import pending
+from proxy.repair.cache import RepairCache
 from tests.repair.healing import (
     NOT_AN_IMAGE,
     Healing,
@@ -26,10 +26,10 @@ STATUS = "Unknown parameter: 'input[0].status'."
 
 
 def learn(history, *messages, memory=None, **fields):
-    healing = Healing(*history, memory=(memory := memory or Mended()), **fields)
+    healing = Healing(*history, memory=(memory := memory or RepairCache()), **fields)
     assert all(healing.after(message) is not None for message in messages)
-    healing.draft.accepted()
-    healing.draft.accepted()
+    healing.pending.accepted()
+    healing.pending.accepted()
     return memory, healing
 
 
@@ -37,7 +37,7 @@ def test_the_next_turn_is_mended_up_front_and_good_reasoning_since_is_kept():
     history, later = [R, M, ask(), think(), C, result(C), ask([image(b"<svg/>")]), ask()], good_turn()
     memory, healed = learn(history, "invalid_encrypted_content", bad_name(2), NOT_AN_IMAGE)
     again = Healing(*history, *later, memory=memory)
-    assert (again.items, again.draft.repairs) == ([*healed.items, *later], healed.draft.repairs)
+    assert (again.items, again.pending.repairs) == ([*healed.items, *later], healed.pending.repairs)
 
 
 @pytest.mark.parametrize("messages", [(STATUS, undecryptable(R)), (undecryptable(R), STATUS)])
@@ -57,19 +57,19 @@ def test_damage_that_a_client_adds_on_every_turn_is_mended_too_as_old_turns_are_
 @pytest.mark.parametrize("other", [{"account": b"another"}, {"model": "another"}])
 def test_a_heal_is_remembered_for_its_own_key_and_model(other):
     memory, _ = learn([C, result(C)], bad_name(0))
-    assert not Healing(C, result(C), memory=memory, **other).draft.changed
+    assert not Healing(C, result(C), memory=memory, **other).pending.changed
 
 
 def test_another_session_is_untouched():
     memory, _ = learn([C, result(C)], bad_name(0))
     other = call(name="a.b")
-    assert not Healing(other, result(other), memory=memory).draft.changed
+    assert not Healing(other, result(other), memory=memory).pending.changed
 
 
 def test_a_heal_that_did_not_help_is_not_remembered():
-    memory = Mended()
+    memory = RepairCache()
     assert Healing(C, result(C), memory=memory).after(bad_name(0))
-    assert not Healing(C, result(C), memory=memory).draft.changed
+    assert not Healing(C, result(C), memory=memory).pending.changed
 
 
 def test_what_one_conversation_holds_is_not_dropped_from_another():
@@ -81,37 +81,37 @@ def test_what_one_conversation_holds_is_not_dropped_from_another():
 def test_a_pair_that_is_whole_again_is_left_alone():
     hidden = {"type": "compaction"}
     memory, _ = learn([hidden, result(C)], f"No tool call found for function call output with call_id {C['call_id']}.")
-    assert not Healing(hidden, C, result(C), memory=memory).draft.changed
+    assert not Healing(hidden, C, result(C), memory=memory).pending.changed
     waiting = call(**{"async": True})
     memory, _ = learn([waiting], f"No tool output found for function call {waiting['call_id']}.")
-    assert not Healing(waiting, result(waiting), memory=memory).draft.changed
+    assert not Healing(waiting, result(waiting), memory=memory).pending.changed
 
 
 def test_a_remembered_image_that_is_sent_anew_is_its_senders_to_fix():
     shown = ask([image(b"<svg/>")])
     memory, _ = learn([shown, ask()], NOT_AN_IMAGE)
-    assert not Healing(shown, memory=memory).draft.changed
+    assert not Healing(shown, memory=memory).pending.changed
 
 
 def test_a_parameter_is_remembered_for_its_reasoning_effort():
     memory, _ = learn([], "Unsupported parameter: 'top_p'", top_p=0.5, reasoning={"effort": "low"})
-    sent = [Healing(M, memory=memory, top_p=0.5, reasoning={"effort": each}).draft.body for each in ("low", "none")]
+    sent = [Healing(M, memory=memory, top_p=0.5, reasoning={"effort": each}).pending.body for each in ("low", "none")]
     assert ["top_p" in json.loads(body) for body in sent] == [False, True]
 
 
 def test_the_least_recently_used_is_forgotten():
-    memory, thoughts = Mended(capacity=2), [think() for _ in range(3)]
+    memory, thoughts = RepairCache(capacity=2), [think() for _ in range(3)]
     for thought in (thoughts[0], thoughts[1], thoughts[0], thoughts[2]):
-        if not Healing(thought, memory=memory).draft.changed:
+        if not Healing(thought, memory=memory).pending.changed:
             learn([thought], undecryptable(thought), memory=memory)
-    assert [Healing(each, memory=memory).draft.changed for each in thoughts] == [True, False, True]
+    assert [Healing(each, memory=memory).pending.changed for each in thoughts] == [True, False, True]
 
 
 def test_a_key_with_nothing_remembered_does_not_have_its_body_split(monkeypatch):
-    memory, _ = learn([R], undecryptable(R), memory=Mended(capacity=1))
+    memory, _ = learn([R], undecryptable(R), memory=RepairCache(capacity=1))
     learn([R], undecryptable(R), memory=memory, account=b"another")
-    monkeypatch.delattr(draft, "read_body")
-    assert not Healing(*good_turn(), memory=memory).draft.changed
+    monkeypatch.delattr(pending, "read_body")
+    assert not Healing(*good_turn(), memory=memory).pending.changed
 
 
 def test_neither_content_nor_key_is_kept():
@@ -129,7 +129,7 @@ def test_neither_content_nor_key_is_kept():
 
 
 def test_threads_can_share_it():
-    memory, interval = Mended(capacity=50), sys.getswitchinterval()
+    memory, interval = RepairCache(capacity=50), sys.getswitchinterval()
 
     def session(number):
         thought, answer, account = think(), say(), b"%d" % (number % 3)
@@ -145,8 +145,8 @@ def test_threads_can_share_it():
 
 
 def test_an_open_async_call_does_not_have_the_body_split(monkeypatch):
-    monkeypatch.delattr(draft, "read_body")
-    assert not Healing(*good_turn(), call(**{"async": True})).draft.changed
+    monkeypatch.delattr(pending, "read_body")
+    assert not Healing(*good_turn(), call(**{"async": True})).pending.changed
 
 
 def test_what_one_rule_touched_does_not_bring_back_another():
@@ -155,11 +155,11 @@ def test_what_one_rule_touched_does_not_bring_back_another():
     learn([lost, ask(), C, result(C)], bad_name(1), memory=memory)
     learn([lost, ask(), C, result(C)], memory=memory)
     other = call(name="c.d")
-    assert not Healing(lost, other, result(other), memory=memory, conversation="c").draft.changed
+    assert not Healing(lost, other, result(other), memory=memory, conversation="c").pending.changed
 
 
 def test_one_item_keeps_only_its_latest_lessons():
-    memory = Mended()
+    memory = RepairCache()
     for chain in range(9):
         learn([M, ask()], duplicate(M), memory=memory, conversation=str(chain))
-    assert [Healing(M, memory=memory, conversation=chain).draft.changed for chain in "01"] == [False, True]
+    assert [Healing(M, memory=memory, conversation=chain).pending.changed for chain in "01"] == [False, True]

@@ -20,7 +20,7 @@ _KEEP_ALIVE_COMMENT = Event(events.COMMENT, frame=sse.comment(b"keep-alive"))
 
 
 @dataclass(slots=True)
-class ClientsCopy:
+class SentItem:
     """An item as the client knows it."""
 
     body: Json
@@ -31,9 +31,9 @@ class ClientsCopy:
     closed_by_proxy: bool = False
 
 
-class Delivered:
+class ResponseWriter:
     def __init__(self) -> None:
-        self.items: dict[Item, ClientsCopy] = {}
+        self.items: dict[Item, SentItem] = {}
         self.envelope: Event | None = None
         self.has_begun = False
         """Whether anything at all has been taken for the client, if only a comment."""
@@ -146,15 +146,15 @@ class Delivered:
         known = as_object(self.envelope.payload().get("response")) if self.envelope else {"object": "response"}
         return known | {"status": status, "output": [copy.body for copy in self.items.values() if copy.done]}
 
-    def _begin_copy(self, event: Event, item: Item) -> ClientsCopy:
+    def _begin_copy(self, event: Event, item: Item) -> SentItem:
         index = self._next_index if self.is_edited and event.output_index is not None else event.output_index
         self._next_index = max(self._next_index, self._next_index + 1 if index is None else index + 1)
         has_text = isinstance(item, AssistantMessage | Reasoning)
         body = {"id": event.item_id} | item.body  # some gateways send no `output_item.added`
-        copy = self.items[item] = ClientsCopy(body, index, OpenText() if has_text else None)
+        copy = self.items[item] = SentItem(body, index, OpenText() if has_text else None)
         return copy
 
-    def _send(self, event: Event, copy: ClientsCopy | None) -> None:
+    def _send(self, event: Event, copy: SentItem | None) -> None:
         if copy is None:
             if self.envelope is None and event.type in events.ENVELOPE:
                 self.envelope = event
@@ -171,7 +171,7 @@ class Delivered:
         self.event_count += event.type != events.COMMENT
         self._outbox.append(event)
 
-    def _fitted(self, event: Event, copy: ClientsCopy | None) -> Event:
+    def _fitted(self, event: Event, copy: SentItem | None) -> Event:
         changes: Json = {}
         if event.sequence_number is not None and event.sequence_number <= self._sequence_number:
             changes["sequence_number"] = self._sequence_number + 1

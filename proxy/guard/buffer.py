@@ -14,11 +14,11 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.delivered import Delivered
 from proxy.guard.items import OVERGROWN, Call, Item, Reasoning
 from proxy.guard.output_items import OutputItems
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.verdict import Verdict
+from proxy.guard.writer import ResponseWriter
 from proxy.wire.events import ERRORS, Event
 
 # A tiny frame costs more to keep than its length.
@@ -32,25 +32,25 @@ class Held(NamedTuple):
     """The item's `text_end` after this event."""
 
 
-class Holdback:
-    def __init__(self, output: OutputItems, delivered: Delivered, policy: Policy) -> None:
+class Buffer:
+    def __init__(self, output: OutputItems, writer: ResponseWriter, policy: Policy) -> None:
         self.size = 0
         self._held: deque[Held] = deque()
         self._output = output
-        self._delivered = delivered
+        self._writer = writer
         self._settings = policy.settings
         self._hold_all = policy.hold_all
         self._searched_up_to = 0
 
     def flows(self, item: Item) -> bool:
         """Whether the item's events leave as soon as they are cleared."""
-        return not self._held and item in self._delivered.items
+        return not self._held and item in self._writer.items
 
     def push(self, event: Event, item: Item | None) -> Verdict | None:
         """A verdict if too much is held, and none of it can be released."""
         text_end = item.text_end if item else 0
         if item and text_end <= item.cleared and self.flows(item):
-            self._delivered.admit(event, item, text_end)
+            self._writer.admit(event, item, text_end)
             return None
         self.hold(event, item, text_end)
         if not self._hold_all:
@@ -76,7 +76,7 @@ class Holdback:
         """Give up holding: release all but unfinished calls, faults and text that could be a leak."""
         # A growing call has a limit of its own. Releasing the calls ahead of it would give up its retry.
         last = self._output.last
-        growing = last.size if isinstance(last, Call) and last not in self._delivered.items else 0
+        growing = last.size if isinstance(last, Call) and last not in self._writer.items else 0
         limit = self._settings.max_held_bytes + growing
         if self.size <= limit:
             return None
@@ -102,10 +102,10 @@ class Holdback:
     def _release(self) -> None:
         held = self._held.popleft()
         self.size -= max(len(held.event.frame), _LEAST_FRAME_COST)
-        self._delivered.admit(*held)
+        self._writer.admit(*held)
 
     def _may_leave(self, item: Item, forced: bool) -> bool:
-        if item in self._delivered.items:
+        if item in self._writer.items:
             return True
         if item.fault:
             return False

@@ -13,7 +13,7 @@ MOST_PIECES = 20_000
 _MOST_LESSONS_EACH = 8
 
 
-class Lesson(NamedTuple):
+class CachedRepair(NamedTuple):
     """How a piece of a request was mended. It holds nothing of what the piece says."""
 
     order: int
@@ -24,14 +24,14 @@ class Lesson(NamedTuple):
     """Set if the damage depends on what upstream holds: it then applies to this chain alone."""
 
 
-class Mended:
+class RepairCache:
     """Lessons by the hash of the damaged piece, for each key and model. It is bounded, and threads can share it."""
 
     def __init__(self, capacity: int = MOST_PIECES) -> None:
         self._capacity = capacity
         self._lock = threading.Lock()
         self._orders = itertools.count()
-        self._lessons: OrderedDict[tuple[bytes, Fingerprint], tuple[Lesson, ...]] = OrderedDict()
+        self._lessons: OrderedDict[tuple[bytes, Fingerprint], tuple[CachedRepair, ...]] = OrderedDict()
         self._sizes: dict[bytes, Counter[int]] = {}
 
     @property
@@ -45,7 +45,7 @@ class Mended:
     def knows(self, scope: bytes) -> bool:
         return scope in self._sizes
 
-    def recall(self, scope: bytes, history: History) -> list[tuple[int, Lesson]]:
+    def recall(self, scope: bytes, history: History) -> list[tuple[int, CachedRepair]]:
         """The lessons that apply to pieces of this history, each with the piece's position."""
         found = []
         for position, fingerprint in history.fingerprints(self._sizes.get(scope, ())):
@@ -55,7 +55,7 @@ class Mended:
                     found += [(position, lesson) for lesson in lessons]
         return found
 
-    def keep(self, scope: bytes, learnt: Iterable[tuple[Fingerprint, Lesson]]) -> None:
+    def keep(self, scope: bytes, learnt: Iterable[tuple[Fingerprint, CachedRepair]]) -> None:
         for fingerprint, lesson in learnt:
             with self._lock:
                 known = self._lessons.pop((scope, fingerprint), ())

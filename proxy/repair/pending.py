@@ -6,20 +6,20 @@ from functools import cached_property
 from itertools import islice
 
 from proxy.repair import order, wording
+from proxy.repair.cache import MOST_PIECES, CachedRepair, RepairCache
 from proxy.repair.case import Case
 from proxy.repair.heals import HEALS, Heal, Sweep
 from proxy.repair.history import Fingerprint, History
-from proxy.repair.memory import MOST_PIECES, Lesson, Mended
 from proxy.repair.refusal import Refusal
 from proxy.repair.upfront import may_need_repair, repair_up_front
-from proxy.wire.codec import Buffer, Json, encode
+from proxy.wire.codec import Bytes, Json, encode
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request, read_body
 
 MAX_HEAL_ROUNDS = 32
 
 
-class Draft:
+class PendingRequest:
     """It takes the request's outline over, and its body once that has changed, so that neither outlives its use."""
 
     def __init__(
@@ -27,12 +27,12 @@ class Draft:
         request: Request,
         *,
         tools_as_text: bool = False,
-        memory: Mended | None = None,
+        memory: RepairCache | None = None,
         account: bytes = b"",
         is_rehearsal: bool = False,
     ) -> None:
         self.request = request
-        self.body: Buffer = request.body
+        self.body: Bytes = request.body
         self.changed = False
         self.repairs: Counter[str] = Counter()
         self.answered_tools: list[str] = []
@@ -42,7 +42,7 @@ class Draft:
         self._account = account
         self._firings: dict[Heal, int] = {}
         self._complaints: set[object] = set()
-        self._learnt: list[tuple[Fingerprint, Lesson]] = []
+        self._learnt: list[tuple[Fingerprint, CachedRepair]] = []
         is_suspect = may_need_repair(request, tools_as_text=tools_as_text)
         request.outline = []
         is_known = memory is not None and not memory.is_empty and memory.knows(self._scope)
@@ -55,7 +55,7 @@ class Draft:
                 self._save(history)
 
     @property
-    def replacement(self) -> Buffer | None:
+    def replacement(self) -> Bytes | None:
         """What to send in place of the request's own body."""
         return self.body if self.changed and not self.is_rehearsal else None
 
@@ -107,22 +107,22 @@ class Draft:
     def _try(self, heal: Heal, case: Case) -> bool:
         history, number = case.history, self._memory.next_order() if self._memory else 0
         if isinstance(heal, Sweep):
-            return self._sweep(history, heal, Lesson(number, heal, case.defect(), None))
+            return self._sweep(history, heal, CachedRepair(number, heal, case.defect(), None))
         targets = heal.pick(case)
         latest = (position for position in islice(reversed(targets), MOST_PIECES) if position >= 0)
-        learnt = [(history.fingerprint(at), Lesson(number, heal, targets[at], self._chain)) for at in latest]
+        learnt = [(history.fingerprint(at), CachedRepair(number, heal, targets[at], self._chain)) for at in latest]
         if mended := bool(targets) and _count(history, heal, heal.mend(history, targets)):
             self._learnt += learnt
         return mended
 
-    def _sweep(self, history: History, heal: Sweep, lesson: Lesson) -> bool:
+    def _sweep(self, history: History, heal: Sweep, lesson: CachedRepair) -> bool:
         """Any of the pieces that a sweep changed brings it back, for the whole history and so for new damage too."""
         history.touched.clear()
         if mended := _count(history, heal, heal.mend(history, lesson.detail)):
             self._learnt += [(fingerprint, lesson) for fingerprint in history.touched]
         return mended
 
-    def _repeat_lessons(self, memory: Mended, history: History) -> None:
+    def _repeat_lessons(self, memory: RepairCache, history: History) -> None:
         done = -1
         while due := [
             (position, lesson)
