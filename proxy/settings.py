@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -10,6 +10,9 @@ from pydantic import BeforeValidator, ByteSize, Field, SecretStr, field_validato
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 PREFIX = "TURNGUARD_"
+
+InjectedFault = Literal["cut-call", "cut-answer", "leak", "limit", "outage"]
+INJECTED_FAULTS: tuple[InjectedFault, ...] = get_args(InjectedFault)
 
 _MIB = 1024 * 1024
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -30,6 +33,9 @@ class Settings(BaseSettings):
     )
     label: str | None = Field(None, description="Put on the record of each turn that brings no x-turnguard-label.")
     max_retries: int = Field(1, ge=0, description="Times that a turn may be generated again, for all causes together.")
+    max_wait_seconds: float = Field(
+        90, ge=0, le=24 * 3600, description="Longest wait for an outage to pass; 0 for none."
+    )
     retry_after_text: Annotated[bool, _AnyCase] = Field(
         True, description="Retry behind a preamble or other output that the client already has."
     )
@@ -40,7 +46,7 @@ class Settings(BaseSettings):
         "hold", description="'live' streams reasoning summaries at once, even those of an attempt that then fails."
     )
     on_cut_call: Annotated[Literal["retry", "notice", "fail"], _AnyCase] = Field(
-        "retry", description="When a limit cuts a call off: tell the model once, add a notice, or fail the turn."
+        "retry", description="When a limit cuts a call off: tell the model, add a notice, or fail the turn."
     )
     websockets: Annotated[bool, _AnyCase] = Field(True, description="Serve WebSockets; if false, they get 426.")
     max_silence_seconds: _Seconds = Field(30, description="Longest wait for an event that holding may cause a client.")
@@ -52,6 +58,9 @@ class Settings(BaseSettings):
     leak_head_chars: int = Field(40, ge=0, description="Characters of a message that must be clean before any leave.")
     tools_as_text: Annotated[bool, _AnyCase] = Field(
         False, description="Turn tool history into messages whenever a request declares no tools."
+    )
+    inject: Annotated[tuple[InjectedFault, ...], NoDecode] = Field(
+        (), description=f"A fire drill: faults that each strike once, in order, from {', '.join(INJECTED_FAULTS)}."
     )
     max_body_bytes: _Bytes = Field(ByteSize(512 * _MIB), description="Largest turn request, after decompression.")
     max_held_bytes: _Bytes = Field(ByteSize(64 * _MIB), description="Most that is held of one response.")
@@ -89,9 +98,9 @@ class Settings(BaseSettings):
             raise ValueError("it must be the base URL of the Responses API, without /chat/completions")
         return url._replace(path=path, fragment="").geturl()
 
-    @field_validator("leak_models", mode="before")
+    @field_validator("leak_models", "inject", mode="before")
     @classmethod
-    def _as_patterns(cls, typed: object) -> object:
+    def _as_list(cls, typed: object) -> object:
         return (
             tuple(typed.translate(str.maketrans(",;\"'", "    ")).strip("[] ").split())
             if isinstance(typed, str)

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import msgspec
 
 from proxy.wire.codec import Json
-from proxy.wire.reasons import ASKED_FOR_BY_CLIENT, FAULTS, GOOD, Reason
+from proxy.wire.reasons import ASKED_FOR_BY_CLIENT, DOUBTFUL, FAULTS, GOOD, Reason
 
 Outcome = Literal["lost", "failed", "abandoned", "truncated", "suspect", "saved", "repaired", "ok"]
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -87,6 +87,11 @@ class Record(msgspec.Struct, kw_only=True):
     retried: list[str] = []
     not_retried: str | None = None
     salvaged: bool = False
+    resumed: bool = False
+    empty: bool = False
+    """Whether the turn ended with no text and no call for the client."""
+    injected: str | None = None
+    simplified: list[str] = []
     would: list[str] = []
     repairs: dict[str, int] = {}
     dropped_calls: list[str] = []
@@ -97,6 +102,8 @@ class Record(msgspec.Struct, kw_only=True):
     usage: dict[str, Any] | None = None
     duration_ms: int = 0
     held_ms: int = 0
+    waited_ms: int = 0
+    waited_for: str | None = None
 
     @property
     def outcome(self) -> Outcome:
@@ -109,11 +116,13 @@ class Record(msgspec.Struct, kw_only=True):
         # A leak is a call that was written as text, so it too never ran.
         if reason == Reason.LEAK or (self.dropped_calls and reason not in ASKED_FOR_BY_CLIENT):
             return "lost"
+        if reason in DOUBTFUL:
+            return "suspect"
         if reason not in GOOD and not self.salvaged:
             return "failed" if reason in FAULTS else "truncated"
         if self.suspect_calls:
             return "suspect"
-        if self.salvaged or (self.retried and reason not in _ENDED_BY_CLIENT):
+        if self.salvaged or ((self.retried or self.waited_ms) and reason not in _ENDED_BY_CLIENT):
             return "saved"
         return "ok" if ROUTINE_REPAIRS.issuperset(self.repairs) else "repaired"
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Literal
 
 from proxy.record.ids import IdLookup
@@ -14,6 +14,8 @@ from proxy.record.tracing import spans_if_asked_for
 from proxy.record.writer import LedgerWriter
 from proxy.settings import Settings
 
+Activity = Literal["waiting", "held", "streaming"]
+
 log = logging.getLogger("turnguard")
 
 
@@ -23,6 +25,8 @@ class Recorder:
     def __init__(self, settings: Settings, listener: Callable[[Record], None]) -> None:
         self.metrics = Metrics()
         self.open_turns: dict[str, Record] = {}
+        self.activities: dict[str, Activity] = {}
+        """By the id of an open turn. One with no entry has had nothing from upstream yet."""
         self.writer = LedgerWriter(settings, self.metrics)
         self._ids = IdLookup(settings.ledger, self.writer.health)
         self._spans = spans_if_asked_for(settings.upstream)
@@ -40,14 +44,19 @@ class Recorder:
         if self._spans:
             self._spans.begin(record, traceparent)
 
-    def note(self, record: Record, kind: Literal["heal", "retry"], name: str) -> None:
+    def note(self, record: Record, kind: Literal["heal", "retry", "resume", "wait"], name: str) -> None:
+        """The turn is about to send its request again, for this cause."""
         if self._spans:
             self._spans.note(record, kind, name)
+
+    def note_activity(self, record: Record, activity: Activity) -> None:
+        self.activities[record.id] = activity
 
     def add(self, record: Record) -> None:
         """A turn has ended, whether or not it was opened."""
         if self.open_turns.pop(record.id, None) and record.stream:
             self.metrics.streams.dec()
+        self.activities.pop(record.id, None)
         self.metrics.count(record)
         self._ids.remember_if_unmapped(record)
         self.writer.add(record)
@@ -78,6 +87,10 @@ class Recorder:
 
     async def real_id(self, shown_id: str) -> str:
         return await self._ids.real_id(shown_id)
+
+    async def real_ids(self, shown_ids: Collection[str]) -> dict[str, str]:
+        """Those of these ids that upstream knows by another."""
+        return {shown: real for shown in shown_ids if (real := await self.real_id(shown)) != shown}
 
     async def close(self) -> None:
         await self._ids.close()  # first, so that SQLite's last connection is one that can tidy its files away

@@ -12,7 +12,7 @@ from types import FrameType
 
 import anyio.lowlevel
 import uvicorn
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.drivers.services import Services
 from proxy.drivers.sockets.client import ClientSocket
@@ -24,6 +24,7 @@ from proxy.server.http_protocol import HttpProtocol
 from proxy.server.routing import route, route_socket
 from proxy.server.socket_protocol import SocketProtocol
 from proxy.settings import Settings
+from proxy.upstream.endpoint import Endpoint
 
 # Longer than the SDKs keep an idle connection, so that it is never the proxy that closes one under a request.
 _KEEP_ALIVE_SECONDS = 120
@@ -36,7 +37,13 @@ logging.getLogger("uvicorn.error").addFilter(lambda entry: not str(entry.msg).st
 class Proxy(uvicorn.Server):
     """Listens from the moment that it is made, and serves once it is run."""
 
-    def __init__(self, settings: Settings, on_record: Callable[[Record], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        on_record: Callable[[Record], None],
+        endpoint: Endpoint | None = None,
+        middleware: Callable[[ASGIApp], ASGIApp] | None = None,
+    ) -> None:
         self._socket = startup.listen(settings.host, settings.port)
         host, port = self._socket.getsockname()[:2]
         reachable = (
@@ -48,10 +55,10 @@ class Proxy(uvicorn.Server):
         startup.refuse_own_address(settings.upstream, host, port)
         recorder = Recorder(settings, on_record)
         self.recorder = recorder
-        self._services = Services(settings, startup.reach_upstream(settings.upstream), recorder)
+        self._services = Services(settings, endpoint or startup.reach_upstream(settings.upstream), recorder)
         self._admin = admin.admin_app(recorder, settings)
         config = uvicorn.Config(
-            self._app,
+            middleware(self._app) if middleware else self._app,
             interface="asgi3",
             loop="uvloop",
             http=HttpProtocol,

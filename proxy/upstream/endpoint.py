@@ -20,6 +20,8 @@ class Endpoint:
     def __init__(self, base_url: str) -> None:
         url = urlsplit(base_url)
         self.host = url.netloc
+        self.has_answered = False
+        """An upstream that cannot be reached and never has answered is more likely a typo than an outage."""
         self.tls = _tls_context()
         self.proxy = _outbound_proxy(url.scheme, url.netloc, url.hostname or "")
         self._origin, self._path, self._query = f"{url.scheme}://{url.netloc}", url.path, url.query

@@ -19,6 +19,9 @@ class Reason(StrEnum):
     CONTENT_FILTER = "content_filter"
     INCOMPLETE = "incomplete"
 
+    NO_ANSWER = "no_answer"
+    UNKNOWN_TOOL = "unknown_tool"
+
     LEAK = "scaffolding_leak"
     MALFORMED = "malformed_call"
     STREAM_CUT = "stream_cut"
@@ -30,6 +33,8 @@ class Reason(StrEnum):
 
 ASKED_FOR_BY_CLIENT = frozenset({Reason.INTERRUPTED, Reason.STEERED})
 GOOD = frozenset({Reason.STOP, Reason.TOOL_CALLS, Reason.BACKGROUND, Reason.CLIENT_CLOSED, *ASKED_FOR_BY_CLIENT})
+DOUBTFUL = frozenset({Reason.NO_ANSWER, Reason.UNKNOWN_TOOL})
+"""The response is delivered as it came, though it leaves the agent nothing to run."""
 FAULTS = frozenset(
     {
         Reason.LEAK,
@@ -46,6 +51,7 @@ FAULTS = frozenset(
 class NotRetried(StrEnum):
     LASTING = "lasting"
     INTERRUPTED = "interrupted"
+    OUTAGE = "outage"
     BUDGET = "budget"
     EFFECTS = "effects"
     CALL_RELEASED = "call_released"

@@ -30,6 +30,7 @@ class Outline(msgspec.Struct, gc=False):
     call_id: Any = None
     approval_request_id: Any = None
     tools: Any = None
+    name: Any = None
     is_async: Any = msgspec.field(default=None, name="async")
 
     def __post_init__(self) -> None:
@@ -94,6 +95,8 @@ class Request:
         self.previous_response_id = as_text(fields.previous_response_id)
         self.max_output_tokens = fields.max_output_tokens if isinstance(fields.max_output_tokens, int) else None
         self.outline = fields.input if isinstance(fields.input, list) else []
+        self.prompt_id = as_text(as_object(fields.prompt).get("id"))
+        self.referenced_messages = [item.id for item in self.outline if _refers_to_a_message(item)]
         self.tools = list(_declared_tools(fields.tools or [], self.outline))
         """The `type` and `name` of every tool: at the top level, inside `input`, and within namespaces."""
         self.declares_tools = bool(self.tools or fields.prompt)
@@ -102,6 +105,10 @@ class Request:
     def chained(self) -> bool:
         """Whether upstream holds the earlier part of the history."""
         return self.in_conversation or bool(self.previous_response_id)
+
+
+def _refers_to_a_message(item: Outline) -> bool:
+    return item.type in ("item_reference", "") and not item.role and as_text(item.id).startswith("msg_")
 
 
 def _has_long_text_input(body: Bytes) -> bool:
