@@ -72,7 +72,7 @@ _FIELD_READERS = {field.name: Reader[Any](field.type).read for field in msgspec.
 class Request:
     """What the proxy needs to know of a request. An unreadable body has no fields and no items.
 
-    `body` and `outline` are large, and a turn can last minutes: a `PendingRequest` takes them over when it is done with them.
+    `body` and `outline` are large, and a turn can last minutes: a `PendingRequest` takes them over.
     """
 
     def __init__(self, body: Bytes) -> None:
