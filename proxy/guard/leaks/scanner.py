@@ -4,7 +4,6 @@ A marker is judged on a fixed stretch of the text around it, once all of that ha
 So the verdict does not depend on how the text was split, and each character costs a bounded amount of work.
 """
 
-import io
 import re
 import string
 from collections import deque
@@ -23,6 +22,7 @@ from proxy.guard.leaks.marker import (
     lead_in_of,
 )
 from proxy.guard.leaks.quoting import Quoted, Quoting
+from proxy.wire.text import GrowingText
 
 
 def _any_start_of(*words: str) -> list[str]:
@@ -57,15 +57,18 @@ _LETTERS = frozenset(string.ascii_letters)
 
 
 class Scanner:
-    def __init__(self, tool_names: Collection[str] = ()) -> None:
+    def __init__(self, tool_names: Collection[str] = (), *, harmony: bool = True, families: bool = False) -> None:
         self.length = 0
         self.clean = 0
         """How many characters may be shown."""
         self.leak: int | None = None
         """Where the leak starts, once one is found."""
+        self.leak_is_foreign = False
+        """Whether the leak is in another family's syntax, and not in Harmony."""
         self._tool_names = tool_names
-        self._text = io.StringIO()
-        self._text.read()  # else it keeps every piece as an object of its own
+        self._harmony, self._families = harmony, families
+        self._text = GrowingText()
+        self._ended = False
         self._undecided = ""
         self._quoting = Quoting()
         self._read_for_quoting = 0
@@ -73,15 +76,19 @@ class Scanner:
         """Unquoted markers with too little evidence: where each stands, and where its lead-in starts."""
 
     def text(self, start: int = 0, end: int | None = None) -> str:
-        self._text.seek(start)
-        text = self._text.read(None if end is None else end - start)
-        self._text.seek(self.length)
-        return text
+        return self._text.slice(start, end)
 
     def feed(self, piece: str, *, last: bool = False) -> None:
         if self.leak is None and not self.feed_if_clean(piece):
-            self.length += self._text.write(piece)
+            self._text.add(piece)
+            self.length += len(piece)
+            self._ended = last
             self._scan(self._undecided + piece, last)
+
+    def let_pass(self) -> None:
+        """Clears a foreign leak that is to be delivered after all. From here on, only Harmony is looked for."""
+        self.leak, self.leak_is_foreign, self._families = None, False, False
+        self._scan(self._undecided, self._ended)
 
     def feed_if_clean(self, piece: str) -> bool:
         """Takes the piece only if it is plain that all the text may then be shown, as it is for nearly every token."""
@@ -93,7 +100,8 @@ class Scanner:
         if found and not (len(found[0]) < 4 and found[0].isalpha() and _ends_a_word(window, found.start())):
             return False
         self._undecided = window[found.start() - 1 :] if found else ""
-        self.length = self.clean = self.length + self._text.write(piece)
+        self._text.add(piece)
+        self.length = self.clean = self.length + len(piece)
         return True
 
     def _scan(self, window: str, last: bool) -> None:
@@ -118,6 +126,8 @@ class Scanner:
 
     def _passes(self, position: int, last: bool) -> bool:
         """Whether the marker here is harmless. False also while there is too little text to tell."""
+        if not self._harmony:
+            return True
         self._quoting.read(self.text(self._read_for_quoting, position))
         self._read_for_quoting = position
         before, text = self.text(max(0, position - BEFORE_CHARS), position), self.text(position, position + AFTER_CHARS)
@@ -143,7 +153,9 @@ def _ends_a_word(text: str, start: int) -> bool:
     return text[start - 1 : start] in _LETTERS and not text.endswith(ROLES, 0, start)
 
 
-def find_leak(text: str, tool_names: Collection[str] = ()) -> int | None:
-    scanner = Scanner(tool_names)
+def find_leak(
+    text: str, tool_names: Collection[str] = (), *, harmony: bool = True, families: bool = False
+) -> int | None:
+    scanner = Scanner(tool_names, harmony=harmony, families=families)
     scanner.feed(text, last=True)
     return scanner.leak
