@@ -11,7 +11,7 @@ from itertools import islice
 from proxy.record.ledger import Ledger, Selection
 from proxy.record.record import Record, timestamp
 from proxy.record.writer import BATCH_ROWS
-from proxy.server.overview import View, read_overview
+from proxy.server.admin.overview import View, read_overview
 from proxy.settings import Settings
 
 _MONTH = timedelta(days=30)

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from proxy.record.ledger import LAST_POSITION, Dimension, Ledger, Share
 from proxy.record.record import Record
-from proxy.server.filters import Filters
+from proxy.server.admin.filters import Filters
 
 TURNS_PER_PAGE = 50
 _MOST_SHARES = 8

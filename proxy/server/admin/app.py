@@ -14,9 +14,9 @@ from starlette.exceptions import HTTPException
 from proxy.record.database import LedgerError
 from proxy.record.reader import LedgerReader
 from proxy.record.recorder import Recorder
-from proxy.server.filters import Filters
+from proxy.server.admin.filters import Filters
+from proxy.server.admin.page import error_page, page_routes
 from proxy.server.origins import host_in, is_loopback
-from proxy.server.page import error_page, page_routes
 from proxy.settings import Settings
 from proxy.wire.errors import Problem
 

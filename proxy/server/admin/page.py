@@ -17,13 +17,13 @@ from proxy.record.ledger import Ledger, Selection
 from proxy.record.reader import LedgerReader
 from proxy.record.record import OUTCOMES, Record
 from proxy.record.recorder import Recorder
-from proxy.server.overview import View, read_overview
+from proxy.server.admin.overview import View, read_overview
 from proxy.settings import Settings
 
 _MOST_OPEN_TURNS = 10
 
 _templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("proxy.server"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    loader=jinja2.PackageLoader("proxy.server.admin"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
 _templates.filters["printable"] = story.printable
 _templates.filters["number"] = "{:,}".format
