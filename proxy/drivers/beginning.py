@@ -39,7 +39,7 @@ async def pending_of(
         PendingRequest,
         request,
         tools_as_text=settings.tools_as_text,
-        memory=services.mended,
+        cache=services.mended,
         account=credentials_of(headers),
         is_rehearsal=settings.mode == "observe",
     )

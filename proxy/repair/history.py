@@ -91,6 +91,10 @@ class History:
                 self._pieces.append(msgspec.json.encode(message("user", {"type": "input_text", "text": given})))
             self._fields["input"] = self._pieces
 
+    def prepend(self, items: bytes) -> None:
+        self.make_list()
+        self._pieces[:0] = _read_array(b"[%s]" % items) or []
+
     def settle(self) -> None:
         if self._insertions or any(piece is _DROPPED for piece in self._pieces):
             self._pieces[:] = [
@@ -103,8 +107,14 @@ class History:
     def has_field(self, name: str) -> bool:
         return name in self._fields
 
-    def set_field(self, name: str, value: str) -> None:
+    def field(self, name: str) -> Any:
+        return _read(self._fields[name]) if name in self._fields else None
+
+    def set_field(self, name: str, value: object) -> None:
+        """None removes the field."""
         self._fields[name] = Raw(msgspec.json.encode(value))
+        if value is None:
+            del self._fields[name]
 
     def drop_field(self, name: str) -> None:
         self.touched.append(self._field_fingerprint(name))

@@ -5,7 +5,7 @@ widens only when upstream goes on to name others.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count, pairwise
 
 from proxy.repair import hosted
@@ -28,6 +28,16 @@ _WELL_SPELT = re.compile(r"[a-zA-Z0-9_-]+")
 # How often a rule fires before it widens to items that may well be good, and that are worth something.
 _SEVERAL = 3
 _MANY = 8
+
+
+def map_ids(history: History, real_by_shown: Mapping[str, str]) -> bool:
+    def rename(item: Json) -> bool:
+        item["id"] = real_by_shown.get(as_text(item.get("id"))) if is_reference(item) else None
+        return bool(item["id"])
+
+    if parent := real_by_shown.get(as_text(history.field("previous_response_id"))):
+        history.set_field("previous_response_id", parent)
+    return bool(history.edit_each(rename) or parent)
 
 
 def forget_ids(history: History, targets: Iterable[int]) -> int:

@@ -152,10 +152,10 @@ def repair(data):
     request = [{"input": history_from(dice), "top_p": 1, "tools": tools, "conversation": dice.pick([None, "c"])}]
     if not dice.below(8):
         dice.damage(request)
-    body, as_text, memory = json.dumps(request[0]).encode(), not dice.below(4), RepairCache()
+    body, as_text, cache = json.dumps(request[0]).encode(), not dice.below(4), RepairCache()
     check_up_front(body, as_text)
 
-    pending = PendingRequest(Request(body), tools_as_text=as_text, memory=memory)
+    pending = PendingRequest(Request(body), tools_as_text=as_text, cache=cache)
     is_remembered = True
     for _ in range(1 + dice.below(12)):
         sent, answered = json.loads(pending.body), pending.repairs["orphan_call"] - len(pending.answered_tools)
@@ -163,9 +163,9 @@ def repair(data):
         answered_a_call_held_upstream = pending.repairs["orphan_call"] - len(pending.answered_tools) > answered
         is_remembered = is_remembered and not has_look_alikes(sent) and not answered_a_call_held_upstream
     pending.accepted()
-    next_turn = PendingRequest(Request(body), tools_as_text=as_text, memory=memory)
+    next_turn = PendingRequest(Request(body), tools_as_text=as_text, cache=cache)
     assert not is_remembered or json.loads(next_turn.body) == json.loads(pending.body), "the prefix did not hold"
 
     pending.tell_of_cut(script.cut_call())
     json.loads(pending.body)
-    PendingRequest(Request(data), memory=memory).heal(ApiError.from_http(400, data))
+    PendingRequest(Request(data), cache=cache).heal(ApiError.from_http(400, data))

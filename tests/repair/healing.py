@@ -19,9 +19,9 @@ NOT_AN_IMAGE = "The image data you provided does not represent a valid image."
 
 
 class Healing:
-    def __init__(self, *history, memory=None, account=b"", **fields):
+    def __init__(self, *history, cache=None, account=b"", **fields):
         body = json.dumps(request(*history, **fields)).encode()
-        self.pending = PendingRequest(Request(body), memory=memory, account=account)
+        self.pending = PendingRequest(Request(body), cache=cache, account=account)
 
     @property
     def items(self):

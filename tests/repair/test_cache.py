@@ -25,101 +25,101 @@ R, M, C = think(), say(), call(name="a.b")
 STATUS = "Unknown parameter: 'input[0].status'."
 
 
-def learn(history, *messages, memory=None, **fields):
-    healing = Healing(*history, memory=(memory := memory or RepairCache()), **fields)
+def learn(history, *messages, cache=None, **fields):
+    healing = Healing(*history, cache=(cache := cache or RepairCache()), **fields)
     assert all(healing.after(message) is not None for message in messages)
     healing.pending.accepted()
     healing.pending.accepted()
-    return memory, healing
+    return cache, healing
 
 
 def test_the_next_turn_is_mended_up_front_and_good_reasoning_since_is_kept():
     history, later = [R, M, ask(), think(), C, result(C), ask([image(b"<svg/>")]), ask()], good_turn()
-    memory, healed = learn(history, "invalid_encrypted_content", bad_name(2), NOT_AN_IMAGE)
-    again = Healing(*history, *later, memory=memory)
+    cache, healed = learn(history, "invalid_encrypted_content", bad_name(2), NOT_AN_IMAGE)
+    again = Healing(*history, *later, cache=cache)
     assert (again.items, again.pending.repairs) == ([*healed.items, *later], healed.pending.repairs)
 
 
 @pytest.mark.parametrize("messages", [(STATUS, undecryptable(R)), (undecryptable(R), STATUS)])
 def test_heals_that_touch_one_item_are_repeated_in_their_order(messages):
     history = [R | {"status": None}, think(status=None), M]
-    memory, healed = learn(history, *messages)
-    assert Healing(*history, memory=memory).items == healed.items
+    cache, healed = learn(history, *messages)
+    assert Healing(*history, cache=cache).items == healed.items
 
 
 def test_damage_that_a_client_adds_on_every_turn_is_mended_too_as_old_turns_are_trimmed():
     thoughts = [think(status=None) for _ in range(3)]
-    memory, _ = learn(thoughts[:1], STATUS)
-    learn(thoughts[:2], memory=memory)
-    assert Healing(*thoughts[1:], memory=memory).items == [without(each, "status") for each in thoughts[1:]]
+    cache, _ = learn(thoughts[:1], STATUS)
+    learn(thoughts[:2], cache=cache)
+    assert Healing(*thoughts[1:], cache=cache).items == [without(each, "status") for each in thoughts[1:]]
 
 
 @pytest.mark.parametrize("other", [{"account": b"another"}, {"model": "another"}])
 def test_a_heal_is_remembered_for_its_own_key_and_model(other):
-    memory, _ = learn([C, result(C)], bad_name(0))
-    assert not Healing(C, result(C), memory=memory, **other).pending.changed
+    cache, _ = learn([C, result(C)], bad_name(0))
+    assert not Healing(C, result(C), cache=cache, **other).pending.changed
 
 
 def test_another_session_is_untouched():
-    memory, _ = learn([C, result(C)], bad_name(0))
+    cache, _ = learn([C, result(C)], bad_name(0))
     other = call(name="a.b")
-    assert not Healing(other, result(other), memory=memory).pending.changed
+    assert not Healing(other, result(other), cache=cache).pending.changed
 
 
 def test_a_heal_that_did_not_help_is_not_remembered():
-    memory = RepairCache()
-    assert Healing(C, result(C), memory=memory).after(bad_name(0))
-    assert not Healing(C, result(C), memory=memory).pending.changed
+    cache = RepairCache()
+    assert Healing(C, result(C), cache=cache).after(bad_name(0))
+    assert not Healing(C, result(C), cache=cache).pending.changed
 
 
 def test_what_one_conversation_holds_is_not_dropped_from_another():
-    memory, _ = learn([M, ask()], duplicate(M), conversation="a")
-    sent = [Healing(M, ask(), memory=memory, conversation=name).items for name in ("a", "b", None)]
+    cache, _ = learn([M, ask()], duplicate(M), conversation="a")
+    sent = [Healing(M, ask(), cache=cache, conversation=name).items for name in ("a", "b", None)]
     assert sent == [[ask()], [M, ask()], [M, ask()]]
 
 
 def test_a_pair_that_is_whole_again_is_left_alone():
     hidden = {"type": "compaction"}
-    memory, _ = learn([hidden, result(C)], f"No tool call found for function call output with call_id {C['call_id']}.")
-    assert not Healing(hidden, C, result(C), memory=memory).pending.changed
+    cache, _ = learn([hidden, result(C)], f"No tool call found for function call output with call_id {C['call_id']}.")
+    assert not Healing(hidden, C, result(C), cache=cache).pending.changed
     waiting = call(**{"async": True})
-    memory, _ = learn([waiting], f"No tool output found for function call {waiting['call_id']}.")
-    assert not Healing(waiting, result(waiting), memory=memory).pending.changed
+    cache, _ = learn([waiting], f"No tool output found for function call {waiting['call_id']}.")
+    assert not Healing(waiting, result(waiting), cache=cache).pending.changed
 
 
 def test_a_remembered_image_that_is_sent_anew_is_its_senders_to_fix():
     shown = ask([image(b"<svg/>")])
-    memory, _ = learn([shown, ask()], NOT_AN_IMAGE)
-    assert not Healing(shown, memory=memory).pending.changed
+    cache, _ = learn([shown, ask()], NOT_AN_IMAGE)
+    assert not Healing(shown, cache=cache).pending.changed
 
 
 def test_a_parameter_is_remembered_for_its_reasoning_effort():
-    memory, _ = learn([], "Unsupported parameter: 'top_p'", top_p=0.5, reasoning={"effort": "low"})
-    sent = [Healing(M, memory=memory, top_p=0.5, reasoning={"effort": each}).pending.body for each in ("low", "none")]
+    cache, _ = learn([], "Unsupported parameter: 'top_p'", top_p=0.5, reasoning={"effort": "low"})
+    sent = [Healing(M, cache=cache, top_p=0.5, reasoning={"effort": each}).pending.body for each in ("low", "none")]
     assert ["top_p" in json.loads(body) for body in sent] == [False, True]
 
 
 def test_the_least_recently_used_is_forgotten():
-    memory, thoughts = RepairCache(capacity=2), [think() for _ in range(3)]
+    cache, thoughts = RepairCache(capacity=2), [think() for _ in range(3)]
     for thought in (thoughts[0], thoughts[1], thoughts[0], thoughts[2]):
-        if not Healing(thought, memory=memory).pending.changed:
-            learn([thought], undecryptable(thought), memory=memory)
-    assert [Healing(each, memory=memory).pending.changed for each in thoughts] == [True, False, True]
+        if not Healing(thought, cache=cache).pending.changed:
+            learn([thought], undecryptable(thought), cache=cache)
+    assert [Healing(each, cache=cache).pending.changed for each in thoughts] == [True, False, True]
 
 
 def test_a_key_with_nothing_remembered_does_not_have_its_body_split(monkeypatch):
-    memory, _ = learn([R], undecryptable(R), memory=RepairCache(capacity=1))
-    learn([R], undecryptable(R), memory=memory, account=b"another")
+    cache, _ = learn([R], undecryptable(R), cache=RepairCache(capacity=1))
+    learn([R], undecryptable(R), cache=cache, account=b"another")
     monkeypatch.delattr(pending, "read_body")
-    assert not Healing(*good_turn(), memory=memory).pending.changed
+    assert not Healing(*good_turn(), cache=cache).pending.changed
 
 
 def test_neither_content_nor_key_is_kept():
     secret = call('{"a":"secret', name="secret.tool")
     history = [secret, result(secret, "secret" * 200), ask([image("https://a.test/secret")]), ask("secret")]
     messages = bad_name(0), "input[1].output is too long", "Error while downloading https://a.test/secret", "arguments"
-    memory, _ = learn(history, *messages, account=b"secret")
-    reached, unvisited = {}, [memory]
+    cache, _ = learn(history, *messages, account=b"secret")
+    reached, unvisited = {}, [cache]
     while unvisited:
         if id(each := unvisited.pop()) not in reached and not isinstance(each, type | FunctionType | ModuleType):
             reached[id(each)] = each
@@ -129,12 +129,12 @@ def test_neither_content_nor_key_is_kept():
 
 
 def test_threads_can_share_it():
-    memory, interval = RepairCache(capacity=50), sys.getswitchinterval()
+    cache, interval = RepairCache(capacity=50), sys.getswitchinterval()
 
     def session(number):
         thought, answer, account = think(), say(), b"%d" % (number % 3)
-        learn([thought, answer], undecryptable(thought), memory=memory, account=account)
-        return Healing(thought, answer, memory=memory, account=account).items in ([no_id(answer)], [thought, answer])
+        learn([thought, answer], undecryptable(thought), cache=cache, account=account)
+        return Healing(thought, answer, cache=cache, account=account).items in ([no_id(answer)], [thought, answer])
 
     sys.setswitchinterval(1e-5)
     try:
@@ -151,15 +151,15 @@ def test_an_open_async_call_does_not_have_the_body_split(monkeypatch):
 
 def test_what_one_rule_touched_does_not_bring_back_another():
     lost, marked = think(), think(status=None)
-    memory, _ = learn([marked, ask(), lost], STATUS, undecryptable(lost))
-    learn([lost, ask(), C, result(C)], bad_name(1), memory=memory)
-    learn([lost, ask(), C, result(C)], memory=memory)
+    cache, _ = learn([marked, ask(), lost], STATUS, undecryptable(lost))
+    learn([lost, ask(), C, result(C)], bad_name(1), cache=cache)
+    learn([lost, ask(), C, result(C)], cache=cache)
     other = call(name="c.d")
-    assert not Healing(lost, other, result(other), memory=memory, conversation="c").pending.changed
+    assert not Healing(lost, other, result(other), cache=cache, conversation="c").pending.changed
 
 
 def test_one_item_keeps_only_its_latest_lessons():
-    memory = RepairCache()
+    cache = RepairCache()
     for chain in range(9):
-        learn([M, ask()], duplicate(M), memory=memory, conversation=str(chain))
-    assert [Healing(M, memory=memory, conversation=chain).pending.changed for chain in "01"] == [False, True]
+        learn([M, ask()], duplicate(M), cache=cache, conversation=str(chain))
+    assert [Healing(M, cache=cache, conversation=chain).pending.changed for chain in "01"] == [False, True]

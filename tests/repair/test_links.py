@@ -73,9 +73,9 @@ def test_dead_attempts_before_answers_without_reasoning_cost_no_good_reasoning()
 
 def test_more_dead_attempts_than_rounds_are_finished_by_the_next_try():
     everything, dead, good = session(40, lambda: [preamble()])
-    memory = RepairCache()
-    assert Healing(*by_reference(everything), memory=memory).uploads_until_accepted(lost(dead)) is None
-    again = Healing(*by_reference(everything), memory=memory)
+    cache = RepairCache()
+    assert Healing(*by_reference(everything), cache=cache).uploads_until_accepted(lost(dead)) is None
+    again = Healing(*by_reference(everything), cache=cache)
     assert (again.uploads_until_accepted(lost(dead)), again.items) == (9, by_reference(good))
 
 
@@ -103,15 +103,15 @@ def test_an_item_that_needs_its_id_is_given_a_reference_to_its_reasoning(item):
 
 
 def test_a_hosted_call_whose_reasoning_is_lost_is_quoted_and_stays_so():
-    memory, searched = RepairCache(), search() | {"action": {"query": "rain"}}
+    cache, searched = RepairCache(), search() | {"action": {"query": "rain"}}
 
     def refuse(items):
         return unknown(items[0]) if items[0].get("id") == "rs_1" else searched in items and unled(searched, "rs_1")
 
-    healing = Healing(searched, ask(), memory=memory)
+    healing = Healing(searched, ask(), cache=cache)
     assert healing.uploads_until_accepted(refuse) == 4
     assert "rain" in healing.items[0]["content"][1]["text"]
-    assert Healing(searched, ask(), memory=memory).items == healing.items
+    assert Healing(searched, ask(), cache=cache).items == healing.items
 
 
 def test_many_hosted_calls_without_reasoning_cost_few_uploads():
@@ -164,9 +164,9 @@ def test_a_reference_to_reasoning_before_a_call_without_id_is_not_taken_for_stra
 
 
 def test_reasoning_that_is_there_is_not_referred_to_a_second_time():
-    memory, said, thought = RepairCache(), reference(say()), reference(think())
+    cache, said, thought = RepairCache(), reference(say()), reference(think())
     assert Healing(thought, ask(), said).after(unled(said, thought["id"])) is None
-    healing = Healing(said, memory=memory)
+    healing = Healing(said, cache=cache)
     healing.after(unled(said, thought["id"]))
     healing.pending.accepted()
-    assert not Healing(thought, said, memory=memory).pending.changed
+    assert not Healing(thought, said, cache=cache).pending.changed

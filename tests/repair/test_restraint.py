@@ -46,11 +46,11 @@ def test_an_input_that_says_nothing_becomes_no_message(given):
 
 
 def test_a_parameter_is_remembered_with_its_value():
-    memory = RepairCache()
-    refused = Healing(memory=memory, top_p=1)
+    cache = RepairCache()
+    refused = Healing(cache=cache, top_p=1)
     refused.after("Unsupported parameter: 'top_p'")
     refused.pending.accepted()
-    assert [Healing(memory=memory, top_p=value).pending.changed for value in (1, 2)] == [True, False]
+    assert [Healing(cache=cache, top_p=value).pending.changed for value in (1, 2)] == [True, False]
 
 
 def test_ids_are_not_hashed_to_a_length_at_which_they_could_collide():

@@ -40,7 +40,7 @@ class Playbook:
         self, fields=None, *, alias_answer=None, memory=None, on_socket=False, parent_is_unstored=False, **settings
     ):
         settings = DEFAULTS.model_copy(update=settings)
-        self.pending = PendingRequest(Request(json.dumps(request(**(fields or {}))).encode()), memory=memory)
+        self.pending = PendingRequest(Request(json.dumps(request(**(fields or {}))).encode()), cache=memory)
         policy = Policy.of(settings, self.pending.request, on_socket=on_socket, parent_is_unstored=parent_is_unstored)
         self.record, self.now, self.wakes_at, self.finish = Record(id="turn_1"), 0.0, NEVER, None
         self.sent, self.delays, self.aliases, self.raw = [], [], {}, b""
