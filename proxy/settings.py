@@ -1,4 +1,4 @@
-"""Settings: each is `TURNGUARD_<NAME>` in the environment or `.env`, and a flag."""
+"""Settings: each is `TURNGUARD_<NAME>` in the environment or an env file, and a flag."""
 
 import re
 from pathlib import Path
@@ -21,9 +21,7 @@ _Bytes = Annotated[ByteSize, Field(gt=0)]
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(
-        env_prefix=PREFIX, env_file=".env", env_file_encoding="utf-8-sig", extra="ignore", str_strip_whitespace=True
-    )
+    model_config = SettingsConfigDict(env_prefix=PREFIX, extra="ignore", str_strip_whitespace=True)
 
     upstream: str = Field("https://api.openai.com/v1", description="Base URL of the API behind the proxy.")
     host: str = Field("127.0.0.1", min_length=1, description="Address to listen on.")
@@ -59,7 +57,7 @@ class Settings(BaseSettings):
     tools_as_text: Annotated[bool, _AnyCase] = Field(
         False, description="Turn tool history into messages whenever a request declares no tools."
     )
-    inject: Annotated[tuple[InjectedFault, ...], NoDecode] = Field(
+    inject: Annotated[tuple[Annotated[InjectedFault, _AnyCase], ...], NoDecode] = Field(
         (), description=f"A fire drill: faults that each strike once, in order, from {', '.join(INJECTED_FAULTS)}."
     )
     max_body_bytes: _Bytes = Field(ByteSize(512 * _MIB), description="Largest turn request, after decompression.")

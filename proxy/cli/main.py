@@ -19,7 +19,7 @@ from proxy.cli.stderr import reserve_standard_descriptors
 def main(context: click.Context) -> None:
     """A proxy in front of the OpenAI Responses API that keeps agents from wedging, leaking or losing tool calls.
 
-    Each setting is a flag, a variable in the environment, or a line in .env, in that order of precedence.
+    Each setting is a flag, a variable in the environment, or a line in the --env-file, in that order of precedence.
     """
     reserve_standard_descriptors()
     if context.invoked_subcommand is None:

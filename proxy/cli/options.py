@@ -1,12 +1,14 @@
 """Settings as flags, and one clear line for a bad one."""
 
+import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 from pydantic import ByteSize, ValidationError
-from pydantic_settings import DotEnvSettingsSource, EnvSettingsSource
 
+from proxy.cli import env_files
 from proxy.settings import PREFIX, Settings
 
 Command = TypeVar("Command", bound=Callable[..., object])
@@ -31,10 +33,15 @@ def setting_flags(*names: str) -> Callable[[Command], Command]:
         if value is not None:
             context.meta.setdefault("flags", {})[option.name] = value
 
+    def read_env_file(context: click.Context, _: click.Parameter, name: str | None) -> None:
+        if name is not None:
+            context.meta["env_file"] = env_files.read_named(name)
+
     def decorate(command: Command) -> Command:
         for name in reversed(names or list(Settings.model_fields)):
             field = Settings.model_fields[name]
-            default = "" if field.default_factory or field.default is None else f"; default: {_as_typed(field.default)}"
+            has_default = not field.default_factory and field.default not in (None, ())
+            default = f"; default: {_as_typed(field.default)}" if has_default else ""
             is_switch = field.annotation is bool
             command = click.option(
                 _flag(name),
@@ -44,19 +51,29 @@ def setting_flags(*names: str) -> Callable[[Command], Command]:
                 expose_value=False,
                 **({"is_flag": False, "flag_value": "true"} if is_switch else {}),  # type: ignore[arg-type]
             )(command)
-        return command
+        return click.option(
+            "--env-file",
+            metavar="PATH",
+            help="A file of NAME=value lines to take settings from. No file is read unless it is named.",
+            callback=read_env_file,
+            expose_value=False,
+        )(command)
 
     return decorate
 
 
 def settings_with(**overrides: str) -> Settings:
-    """Flags win over the environment, and that over `.env`."""
-    typed: dict[str, Any] = _given_flags() | overrides
+    """Flags win over the environment, and that over the env file."""
+    typed: dict[str, Any] = settings_from_file() | _given_flags() | overrides
     return Settings(**typed)
 
 
 def load_settings() -> Settings:
     """The settings, or one line that says what is wrong with them."""
+    if named_file() is None:
+        for name in env_files.peek(Path(".env")):
+            if name.startswith(PREFIX):
+                raise env_files.not_named(Path(".env"), name)
     try:
         return settings_with()
     except ValidationError as error:
@@ -67,38 +84,34 @@ def load_settings() -> Settings:
         raise click.ClickException(
             f"bad value{value} for {PREFIX}{name.upper()} ({_flag(name)}): {cause_of(error)}"
         ) from None
-    except (UnicodeError, OSError) as error:
-        raise click.ClickException(f".env cannot be read as UTF-8 text: {error}") from None
 
 
 def cause_of(error: ValidationError) -> str:
     return error.errors()[0]["msg"].removeprefix("Value error, ")
 
 
-def environment_variables() -> dict[str, str]:
-    return _not_empty(EnvSettingsSource(Settings).env_vars)
+def named_file() -> dict[str, str] | None:
+    """The variables in the file that `--env-file` names."""
+    return click.get_current_context().meta.get("env_file")
 
 
-def dotenv_variables() -> dict[str, str]:
-    return _not_empty(DotEnvSettingsSource(Settings).env_vars)
-
-
-def upstream_is_from_dotenv() -> bool:
-    name = f"{PREFIX}UPSTREAM"
-    overridden = "upstream" in _given_flags() or name.lower() in EnvSettingsSource(Settings).env_vars
-    return not overridden and name in dotenv_variables()
+def settings_from_file() -> dict[str, str]:
+    """Those that neither a flag nor the environment overrides."""
+    in_file, overridden = _settings_in(named_file() or {}), _settings_in(os.environ) | _given_flags()
+    return {name: value for name, value in in_file.items() if name in Settings.model_fields.keys() - overridden}
 
 
 def unknown_settings() -> list[str]:
     """A warning for each name that looks like a setting and is none."""
-    known = {PREFIX + name.upper() for name in Settings.model_fields}
-    unknown = {name for name in environment_variables() | dotenv_variables() if name.startswith(PREFIX)} - known
-    return [f"{name!r} is not a setting, and is ignored; see turnguard --help" for name in sorted(unknown)]
+    unknown = _settings_in({**os.environ, **(named_file() or {})}).keys() - Settings.model_fields
+    return [
+        f"{PREFIX + name.upper()!r} is not a setting, and is ignored; see turnguard --help" for name in sorted(unknown)
+    ]
+
+
+def _settings_in(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name[len(PREFIX) :].lower(): value for name, value in variables.items() if name.upper().startswith(PREFIX)}
 
 
 def _given_flags() -> dict[str, str]:
     return dict(click.get_current_context().meta.get("flags", {}))
-
-
-def _not_empty(variables: Mapping[str, str | None]) -> dict[str, str]:
-    return {name.upper(): value.strip() for name, value in variables.items() if value and value.strip()}

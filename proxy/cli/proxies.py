@@ -23,7 +23,7 @@ class Address:
 
     url: str
     source: str
-    from_dotenv: bool = False
+    from_file: bool = False
 
 
 OPENAI_API = Address(Settings.model_fields["upstream"].default, "the default")
@@ -37,19 +37,16 @@ class BadAddress(Exception):
 class Proxies(ExitStack):
     """Each serves from when it is first asked for until the `with` block ends."""
 
-    def __init__(self, settings: Settings, on_record: Callable[[Record], None], say: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, on_record: Callable[[Record], None]) -> None:
         super().__init__()
         self._settings = settings
         self._on_record = on_record
-        self._say = say
         self._by_upstream: dict[str, Proxy] = {}
 
     def in_front_of(self, address: Address) -> str:
         """The origin of the proxy that forwards to this address."""
         upstream = _as_upstream(address)
         if upstream not in self._by_upstream:
-            if address.from_dotenv:  # a checked-out repository can hold one
-                self._say(f"the upstream is {upstream.partition('?')[0]}, from {address.source} in .env")
             proxy = open_proxy(self._settings.model_copy(update={"upstream": upstream}), self._on_record)
             self.enter_context(proxy.in_background())
             self._by_upstream[upstream] = proxy
@@ -71,5 +68,5 @@ def _as_upstream(address: Address) -> str:
         # With `/responses` on its end it gains no `/v1`, and so is taken just as the client would have taken it.
         return settings_with(upstream=f"{base}/responses{mark}{query}").upstream
     except ValidationError as error:
-        place = " in .env" if address.from_dotenv else ""
+        place = " in the env file" if address.from_file else ""
         raise BadAddress(f"bad value for {address.source}{place}: {cause_of(error)}") from None

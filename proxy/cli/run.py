@@ -14,7 +14,7 @@ from proxy.cli.codex.config import UnknownAddress
 from proxy.cli.codex.invocation import Invocation
 from proxy.cli.codex.provider import point_codex
 from proxy.cli.proxies import UPSTREAM_SETTING, Address, BadAddress, Proxies
-from proxy.cli.sdks import CallersVariables, point_sdks
+from proxy.cli.sdks import point_sdks
 from proxy.cli.serve import prepare_for_load
 from proxy.cli.stderr import Stderr
 from proxy.cli.summary import HeldLog, Summary
@@ -49,7 +49,7 @@ def run(command: tuple[str, ...], strict: bool) -> None:
         stderr.drain()
 
     say(*options.unknown_settings())
-    with Proxies(settings, summary.add, say) as proxies:
+    with Proxies(settings, summary.add) as proxies:
         launched, variables = _through_proxies(command, settings, proxies, say)
         try:
             # The command keeps the limit on descriptors that it would have had, so ours is raised after it starts.
@@ -74,12 +74,11 @@ def _through_proxies(
     """The command to run, and the variables to set for it."""
     chosen = None
     if "upstream" in settings.model_fields_set:
-        chosen = Address(settings.upstream, UPSTREAM_SETTING, options.upstream_is_from_dotenv())
+        chosen = Address(settings.upstream, UPSTREAM_SETTING, "upstream" in options.settings_from_file())
     try:
         if codex := Invocation.of(command, os.environ):
             return point_codex(codex, chosen, proxies)
-        caller = CallersVariables(options.environment_variables(), options.dotenv_variables())
-        return list(command), point_sdks(command, caller, chosen, proxies, say)
+        return list(command), point_sdks(command, options.named_file(), chosen, proxies, say)
     except BadAddress as error:
         raise click.ClickException(str(error)) from None
     except UnknownAddress as error:

@@ -1,65 +1,82 @@
 """The variables from which OpenAI's SDKs, and the frameworks on top of them, take their address."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 
+from proxy.cli import env_files
 from proxy.cli.proxies import OPENAI_API, Address, BadAddress, Proxies
 
 BASE_URL, API_BASE, AZURE_ENDPOINT = "OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT"
+_KEY = "OPENAI_API_KEY"
 _PYTHON = re.compile(r"python[\d.]*|pytest|uvx?|poetry|pipx|.*\.py")
-
-
-class CallersVariables:
-    """What the command would have read. Agents load `.env` too, and there the environment wins."""
-
-    def __init__(self, environment: Mapping[str, str], dotenv: Mapping[str, str]) -> None:
-        self._environment = environment
-        self._dotenv = dotenv
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._environment or name in self._dotenv
-
-    def address(self, *names: str) -> Address | None:
-        """The first that is in the environment, or else the first that is in `.env`."""
-        found = [Address(self._environment[name], name) for name in names if name in self._environment]
-        found += [Address(self._dotenv[name], name, from_dotenv=True) for name in names if name in self._dotenv]
-        return found[0] if found else None
 
 
 def point_sdks(
     command: Sequence[str],
-    caller: CallersVariables,
+    env_file: Mapping[str, str] | None,
     chosen: Address | None,
     proxies: Proxies,
     say: Callable[[str], None],
 ) -> dict[str, str]:
     """The variables to set. Each leads where it led before, unless the user has `chosen` an upstream."""
-    own = caller.address(BASE_URL, API_BASE, AZURE_ENDPOINT)
-    if chosen and chosen.from_dotenv and own and not own.from_dotenv:
-        chosen = None
-    variables, names = {}, [BASE_URL, API_BASE]
-    if azure := caller.address(AZURE_ENDPOINT):
+    has_key = bool(os.environ.get(_KEY) or (env_file or {}).get(_KEY))
+    if env_file is None:
+        _refuse_unnamed_addresses(command, chosen, has_key)
+    variables, targets = {}, _targets(command, env_file or {}, chosen, has_key)
+    for name, address in targets.items():
         try:
-            # Some callers add a path to the endpoint with no slash of their own.
-            variables[AZURE_ENDPOINT] = proxies.in_front_of(chosen or azure) + "/" * azure.url.endswith("/")
-        except BadAddress as error:  # often a template's placeholder, which the command never uses
-            say(f"{error}; it is left as it is")
-        names = [name for name in names if _may_join_azure(name, azure, caller, command)]
-        if BASE_URL not in names and "OPENAI_API_KEY" in caller:
-            say(f"only Azure is guarded, since {AZURE_ENDPOINT} is set; export {BASE_URL} to guard OpenAI too")
-    for name in names:
-        address = chosen or caller.address(name, BASE_URL, API_BASE) or OPENAI_API
-        variables[name] = f"{proxies.in_front_of(address)}/v1"
+            # Some callers add a path to Azure's endpoint with no slash of their own.
+            path = "/" * _own(env_file or {})[name].url.endswith("/") if name == AZURE_ENDPOINT else "/v1"
+            variables[name] = proxies.in_front_of(address) + path
+        except BadAddress as error:
+            if name != AZURE_ENDPOINT:
+                raise
+            say(f"{error}; it is left as it is")  # often a template's placeholder, which the command never uses
+    if BASE_URL not in targets and (has_key or API_BASE in targets):
+        say(f"only what goes to {' or '.join(targets)} is guarded; export {BASE_URL} to guard OpenAI's own SDKs too")
     return variables
 
 
-def _may_join_azure(name: str, azure: Address, caller: CallersVariables, command: Sequence[str]) -> bool:
-    """Node's `AzureOpenAI` throws at OPENAI_BASE_URL or sends its key there, and LangChain's refuses OPENAI_API_BASE.
+def _refuse_unnamed_addresses(command: Sequence[str], chosen: Address | None, has_key: bool) -> None:
+    """Our variables would override those that the command loads for itself, and it would still load their key."""
 
-    So neither may appear where the command had none. Python's `AzureOpenAI` never reads OPENAI_BASE_URL.
-    """
-    if name == BASE_URL and "OPENAI_API_KEY" in caller and _PYTHON.fullmatch(PurePath(command[0]).name):
-        return True
-    own = caller.address(name)
-    return own is not None and (azure.from_dotenv or not own.from_dotenv)
+    def urls(env_file: Mapping[str, str]) -> dict[str, str]:
+        return {name: address.url.rstrip("/") for name, address in _targets(command, env_file, chosen, has_key).items()}
+
+    for path in env_files.loaded_by(command):
+        env_file = env_files.peek(path)
+        if urls(env_file) != urls({}):
+            raise env_files.not_named(path, next(name for name, own in _own(env_file).items() if own.from_file))
+
+
+def _own(env_file: Mapping[str, str]) -> dict[str, Address]:
+    """What the command would have read. As in the loaders of env files, the environment wins."""
+    return {
+        name: Address(url, name, from_file=variables is env_file)
+        for variables in (env_file, os.environ)
+        for name in (BASE_URL, API_BASE, AZURE_ENDPOINT)
+        if (url := variables.get(name, "").strip())
+    }
+
+
+def _targets(
+    command: Sequence[str], env_file: Mapping[str, str], chosen: Address | None, has_key: bool
+) -> dict[str, Address]:
+    """Which variables to set, and the upstream behind each."""
+    own = _own(env_file)
+    if chosen and chosen.from_file and not all(address.from_file for address in own.values()):
+        chosen = None
+    if azure := own.get(AZURE_ENDPOINT):
+        # Node's `AzureOpenAI` throws at OPENAI_BASE_URL or sends its key there, and LangChain's refuses
+        # OPENAI_API_BASE. So neither may appear where the command had none. Python's never reads OPENAI_BASE_URL.
+        names = [name for name, address in own.items() if azure.from_file or not address.from_file]
+        if has_key and _PYTHON.fullmatch(PurePath(command[0]).name) and (BASE_URL in own or API_BASE not in own):
+            names.append(BASE_URL)
+    elif own.keys() == {API_BASE} and not chosen:
+        # With no OPENAI_BASE_URL, OpenAI's SDKs go to OpenAI and LiteLLM goes to OPENAI_API_BASE. No value suits both.
+        names = [API_BASE]
+    else:
+        names = [BASE_URL, API_BASE]
+    return {name: chosen or own.get(name) or own.get(BASE_URL) or OPENAI_API for name in names}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from proxy.cli.logs import start_logging
-from proxy.cli.options import load_settings, setting_flags, unknown_settings, upstream_is_from_dotenv
+from proxy.cli.options import load_settings, setting_flags, unknown_settings
 from proxy.cli.stderr import Stderr
 from proxy.record.database import LedgerError
 from proxy.record.record import Record
@@ -35,8 +35,6 @@ def serve() -> None:
     log.info("Turnguard is listening on %s, in front of %s", proxy.address, settings.upstream.partition("?")[0])
     log.info("What it has done: %s/_turnguard/", proxy.url)
     log.info("export OPENAI_BASE_URL=%s/v1", proxy.url)
-    if upstream_is_from_dotenv():
-        log.info("The upstream is from .env")
     for warning in unknown_settings():
         log.warning("%s", warning)
     try:

@@ -21,6 +21,14 @@ def turnguard(environment, tmp_path):
     return run
 
 
+def only_error(result):
+    """The one line with which the command stopped before it began."""
+    assert result.returncode == 1
+    assert result.stdout == ""
+    (line,) = result.stderr.splitlines()
+    return line
+
+
 class NamedProxies:
     """Stands in for the proxies of a run. Each one's origin spells out its upstream."""
 

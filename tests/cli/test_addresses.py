@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from proxy.cli.proxies import Address
-from proxy.cli.sdks import API_BASE, AZURE_ENDPOINT, BASE_URL, CallersVariables, point_sdks
+from proxy.cli.sdks import API_BASE, AZURE_ENDPOINT, BASE_URL, point_sdks
 from tests.cli.conftest import NamedProxies
 from tests.support.script import say, whole
 from tests.support.upstream import Upstream
@@ -35,11 +35,13 @@ def environment(environment, other):
 
 
 @pytest.mark.parametrize(
-    ("program", "environment", "dotenv", "expected"),
+    ("program", "exported", "env_file", "expected"),
     [
         ("node", {}, {}, {BASE_URL: OPENAI, API_BASE: OPENAI}),
         ("node", {BASE_URL: "a", API_BASE: "b"}, {}, {BASE_URL: "<a>/v1", API_BASE: "<b>/v1"}),
-        ("node", {API_BASE: "a"}, {BASE_URL: "b"}, {BASE_URL: "<a>/v1", API_BASE: "<a>/v1"}),
+        ("node", {BASE_URL: "a"}, {BASE_URL: "b"}, {BASE_URL: "<a>/v1", API_BASE: "<a>/v1"}),
+        ("node", {API_BASE: "a"}, {BASE_URL: "b"}, {BASE_URL: "<b>/v1", API_BASE: "<a>/v1"}),
+        ("node", {API_BASE: "a"}, {}, {API_BASE: "<a>/v1"}),
         ("node", {AZURE_ENDPOINT: "z/"} | KEY, {}, {AZURE_ENDPOINT: "<z/>/"}),
         ("node", {AZURE_ENDPOINT: "z"}, {BASE_URL: "a"}, {AZURE_ENDPOINT: "<z>"}),
         ("node", {BASE_URL: "a"}, {AZURE_ENDPOINT: "z"}, {AZURE_ENDPOINT: "<z>", BASE_URL: "<a>/v1"}),
@@ -47,41 +49,40 @@ def environment(environment, other):
         ("python3", {AZURE_ENDPOINT: "z"}, KEY, {AZURE_ENDPOINT: "<z>", BASE_URL: OPENAI}),
     ],
 )
-def test_each_variable_leads_where_it_led(program, environment, dotenv, expected):
-    caller = CallersVariables(environment, dotenv)
-    assert point_sdks([program], caller, None, NamedProxies(), print) == expected
+def test_each_variable_leads_where_it_led(monkeypatch, program, exported, env_file, expected):
+    monkeypatch.setattr("os.environ", exported)
+    assert point_sdks([program], env_file, None, NamedProxies(), print) == expected
 
 
-def test_upstream_takes_azures_place_too():
-    caller, said = CallersVariables({AZURE_ENDPOINT: "z"} | KEY, {}), []
-    variables = point_sdks(["node"], caller, Address("u", "UPSTREAM"), NamedProxies(), said.append)
-    assert (variables, "only Azure is guarded" in said[0]) == ({AZURE_ENDPOINT: "<u>"}, True)
+def test_upstream_takes_azures_place_too(monkeypatch):
+    monkeypatch.setattr("os.environ", {AZURE_ENDPOINT: "z"})
+    assert point_sdks(["node"], {}, Address("u", "UPSTREAM"), NamedProxies(), print) == {AZURE_ENDPOINT: "<u>"}
 
 
-@pytest.mark.parametrize(
-    ("in_environment", "in_dotenv"),
-    [(BASE_URL, "TURNGUARD_UPSTREAM"), (API_BASE, BASE_URL), ("TURNGUARD_UPSTREAM", BASE_URL)],
-)
-def test_the_environment_beats_dotenv(turnguard, environment, upstream, other, tmp_path, in_environment, in_dotenv):
-    environment[in_environment] = upstream.url
-    (tmp_path / ".env").write_text(f"{in_dotenv}={other.url}")
+@pytest.mark.parametrize("name", [API_BASE, AZURE_ENDPOINT])
+def test_what_is_left_unguarded_is_said_before_the_start(turnguard, environment, upstream, name):
+    environment |= KEY | {name: upstream.url}
+    warning, started, *_ = turnguard("run", "sh", "-c", "echo started >&2").stderr.splitlines()
+    assert f"only what goes to {name} is guarded" in warning
+    assert started == "started"
+
+
+@pytest.mark.parametrize(("exported", "in_file"), [(BASE_URL, "TURNGUARD_UPSTREAM"), ("TURNGUARD_UPSTREAM", BASE_URL)])
+def test_the_environment_beats_the_env_file(turnguard, environment, upstream, other, tmp_path, exported, in_file):
+    environment[exported] = upstream.url
+    (tmp_path / ".env").write_text(f"{in_file}={other.url}")
     upstream.will_send({})
-    result = turnguard("run", sys.executable, "-c", ASKS)
-    assert (len(upstream.received), other.received, ".env" in result.stderr) == (1, [], False)
-
-
-@pytest.mark.parametrize("name", ["TURNGUARD_UPSTREAM", BASE_URL, AZURE_ENDPOINT])
-def test_an_upstream_from_dotenv_is_printed_before_the_command_starts(turnguard, upstream, tmp_path, name):
-    (tmp_path / ".env").write_text(f"{name}={upstream.url}?key=secret")
-    lines = turnguard("run", "sh", "-c", "echo started >&2").stderr.splitlines()
-    assert lines[:2] == [f"turnguard: the upstream is {upstream.url}, from {name} in .env", "started"]
+    turnguard("run", "--env-file", ".env", sys.executable, "-c", ASKS)
+    assert len(upstream.received) == 1
+    assert not other.received
 
 
 @pytest.mark.parametrize(("name", "status"), [(BASE_URL, 1), (AZURE_ENDPOINT, 0)])
 def test_an_address_that_is_no_url_is_named(turnguard, tmp_path, name, status):
     (tmp_path / ".env").write_text(f"{name}=your_endpoint_here")
-    result = turnguard("run", "true")
-    assert (result.returncode, f"bad value for {name} in .env: it needs a scheme" in result.stderr) == (status, True)
+    result = turnguard("run", "--env-file", ".env", "true")
+    assert result.returncode == status
+    assert f"bad value for {name} in the env file: it needs a scheme" in result.stderr
 
 
 def test_azure_and_openai_side_by_side_each_get_their_own_key(turnguard, environment, upstream, other):
@@ -91,6 +92,9 @@ def test_azure_and_openai_side_by_side_each_get_their_own_key(turnguard, environ
     other.will_send(whole(say()))
     result = turnguard("run", "--strict", sys.executable, "-c", BOTH_CLIENTS)
     (to_openai,), (to_azure,) = upstream.received, other.received
-    assert (to_azure.target, to_azure.header("api-key")) == ("/openai/responses?api-version=preview", ["azure-key"])
-    assert (to_openai.target, to_openai.header("authorization")) == ("/api/v1/responses", ["Bearer sk-openai"])
-    assert (result.returncode, "2 turns" in result.stderr) == (0, True)
+    assert to_azure.target == "/openai/responses?api-version=preview"
+    assert to_azure.header("api-key") == ["azure-key"]
+    assert to_openai.target == "/api/v1/responses"
+    assert to_openai.header("authorization") == ["Bearer sk-openai"]
+    assert result.returncode == 0
+    assert "2 turns" in result.stderr

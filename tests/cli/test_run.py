@@ -86,7 +86,8 @@ def test_the_callers_base_url_becomes_the_upstream_as_it_is(turnguard, environme
         environment["OPENAI_BASE_URL"] = url
     environment["https_proxy"] = url  # so that even a broken fallback cannot leave loopback
     upstream.will_send(whole(say()))
-    assert (run_agent(turnguard, request()).returncode, upstream.received[0].target) == (0, "/responses")
+    run_agent(turnguard, request(), flags=["--env-file", ".env"] if place == ".env" else [])
+    assert upstream.received[0].target == "/responses"
 
 
 @pytest.mark.parametrize(

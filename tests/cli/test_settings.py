@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from proxy.cli.main import main
 from proxy.settings import Settings
+from tests.cli.conftest import only_error
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +36,8 @@ def no_settings_of_the_callers(tmp_path, monkeypatch):
         ("leak_models", "", ()),
         ("max_body_bytes", "2 MiB", 2 * 1024 * 1024),
         ("admin_token", "", None),
+        ("max_wait_seconds", " 0 ", 0),
+        ("inject", "Cut-Call, LEAK,leak", ("cut-call", "leak", "leak")),
     ],
 )
 def test_settings_as_people_type_them(monkeypatch, name, typed, meant):
@@ -57,15 +60,18 @@ def test_an_upstream_that_cannot_be_meant_is_refused(typed, cause):
         Settings(upstream=typed)
 
 
-def test_a_dotenv_file_from_windows_with_other_programs_keys(tmp_path):
-    text = "TURNGUARD_PORT=\"9000\"\r\nPORT=1\r\nOPENAI_API_KEY=sk-x\r\nexport TURNGUARD_HOLD = 'all' # why\r\n"
-    (tmp_path / ".env").write_text(text, "utf-8-sig", newline="")
-    assert (Settings().port, Settings().hold) == (9000, "all")
-
-
-def test_a_dotenv_file_in_another_encoding_is_named(turnguard, tmp_path):
-    (tmp_path / ".env").write_text("TURNGUARD_PORT=1", "utf-16")
-    assert ".env cannot be read as UTF-8" in turnguard("log").stderr
+@pytest.mark.parametrize(
+    ("flag", "typed", "told"),
+    [
+        ("--max-wait-seconds", "-1", "'-1' for TURNGUARD_MAX_WAIT_SECONDS"),
+        ("--max-wait-seconds", "nan", "'nan' for TURNGUARD_MAX_WAIT_SECONDS"),
+        ("--max-wait-seconds", "2 min", "'2 min' for TURNGUARD_MAX_WAIT_SECONDS"),
+        ("--inject", "leak,cut", "'cut' for TURNGUARD_INJECT"),
+        ("--inject", "flood", "'cut-call', 'cut-answer', 'leak', 'limit' or 'outage'"),
+    ],
+)
+def test_a_bad_value_is_one_line_that_names_it(turnguard, flag, typed, told):
+    assert told in only_error(turnguard("run", flag, typed, "echo", "started"))
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["serve", "--help"]])
@@ -90,9 +96,7 @@ def test_what_stops_start_up_is_one_line(turnguard, environment, upstream):
     environment["SSL_CERT_FILE"] = "missing.pem"
     results["SSL_CERT_FILE"] = turnguard("--port", 0)
     for cause, result in results.items():
-        assert (result.returncode, len(result.stderr.splitlines()), cause in result.stderr) == (1, 1, True), (
-            result.stderr
-        )
+        assert cause in only_error(result)
 
 
 def test_the_log_is_json_lines_that_begin_with_what_to_copy(start_proxy, upstream):
@@ -105,37 +109,32 @@ def test_the_log_is_json_lines_that_begin_with_what_to_copy(start_proxy, upstrea
 
 
 @pytest.mark.parametrize("empty", ["", "  "])
-@pytest.mark.parametrize("place", ["environment", ".env", "flag"])
-def test_an_empty_setting_is_the_default(monkeypatch, tmp_path, place, empty):
+@pytest.mark.parametrize("place", ["environment", "flag"])
+def test_an_empty_setting_is_the_default(monkeypatch, place, empty):
     defaults, names = Settings(), Settings.model_fields.keys() - {"leak_models"}
     if place == "environment":
         for name in names:
             monkeypatch.setenv(f"TURNGUARD_{name.upper()}", empty)
-    elif place == ".env":
-        (tmp_path / ".env").write_text("".join(f'TURNGUARD_{name.upper()}="{empty}"\n' for name in names))
     settings = Settings(**dict.fromkeys(names, empty) if place == "flag" else {})
-    assert (settings.model_dump(), settings.model_fields_set) == (defaults.model_dump(), set())
+    assert settings.model_dump() == defaults.model_dump()
+    assert not settings.model_fields_set
 
 
 @pytest.mark.parametrize("flag", ["--ledger", "--upstream", "--retention-days"])
 def test_a_bad_setting_never_shows_a_password(flag):
     result = CliRunner().invoke(main, [flag, "mysql://turnguard:hunter2@127.0.0.1/turns", "log"])
-    assert (result.exit_code, flag in result.output, "hunter2" in result.output) == (1, True, False)
-
-
-def test_a_misspelt_setting_in_dotenv_is_named(turnguard, tmp_path):
-    (tmp_path / ".env").write_text("TURNGUARD_MAX_RETIRES=2")
-    assert "'TURNGUARD_MAX_RETIRES' is not a setting" in turnguard("run", "true").stderr
+    assert result.exit_code == 1
+    assert flag in result.output
+    assert "hunter2" not in result.output
 
 
 def test_windows_is_refused_in_one_line(environment):
     as_on_windows = "import sys; sys.platform = 'win32'; sys.modules['resource'] = None; import proxy.cli.main"
     ran = subprocess.run([sys.executable, "-c", as_on_windows], env=environment, capture_output=True, text=True)
-    assert (ran.returncode, len(ran.stderr.splitlines()), "not run on Windows" in ran.stderr) == (1, 1, True)
+    assert "not run on Windows" in only_error(ran)
 
 
 @pytest.mark.parametrize("command", [["serve", "--port", 0], ["run", "true"]])
 def test_a_ledger_url_that_cannot_be_used_is_one_line_without_its_password(turnguard, environment, command):
     environment["TURNGUARD_LEDGER"] = "postgresql://turnguard:hunter2@[127.0.0.1/turns"
-    result = turnguard(*command)
-    assert (result.returncode, len(result.stderr.splitlines()), "hunter2" in result.stderr) == (1, 1, False)
+    assert "hunter2" not in only_error(turnguard(*command))

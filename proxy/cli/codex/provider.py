@@ -47,8 +47,8 @@ def _custom_provider(config: Table, name: str) -> Table:
 
 
 def _preferred(chosen: Address | None, own: Address | None) -> Address | None:
-    """Like the environment, the user's own configuration beats a `.env`."""
-    return own if own and chosen and chosen.from_dotenv else chosen or own
+    """Like the environment, the user's own configuration beats an env file."""
+    return own if own and chosen and chosen.from_file else chosen or own
 
 
 def _default_address(codex: Invocation, config: Table, provider: Table) -> Address:
