@@ -1,7 +1,7 @@
 """Counts the leak detector's alarms on real text: `python -m benchmarks.false_alarms [FOLDER…]`.
 
 Each file is scanned whole, as if a model had written it as its answer with no fence around it, and again as a
-call's arguments. With no folder it reads this environment's installed packages.
+call's arguments. Common tool names count as declared. With no folder it reads this environment's installed packages.
 """
 
 import sysconfig
@@ -15,6 +15,12 @@ from proxy.guard.leaks.arguments import is_suspect
 from proxy.guard.leaks.scanner import find_leak
 
 SUFFIXES = {".md", ".rst", ".txt", ".py", ".pyi", ".js", ".mjs", ".ts", ".c", ".h", ".cpp", ".html", ".jinja"}
+TOOL_NAMES = {
+    *("bash", "shell", "exec", "exec_command", "python", "apply_patch", "read", "write", "edit", "grep", "glob", "ls"),
+    *("Bash", "Read", "Write", "Edit", "read_file", "write_file", "edit_file", "task", "run", "fetch", "search"),
+    *("web_search", "get_weather", "get_current_weather", "calculator", "add", "multiply"),
+}
+MARKERS = ("to=", "<|", '"tool_uses"', "<tool_call>", "<function=", "<｜", "<arg_key>", "[TOOL_CALLS]", '{"name"')
 
 
 def distinct_texts(folders: tuple[Path, ...]) -> Iterator[tuple[Path, str]]:
@@ -34,9 +40,9 @@ def main(folders: tuple[Path, ...]) -> None:
     seconds = 0.0
     for path, text in distinct_texts(folders or (Path(sysconfig.get_path("purelib")),)):
         files, size = files + 1, size + len(text.encode())
-        with_markers += any(marker in text for marker in ("to=", "<|", '"tool_uses"'))
+        with_markers += any(marker in text for marker in MARKERS)
         started = time.process_time()
-        leak = find_leak(text)
+        leak = find_leak(text, TOOL_NAMES, families=True)
         seconds += time.process_time() - started
         if leak is not None:
             alarms += 1

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Collection
 
-_RECIPIENT = re.compile(r'(?:to=|recipient_name\\?"\s*:\s*\\?")([\w.-]+)', re.ASCII)
+from proxy.guard.leaks.families import HEADER
+
+_RECIPIENT = re.compile(rf'(?:to=|recipient_name\\?"\s*:\s*\\?")([\w.-]+)|{HEADER}', re.ASCII)
 
 
 def leaked_tools(text: str, tool_names: Collection[str]) -> list[str]:
     """The declared tools that leaked text addresses, each once, in order."""
-    tools = (declared_tool(recipient, tool_names) for recipient in _RECIPIENT.findall(text))
+    tools = (declared_tool("".join(groups), tool_names) for groups in _RECIPIENT.findall(text))
     return list(dict.fromkeys(filter(None, tools)))
 
 

@@ -10,47 +10,14 @@ from collections import deque
 from collections.abc import Collection
 
 from proxy.guard.leaks.evidence import is_leak
-from proxy.guard.leaks.marker import (
-    AFTER_CHARS,
-    BEFORE_CHARS,
-    JUNK_SYMBOLS,
-    OPENING_THOUGHTS,
-    ROLES,
-    STRIPPED_TOKENS,
-    TOKEN,
-    Marker,
-    lead_in_of,
-)
+from proxy.guard.leaks.foreign import CALL_CHARS, is_a_call, is_a_marker, name_before
+from proxy.guard.leaks.marker import AFTER_CHARS, BEFORE_CHARS, ROLES, TOKEN, Marker, lead_in_of
 from proxy.guard.leaks.quoting import Quoted, Quoting
+from proxy.guard.leaks.search import LONGEST_UNFINISHED, SEARCHES
 from proxy.wire.text import GrowingText
 
-
-def _any_start_of(*words: str) -> list[str]:
-    """Patterns for every beginning of these words: one for each first character."""
-    rests: dict[str, list[str]] = {}
-    for word in filter(None, words):
-        rests.setdefault(re.escape(word[0]), []).append(word[1:])
-    return [f"{first}(?:{'|'.join([*_any_start_of(*rest), ''])})" for first, rest in rests.items()]
-
-
-_WORDS = (*STRIPPED_TOKENS, *OPENING_THOUGHTS)
-_MARKERS = ["to=[A-Za-z_]", TOKEN, r'\{\s{0,16}"tool_uses"']
-_MARKERS += [
-    f"{role}(?:{'|'.join(word.removeprefix(role) for word in _WORDS if word.startswith(role))})" for role in ROLES
-]
-_IN_EVERY_MARKER = ("to=", "<|", "tool_uses", *ROLES)
-# Every beginning of a marker, and of what leads into one.
-_UNFINISHED = [
-    *_any_start_of("to=", *_WORDS, *(f"{role} " for role in ROLES), *JUNK_SYMBOLS),
-    r"<(?:\|[a-z]{0,9}\|?)?",
-    r"\{\s{0,16}(?:" + _any_start_of('"tool_uses')[0] + ")?",
-]
-_LONGEST_UNFINISHED = 27
-_CASCADE_CHARS = AFTER_CHARS - _LONGEST_UNFINISHED
-# Every branch starts with a plain character, which lets `re` skip ahead.
-_MARKER = re.compile("|".join(_MARKERS))
-_UNFINISHED_END = re.compile("|".join(rf"{start}\Z" for start in _UNFINISHED))
-_EITHER = re.compile(f"{_MARKER.pattern}|{_UNFINISHED_END.pattern}")
+_CASCADE_CHARS = AFTER_CHARS - LONGEST_UNFINISHED
+_HARMONY_MARKER = SEARCHES[True, False].marker
 _EARLIER_TOKEN = re.compile(TOKEN)
 _PART_OF_A_NAME = re.compile(r"(?:[A-Za-z0-9][-_&]| --)\Z")
 _LETTERS = frozenset(string.ascii_letters)
@@ -66,7 +33,8 @@ class Scanner:
         self.leak_is_foreign = False
         """Whether the leak is in another family's syntax, and not in Harmony."""
         self._tool_names = tool_names
-        self._harmony, self._families = harmony, families
+        self._harmony = harmony
+        self._search = SEARCHES[harmony, families and bool(tool_names)]
         self._text = GrowingText()
         self._ended = False
         self._undecided = ""
@@ -79,23 +47,24 @@ class Scanner:
         return self._text.slice(start, end)
 
     def feed(self, piece: str, *, last: bool = False) -> None:
+        self._ended = last
         if self.leak is None and not self.feed_if_clean(piece):
             self._text.add(piece)
             self.length += len(piece)
-            self._ended = last
-            self._scan(self._undecided + piece, last)
+            self._scan(self._undecided + piece)
 
     def let_pass(self) -> None:
         """Clears a foreign leak that is to be delivered after all. From here on, only Harmony is looked for."""
-        self.leak, self.leak_is_foreign, self._families = None, False, False
-        self._scan(self._undecided, self._ended)
+        self.leak, self.leak_is_foreign = None, False
+        self._search = SEARCHES[self._harmony, False]
+        self._scan(self._undecided)
 
     def feed_if_clean(self, piece: str) -> bool:
         """Takes the piece only if it is plain that all the text may then be shown, as it is for nearly every token."""
         window = self._undecided + piece
-        if len(window) > _LONGEST_UNFINISHED and not any(map(window.__contains__, _IN_EVERY_MARKER)):
-            window = window[-_LONGEST_UNFINISHED:]
-        found = _EITHER.search(window)
+        if len(window) > LONGEST_UNFINISHED and not any(map(window.__contains__, self._search.in_every_marker)):
+            window = window[-LONGEST_UNFINISHED:]
+        found = self._search.either.search(window)
         # Every tenth word ends in the `t` of `to=`. That is watched, but is no reason to delay the word.
         if found and not (len(found[0]) < 4 and found[0].isalpha() and _ends_a_word(window, found.start())):
             return False
@@ -104,49 +73,69 @@ class Scanner:
         self.length = self.clean = self.length + len(piece)
         return True
 
-    def _scan(self, window: str, last: bool) -> None:
-        offset, start = self.length - len(window), 0
-        while (found := _MARKER.search(window, start)) and self._passes(offset + found.start(), last):
+    def _scan(self, window: str) -> None:
+        offset, start, held = self.length - len(window), 0, None
+        while held is None and (found := self._search.marker.search(window, start)):
+            is_harmony = self._harmony and _HARMONY_MARKER.match(window, found.start())
+            held = (self._judge_harmony if is_harmony else self._judge_foreign)(offset + found.start())
             start = found.start() + 1
-        if not found and not last:
-            found = _UNFINISHED_END.search(window, max(start, len(window) - _LONGEST_UNFINISHED))
-        if found:
-            self._undecided = window[found.start() :]
-            self.clean = max(self.clean, self._start_of_leak_at(offset + found.start()))
-        else:
-            self._undecided, self.clean = "", self.length
+        if not found and not self._ended:
+            found = self._search.unfinished.search(window, max(start, len(window) - LONGEST_UNFINISHED))
+            held = self._start_of_leak_at(offset + found.start()) if found else None
+        self._undecided = window[found.start() :] if found else ""
+        self.clean = self.length if held is None else max(self.clean, held)
 
     def _start_of_leak_at(self, position: int) -> int:
         """At the lead-in, or at a doubtful marker shortly before: a cascade's first header may look harmless."""
         while self._doubtful and self._doubtful[0][0] <= position - _CASCADE_CHARS:
             self._doubtful.popleft()
+        if not self._harmony:
+            return position
         if self._doubtful:
             return self._doubtful[0][1]
         return position - len(lead_in_of(self.text(max(0, position - BEFORE_CHARS), position)))
 
-    def _passes(self, position: int, last: bool) -> bool:
-        """Whether the marker here is harmless. False also while there is too little text to tell."""
-        if not self._harmony:
-            return True
-        self._quoting.read(self.text(self._read_for_quoting, position))
-        self._read_for_quoting = position
+    def _judge_harmony(self, position: int) -> int | None:
+        """Where text must be held for this marker, as a leak or until more has come. None if it is harmless."""
         before, text = self.text(max(0, position - BEFORE_CHARS), position), self.text(position, position + AFTER_CHARS)
-        line, newline, _ = text.partition("\n")
-        if self._quoting.is_surely_quoted(line) or _PART_OF_A_NAME.search(before[-3:]):
-            return True
-        if len(text) < AFTER_CHARS and not last:
-            return False
+        if self._is_surely_quoted(position, text) or _PART_OF_A_NAME.search(before[-3:]):
+            return None
+        if len(text) < AFTER_CHARS and not self._ended:
+            return self._start_of_leak_at(position)
         lead_in = lead_in_of(before)
         line_before = before.removesuffix(lead_in).rpartition("\n")[2]
-        quoted = self._quoting.how_quoted(line_before, line, line_ends=bool(newline) or len(text) < AFTER_CHARS)
+        quoted = self._how_quoted(line_before, text, AFTER_CHARS)
         # A row of control tokens is judged once, at the first of them.
         if quoted is Quoted.YES or _EARLIER_TOKEN.search(line_before):
-            return True
+            return None
         if is_leak(Marker(before, text, quoted, self._tool_names)):
             self.leak = self._start_of_leak_at(position)
-            return False
-        self._doubtful.append((position, position - len(lead_in)))
-        return True
+        else:
+            self._doubtful.append((position, position - len(lead_in)))
+        return self.leak
+
+    def _judge_foreign(self, position: int) -> int | None:
+        """The same, for a marker of another family."""
+        before, text = self.text(max(0, position - CALL_CHARS), position), self.text(position, position + CALL_CHARS)
+        name = name_before(before, text, self._tool_names)
+        if not (name or is_a_marker(before, text, self._tool_names)) or self._is_surely_quoted(position, text):
+            return None
+        if len(text) < CALL_CHARS and not self._ended:
+            return min(position - len(name), self._start_of_leak_at(position))
+        line_before = before.removesuffix(name).rpartition("\n")[2]
+        is_unquoted = self._how_quoted(line_before, text, CALL_CHARS) is Quoted.NO
+        if is_unquoted and is_a_call(line_before, name + text, self._tool_names):
+            self.leak, self.leak_is_foreign = position - len(name), True
+        return self.leak
+
+    def _is_surely_quoted(self, position: int, text: str) -> bool:
+        self._quoting.read(self.text(self._read_for_quoting, position))
+        self._read_for_quoting = position
+        return self._quoting.is_surely_quoted(text.partition("\n")[0])
+
+    def _how_quoted(self, line_before: str, text: str, full_length: int) -> Quoted:
+        line, newline, _ = text.partition("\n")
+        return self._quoting.how_quoted(line_before, line, line_ends=bool(newline) or len(text) < full_length)
 
 
 def _ends_a_word(text: str, start: int) -> bool:
