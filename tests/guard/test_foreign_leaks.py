@@ -54,8 +54,9 @@ def test_every_tool_of_a_leak_is_named_once_and_in_order():
     assert leaked_tools(QWEN.replace("get_rate", "read") + HERMES + MISTRAL, TOOL_NAMES) == ["read", "get_rate"]
 
 
-def test_a_tag_is_a_leak_also_where_the_sentence_before_it_has_no_end():
-    assert scan(f"Looking it up {HERMES}").leak == len("Looking it up ")
+@pytest.mark.parametrize("call", [HERMES, NAME_FIRST_CALLS["mistral, tokens deleted"]])
+def test_a_call_may_break_into_a_sentence(call):
+    assert scan(f"Looking it up {call}").leak == len("Looking it up ")
 
 
 @pytest.mark.parametrize("shape", TALK)

@@ -1,4 +1,7 @@
-"""How the model families that do not speak Harmony write a call."""
+"""How the model families that do not speak Harmony write a call.
+
+Servers delete or respell special tokens, and models mix syntaxes. So any family's header may follow any marker.
+"""
 
 from typing import NamedTuple
 
@@ -10,43 +13,62 @@ class Family(NamedTuple):
     """Patterns for a call up to its arguments, without the tags around it. The one group is the tool's name."""
 
 
-_NAME = r"(?<![\w.-])([\w.-]{1,128}?)"
-_QUOTED_NAME = rf"""["']{_NAME}["']"""
-_END_OF_TAG = r" ?/?>(?= *[<{\r\n]|\s*\Z)"
-_OBJECT = r"""(?=\{\s*["'][\w-]+["']\s*:|\{\})"""
-
-
 def _key(words: str) -> str:
     return rf"""\s*["'](?:{words})["']\s*:\s*"""
 
 
-_NAME_KEY = _key("name|tool|tool_name|function")
-_ARGUMENTS_KEY = _key("arguments|parameters|args|params|input") + r'(?!\s*\{\s*"(?:type": ?"object|properties)")'
-_ENVELOPE = _key("type|id|function|function_call|tool_calls?") + r"""(?:["'][\w-]*["'],|\[?\s*\{)"""
+_NAME = r"(?<![\w.-])([\w.-]{1,128}?)"
+_QUOTED_NAME = rf"""["']{_NAME}["']"""
+_END_OF_TAG = r"(?= ?/?>(?![.,]| \w)|[^\w.>-]{0,3}[{<])"
+_OBJECT = r"""(?=\{\s*["'][\w-]+["']\s*:|\{\w+:[<"]|\{\})"""
+_NAME_FIELD = _key("name|tool|tool_name|function") + _QUOTED_NAME
+_NO_SCHEMA = r'(?!\s*\{\s*"(?:type": ?"object|properties)")'
+_ARGUMENTS_KEY = _key("arguments|parameters|args|params|input") + _NO_SCHEMA
+_OUTER_FIELD = _key("type|id|function|function_call|tool_calls?") + r"""(?:["'][\w-]*["'],|\[?\s*\{)"""
 
-# Servers delete or respell special tokens, and models mix syntaxes. So any header may follow any marker.
 FAMILIES = {
-    "Hermes": Family(("<tool",), (rf"<tool_call>\s*\{{{_NAME_KEY}{_QUOTED_NAME}",)),
-    "Qwen": Family(
-        ("<function",), (rf"""<(?:function|tool)(?:=| name=)["']?{_NAME}["']?(?:{_END_OF_TAG}|\s*[{{<])""",)
+    "Hermes": Family(
+        markers=("<tool",),
+        headers=(rf"<tool_call>\s*\{{{_NAME_FIELD}", rf"<(?:tool_|function_)name>{_NAME}</"),
     ),
-    "DeepSeek V3 and R1": Family(
-        ("<｜", "< |"), (rf"function ?<[^<>]{{1,16}}> ?{_NAME}\s*[`{{]", rf"{_NAME} ?<[｜| ]+tool.sep")
+    "Qwen": Family(
+        markers=("<tool", "<function"),
+        headers=(rf"""<(?:function|tool_call)(?:[=/]| name=)["']?{_NAME}["']?{_END_OF_TAG}""",),
+    ),
+    "DeepSeek V3, R1 and V3.1": Family(
+        markers=("<｜", "< |"),
+        headers=(rf"function ?<[^<>]{{1,16}}> ?{_NAME}\s*[`{{]", rf"{_NAME} ?<[｜| ]+tool.sep[｜| ]+>\s*\{{"),
     ),
     "DeepSeek V3.2 and V4": Family(
-        ("<‖", "<||", "<|DSML", "<DSML", "<invoke"), (rf"<[^<>]{{0,16}}invoke name={_QUOTED_NAME}{_END_OF_TAG}",)
+        markers=("<｜", "< |", "<‖", "<||", "<|DSML", "<DSML", "<invoke"),
+        headers=(rf"<[^<>]{{0,16}}invoke name={_QUOTED_NAME}{_END_OF_TAG}",),
     ),
-    "Kimi K2": Family(("<|tool", "functions."), (rf"{_NAME}:\w{{1,40}}\s*(?:<\|tool|{_OBJECT})",)),
-    "Kimi K3": Family(("<|open|>", "call tool="), (rf"(?:tools)?call tool={_QUOTED_NAME}(?: index=|<)",)),
-    "GLM": Family(("<tool", "<arg_key>"), (rf"{_NAME}\s*(?=<arg_key>|</?tool_call>|{_OBJECT})",)),
-    "Mistral": Family(("[TOOL_", "[ARGS]", "[CALL_ID]"), (rf"{_NAME} ?\[(?:ARGS|CALL_ID)\]",)),
-    "Gemma": Family(("<|tool", "<start_function_call>", "call:"), (rf"call:(?:[\w-]{{1,64}}:)?{_NAME} ?[{{(]",)),
+    "Kimi K2": Family(
+        markers=("<|tool", "functions."),
+        headers=(rf"{_NAME}(?::\w{{1,40}})?\s*<\|tool_call_arg", rf"{_NAME}:\d+\s*{_OBJECT}"),
+    ),
+    "Kimi K3": Family(
+        markers=("<|open|>", "call tool="),
+        headers=(rf"call tool={_QUOTED_NAME}(?: index=|<)",),
+    ),
+    "GLM": Family(
+        markers=("<tool", "<arg_key>"),
+        headers=(rf"<tool_call>\n?{_NAME}(?=[<>\n]| \w+=)", rf"{_NAME}\s*(?:<arg_key>|</tool_call>|{_OBJECT})"),
+    ),
+    "Mistral": Family(
+        markers=("[TOOL_", "[ARGS]", "[CALL_ID]"),
+        headers=(rf"{_NAME}\[(?:ARGS|CALL_ID)\]",),
+    ),
+    "Gemma": Family(
+        markers=("<|tool", "<start_function_call>", "call:"),
+        headers=(rf"call:(?:[\w-]{{1,64}}:)?{_NAME} ?[{{(]",),
+    ),
     "Llama": Family(
-        ("<|python_",),
-        (
-            rf"\{{(?:{_ENVELOPE}){{0,5}}{_NAME_KEY}{_QUOTED_NAME}\s*,{_ARGUMENTS_KEY}",
-            rf"\{{{_ARGUMENTS_KEY}\{{(?s:.{{0,200}}?)\}}\s*,{_NAME_KEY}{_QUOTED_NAME}",
-            rf"(?<=[>\[\]])\s?{_NAME}(?:\.call)?\((?:\w+ ?=|[){{])",
+        markers=("<|python_",),
+        headers=(
+            rf"\{{(?:{_OUTER_FIELD}){{0,5}}{_NAME_FIELD}\s*,{_ARGUMENTS_KEY}",
+            rf"\{{{_ARGUMENTS_KEY}\{{(?s:.{{0,200}}?)\}}\s*,{_NAME_FIELD}",
+            rf"""(?<=[>\[\]])\s?(?:print\()?{_NAME}(?:\.call)?\((?:\w+ ?=|[){{"'])""",
         ),
     ),
 }

@@ -8,6 +8,7 @@ from proxy.guard.leaks.families import HEADER, MARKERS
 from proxy.guard.leaks.recipients import declared_tool
 
 CALL_CHARS = 256
+"""How much text is read on either side of a marker."""
 UNFINISHED_BRACKETS = [rf"""\{bracket}[\s{{]{{0,16}}+["']?+\w{{0,9}}+""" for bracket in "[{"]
 """A bracket is a marker once enough of its first word has come to tell most brackets from a call."""
 PATTERNS = [re.escape(marker) + (r"\S" if marker[0].isalpha() else "") for marker in MARKERS]
@@ -17,11 +18,13 @@ _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 _AFTER_A_NAME = ("{", "[ARGS]", "[CALL_ID]", "<arg_key>", "<|tool", "<｜")
 _FIRST_KEY = re.compile(r"""[\[{][\s{]{0,16}["'](?:name|type|id|function|tool|arguments|parameter)""")
 _FIRST_WORD = re.compile(r"\[(\w{9}|\w{1,8}(?=\())")
-_WRAPPER = r"(?:[\w-]+\s*)?<[^<>\n]{1,40}>|\[TOOL_[A-Z]+\]|\["
+_WRAPPER = r"(?:[\w-]+\s*)?<[^<>\n]{1,40}>|\[TOOL_[A-Z]+\]|[\[{]|(?<=>\n)```\w*"
 _CALL = re.compile(rf"(?:(?:{_WRAPPER})\s*){{0,8}}?(?:{HEADER})", re.ASCII)
+# The start of a line, the end of a sentence, a colon that follows no key, or a tag.
 _BREAK = re.compile(r"""(?:\A|\n|(?<!e\.g)(?<!i\.e)[.!?。！？：]|(?<!["']):|[^-=\s]>)\s*\Z""")
-_CODE_OR_LIST_ITEM = re.compile(r"(?:=[\w.]*|[=(] ?|\A\s*(?:[-*]|\d+\.) (?:.*: )?(?:[<\[]\S*|\w+[.:])?)\Z")
+_CODE_OR_LIST_ITEM = re.compile(r"(?:[=(] ?|\A\s*(?:[-*]|\d+\.) (?:.*: )?)(?:[<\[]\S*|\w+[.:])?\Z")
 _ABRIDGED = re.compile(r"[{>:,(] ?(?:\.\.\.|…) ?[}<)]")
+# After the last bracket or tag of a line: punctuation, a word in lower case, or Chinese or Japanese.
 _MORE_OF_A_SENTENCE = re.compile(
     r"(?:(?:[}\]]|<[^<>]+>)(?:[.,;)](?: |\Z)| [^\W\dA-Z_]| [(—–-])|(?:\}|call>)[\u3001-\u9fff，])[^<>{}]*\Z"
 )
@@ -34,7 +37,10 @@ def name_before(before: str, text: str, tool_names: Collection[str]) -> str:
     unnumbered, _, number = before.rstrip().rpartition(":")
     stem = unnumbered if number.isdigit() else before.rstrip()
     start = len(stem.rstrip(_NAME_CHARACTERS))
-    return before[start:] if stem[start:] in tool_names and _BREAK.search(before, 0, start) else ""
+    if stem[start:] not in tool_names:
+        return ""
+    is_glued = not before[-1:].isspace()
+    return before[start:] if is_glued or _BREAK.search(before, 0, start) else ""
 
 
 def is_a_marker(before: str, text: str, tool_names: Collection[str]) -> bool:
