@@ -87,6 +87,7 @@ TALK = {
     "in a table": f"| GLM | {GLM} |",
     "in a comment": f"# {MISTRAL}",
     "in a list": f"Formats:\n- {JSON_CALL}\n- **Mistral**: {MISTRAL}\n- Kimi: {KIMI}\n1. {GEMMA}\n",
+    "after a label": f"User: What is the rate?\nAssistant: {JSON_CALL}\n**Mistral:** {MISTRAL}",
     "a tag in a sentence": "The parser looks for <tool_call> and then for a name such as get_rate.",
     "a tag before a verb": "After <tool_call> read the name.",
     "a header in a sentence": "The tag <function=get_rate> opens the call",
@@ -105,6 +106,7 @@ TALK = {
     "a block of a config file": "read {\n  timeout 5;\n}",
     "a link": "[read](https://example.com) and [get_rate(pair)](#get_rate)",
     "harmony": 'to=functions.get_rate {"pair":"EURNOK"}',
+    "harmony's wrapper": '{"tool_uses":[{"recipient_name":"functions.get_rate","parameters":{}}]}',
     "a longer name": HERMES.replace("get_rate", "get_rates"),
     "a name that ends alike": 'thread{"id": 1}',
 }

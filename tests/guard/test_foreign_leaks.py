@@ -8,7 +8,7 @@ from proxy.guard.leaks.foreign import CALL_CHARS
 from proxy.guard.leaks.recipients import leaked_tools
 from proxy.guard.leaks.scanner import Scanner, find_leak
 from tests.guard import leak_samples
-from tests.guard.foreign_samples import CALLS, HERMES, MISTRAL, NAME_FIRST_CALLS, QWEN, TALK, TOOL_NAMES
+from tests.guard.foreign_samples import CALLS, GLM, HERMES, MISTRAL, NAME_FIRST_CALLS, QWEN, TALK, TOOL_NAMES
 from tests.guard.leak_samples import PARAGRAPH
 
 HARMONY = 'assistant to=functions.get_rate {"pair":"EURNOK"}'
@@ -57,6 +57,10 @@ def test_every_tool_of_a_leak_is_named_once_and_in_order():
 @pytest.mark.parametrize("call", [HERMES, NAME_FIRST_CALLS["mistral, tokens deleted"]])
 def test_a_call_may_break_into_a_sentence(call):
     assert scan(f"Looking it up {call}").leak == len("Looking it up ")
+
+
+def test_a_call_that_starts_a_line_may_have_dots_for_an_argument():
+    assert scan([GLM.replace("EURNOK", "...")]).leak == 0
 
 
 @pytest.mark.parametrize("shape", TALK)
@@ -128,6 +132,15 @@ def test_what_cannot_be_a_call_is_not_held(text):
     scanner = Scanner(TOOL_NAMES, harmony=False, families=True)
     scanner.feed(text)
     assert scanner.clean == len(text)
+
+
+@pytest.mark.parametrize(
+    ("harmony", "before", "held"), [(False, "Ask the assistant ", "<tool"), (True, "Sure.", 'get_rate{"pair": "EU')]
+)
+def test_one_piece_is_cleared_just_up_to_what_may_be_a_call(harmony, before, held):
+    scanner = Scanner(TOOL_NAMES, harmony=harmony, families=True)
+    scanner.feed(before + held)
+    assert scanner.clean == len(before)
 
 
 def test_nothing_is_held_where_no_tool_is_declared():

@@ -32,7 +32,9 @@ def test_a_leak_is_caught_before_its_marker_is_cleared(shape, text):
 @pytest.mark.parametrize(("shape", "text"), CLEAN, ids=[shape for shape, _ in CLEAN])
 def test_clean_text_raises_no_alarm(shape, text):
     scanner = scan(text)
-    assert (scanner.leak, scanner.clean, find_leak(text, TOOL_NAMES)) == (None, len(text), None)
+    assert scanner.leak is None
+    assert scanner.clean == len(text)
+    assert find_leak(text, TOOL_NAMES) is None
 
 
 @pytest.mark.parametrize("sign", WEIGHTS, ids=lambda sign: sign.__name__)

@@ -56,7 +56,7 @@ FAMILIES = {
         headers=(rf"<tool_call>\n?{_NAME}(?=[<>\n]| \w+=)", rf"{_NAME}\s*(?:<arg_key>|</tool_call>|{_OBJECT})"),
     ),
     "Mistral": Family(
-        markers=("[TOOL_", "[ARGS]", "[CALL_ID]"),
+        markers=("[TOOL_",),
         headers=(rf"{_NAME}\[(?:ARGS|CALL_ID)\]",),
     ),
     "Gemma": Family(

@@ -22,7 +22,10 @@ _WRAPPER = r"(?:[\w-]+\s*)?<[^<>\n]{1,40}>|\[TOOL_[A-Z]+\]|[\[{]|(?<=>\n)```\w*"
 _CALL = re.compile(rf"(?:(?:{_WRAPPER})\s*){{0,8}}?(?:{HEADER})", re.ASCII)
 # The start of a line, the end of a sentence, a colon that follows no key, or a tag.
 _BREAK = re.compile(r"""(?:\A|\n|(?<!e\.g)(?<!i\.e)[.!?。！？：]|(?<!["']):|[^-=\s]>)\s*\Z""")
-_CODE_OR_LIST_ITEM = re.compile(r"(?:[=(] ?|\A\s*(?:[-*]|\d+\.) (?:.*: )?)(?:[<\[]\S*|\w+[.:])?\Z")
+_CODE = r"[=(] ?"
+_LIST_ITEM_OR_LABEL = r"\A\s*(?:(?:[-*]|\d+\.) (?:.*: )?|\S+:\** +)"
+_START_OF_THE_CALL = r"[<\[]\S*|\w+[.:]"
+_BEFORE_A_SAMPLE = re.compile(rf"(?:{_CODE}|{_LIST_ITEM_OR_LABEL})(?:{_START_OF_THE_CALL})?\Z")
 _ABRIDGED = re.compile(r"[{>:,(] ?(?:\.\.\.|…) ?[}<)]")
 # After the last bracket or tag of a line: punctuation, a word in lower case, or Chinese or Japanese.
 _MORE_OF_A_SENTENCE = re.compile(
@@ -53,11 +56,11 @@ def is_a_marker(before: str, text: str, tool_names: Collection[str]) -> bool:
 
 
 def is_a_call(line_before: str, text: str, tool_names: Collection[str]) -> bool:
-    """Whether it names a declared tool, and is no sample in code, in a list or in a sentence."""
+    """Whether it names a declared tool, and is no sample in code, in a list, after a label or in a sentence."""
     call = _CALL.match(text)
     if not call or not declared_tool("".join(call.groups("")), tool_names):
         return False
     line = text.partition("\n")[0].rstrip()
     runs_on = line.count("{") == line.count("}") and _MORE_OF_A_SENTENCE.search(line)
     is_abridged = line_before.strip() and _ABRIDGED.search(line)
-    return not (runs_on or is_abridged or _CODE_OR_LIST_ITEM.search(line_before))
+    return not (runs_on or is_abridged or _BEFORE_A_SAMPLE.search(line_before))
