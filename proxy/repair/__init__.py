@@ -1,1 +1,1 @@
-"""Request in, request out: up-front repairs, and heals for what upstream refuses. No I/O, no clock."""
+"""Repairs of a request, before it is sent and after upstream refuses it. Nothing here does I/O."""

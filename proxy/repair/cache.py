@@ -1,76 +1,73 @@
-"""What earlier turns had to mend, so that a healed session is not refused again on every turn."""
+"""The repairs of earlier turns, so that a healed session is not refused again on every turn."""
 
 import itertools
+import math
 import threading
-from collections import Counter, OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from proxy.repair.heals import Heal
-from proxy.repair.history import Fingerprint, History
+from cachetools import TTLCache
+
+from proxy.repair.history import Fingerprint
+from proxy.repair.rules import Rule
 
 MOST_PIECES = 20_000
-_MOST_LESSONS_EACH = 8
+TTL_SECONDS = 3600
+_MOST_SCOPES = 1000
+_MOST_REPAIRS_EACH = 8
+_SIZE_CLASSES = 1024
 
 
 class CachedRepair(NamedTuple):
-    """How a piece of a request was mended. It holds nothing of what the piece says."""
+    """How a piece of a request was repaired. It holds nothing of what the piece says."""
 
     order: int
-    """A heal can work on what an earlier one left, so they are repeated in the order in which they were made."""
-    heal: Heal
+    """A repair can work on what an earlier one left, so they are repeated in the order in which they were made."""
+    expires: float
+    rule: Rule
     detail: Any
-    chain: bytes | None
-    """Set if the damage depends on what upstream holds: it then applies to this chain alone."""
+    chain: bytes | None = None
+    """Set if the damage depends on what upstream holds. The repair then applies to this chain alone."""
+    context: int = 0
+    """A hash of the neighbours that the damage depends on. The repair applies only beside the same ones."""
+    is_named: bool = True
+    """False for an item that was only suspected. It is repaired only together with one that upstream named."""
 
 
 class RepairCache:
-    """Lessons by the hash of the damaged piece, for each key and model. It is bounded, and threads can share it."""
+    """Repairs by the fingerprint of the damaged piece, within a scope. It is bounded, and threads can share it."""
 
-    def __init__(self, capacity: int = MOST_PIECES) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity: int = MOST_PIECES, **options: Any) -> None:
+        """The options go to `TTLCache`, which takes a `timer`."""
         self._lock = threading.Lock()
         self._orders = itertools.count()
-        self._lessons: OrderedDict[tuple[bytes, Fingerprint], tuple[CachedRepair, ...]] = OrderedDict()
-        self._sizes: dict[bytes, Counter[int]] = {}
+        self._repairs = TTLCache[tuple[bytes, Fingerprint], tuple[CachedRepair, ...]](capacity, TTL_SECONDS, **options)
+        self._sizes = TTLCache[bytes, set[int]](_MOST_SCOPES, TTL_SECONDS, **options)
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._sizes
-
-    def next_order(self) -> int:
+    def new_repair(self, rule: Rule, detail: Any = None, chain: bytes | None = None) -> CachedRepair:
         with self._lock:
-            return next(self._orders)
+            expires = self._repairs.timer() + TTL_SECONDS if rule.expires else math.inf
+            return CachedRepair(next(self._orders), expires, rule, detail, chain)
 
     def knows(self, scope: bytes) -> bool:
-        return scope in self._sizes
+        with self._lock:
+            return scope in self._sizes
 
-    def recall(self, scope: bytes, history: History) -> list[tuple[int, CachedRepair]]:
-        """The lessons that apply to pieces of this history, each with the piece's position."""
-        found = []
-        for position, fingerprint in history.fingerprints(self._sizes.get(scope, ())):
+    def size_filter(self, scope: bytes) -> Callable[[int], bool]:
+        """Whether a piece of some size may have a repair. This spares most pieces from being hashed."""
+        with self._lock:
+            sizes = self._sizes.get(scope, set())
+        return lambda size: size % _SIZE_CLASSES in sizes
+
+    def get(self, scope: bytes, fingerprint: Fingerprint) -> list[CachedRepair]:
+        with self._lock:
+            now = self._repairs.timer()
+            return [repair for repair in self._repairs.get((scope, fingerprint), ()) if repair.expires > now]
+
+    def put(self, scope: bytes, repairs: Iterable[tuple[Fingerprint, CachedRepair]]) -> None:
+        for fingerprint, repair in repairs:
             with self._lock:
-                if lessons := self._lessons.get((scope, fingerprint)):
-                    self._lessons.move_to_end((scope, fingerprint))
-                    found += [(position, lesson) for lesson in lessons]
-        return found
-
-    def keep(self, scope: bytes, learnt: Iterable[tuple[Fingerprint, CachedRepair]]) -> None:
-        for fingerprint, lesson in learnt:
-            with self._lock:
-                known = self._lessons.pop((scope, fingerprint), ())
-                if not known:
-                    self._sizes.setdefault(scope, Counter())[fingerprint[0]] += 1
-                others = (each for each in known if each != lesson)
-                self._lessons[scope, fingerprint] = (*others, lesson)[-_MOST_LESSONS_EACH:]
-                if len(self._lessons) > self._capacity:
-                    self._forget_oldest()
-
-    def _forget_oldest(self) -> None:
-        (scope, (size, _)), _ = self._lessons.popitem(last=False)
-        sizes = self._sizes[scope]
-        sizes[size] -= 1
-        if not sizes[size]:
-            del sizes[size]
-        if not sizes:
-            del self._sizes[scope]
+                others = (each for each in self._repairs.get((scope, fingerprint), ()) if each != repair)
+                self._repairs[scope, fingerprint] = (*others, repair)[-_MOST_REPAIRS_EACH:]
+                self._sizes[scope] = sizes = self._sizes.get(scope, set())
+                sizes.add(fingerprint[0] % _SIZE_CLASSES)

@@ -6,12 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from proxy.repair import pairs, text
-from proxy.repair.case import Defect
 from proxy.repair.history import History
 from proxy.repair.kinds import answered_key
+from proxy.repair.match import Defect
 from proxy.wire.codec import Json, as_text
 from proxy.wire.items import CALL_TYPES, is_client_call, is_output, type_of
 
+NAMED_TYPES = ("function_call", "custom_tool_call")
+
+_NO_NAME = "unnamed"
 _LONGEST = 64
 _LONGEST_NAME = 1024
 _SHORTEST_HASHED = 20
@@ -116,14 +119,22 @@ def _fit(history: History, calls: list[int], outputs: list[int]) -> bool:
     return bool(calls) and all([type_of(history.at(position))] == expected for position in outputs[:1])
 
 
+def fill_names(history: History) -> int:
+    def fill(item: Json) -> bool:
+        name, item["name"] = item.get("name"), _NO_NAME
+        return type_of(item) in NAMED_TYPES and not (text.is_text(name) and name)
+
+    return history.edit_each(fill)
+
+
 def rewrite_names(history: History, defect: Defect) -> int:
     limit = min(defect.limit or _LONGEST_NAME, _LONGEST_NAME)
 
     def rewrite(item: Json) -> bool:
         given = item.get("name")
         name = text.head(given, limit + 1) if text.is_text(given) else ""
-        has_one = type_of(item) in ("function_call", "custom_tool_call") or ("call_id" in item and text.is_text(given))
-        item["name"] = (_NOT_ALLOWED.sub("_", name) or "unnamed")[: min(limit, _LONGEST)]
+        has_one = type_of(item) in NAMED_TYPES or ("call_id" in item and text.is_text(given))
+        item["name"] = (_NOT_ALLOWED.sub("_", name) or _NO_NAME)[: min(limit, _LONGEST)]
         return has_one and (not name or len(name) > limit or _NOT_ALLOWED.search(name) is not None)
 
     return history.edit_each(rewrite)

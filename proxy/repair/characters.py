@@ -1,10 +1,10 @@
-"""Characters that upstream refuses wherever they stand. They are mended in the JSON, which need not be read."""
+"""Characters that upstream refuses wherever they stand. They are repaired in the JSON, which need not be read."""
 
 import re
 from collections.abc import Callable
 
-from proxy.repair.case import Defect
 from proxy.repair.history import History, Piece
+from proxy.repair.match import Defect
 from proxy.wire.codec import Bytes
 from proxy.wire.items import CONTROL_TOKEN_NAMES
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from proxy.repair import text, wording
-from proxy.repair.case import Defect
 from proxy.repair.history import History
+from proxy.repair.match import Defect
 from proxy.wire.codec import Json, encode, read_object
 from proxy.wire.items import CALL_TYPES, is_output, type_of
 
@@ -153,7 +153,7 @@ def shorten(history: History, defect: Defect) -> int:
         is_said = type_of(item) == "message" and not wording.is_quote(item)
         return 0 if is_said or type_of(item) == "reasoning" else sum(map(shorten_in, defect.holders_in(item)))
 
-    is_free_text = field in ("output", "text", "stdout", "stderr", "logs", "arguments", "input", "diff")
+    is_free_text = field in ("output", "content", "text", "stdout", "stderr", "logs", "arguments", "input", "diff")
     return history.edit_each(shorten_all_in) if is_free_text and limit >= 2 * len(wording.LOST_MIDDLE) else 0
 
 

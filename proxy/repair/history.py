@@ -6,14 +6,13 @@ Items stay the bytes that came. One is read when a rule looks at it, and written
 import hashlib
 from array import array
 from collections import Counter, deque
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from proxy.wire.codec import Bytes, Json, Reader
-from proxy.wire.items import message
+from proxy.wire.codec import Bytes, Json, Reader, as_object, encode
 from proxy.wire.request import Request, opening_of, write_body
 
 Piece = Raw | Bytes
@@ -88,7 +87,7 @@ class History:
         given = self._fields.get("input")
         if not isinstance(given, list):
             if given is not None and opening_of(given) == '"' and len(given) > len('""'):
-                self._pieces.append(msgspec.json.encode(message("user", {"type": "input_text", "text": given})))
+                self._pieces.append(msgspec.json.encode({"type": "message", "role": "user", "content": given}))
             self._fields["input"] = self._pieces
 
     def prepend(self, items: bytes) -> None:
@@ -144,12 +143,12 @@ class History:
         piece = self._pieces[position]
         return len(piece), hashlib.sha256(piece).digest()
 
-    def fingerprints(self, sizes: Container[int]) -> Iterator[tuple[int, Fingerprint]]:
-        """The position and fingerprint of each piece that has one of these sizes. A field's position is -1."""
+    def fingerprints(self, is_wanted: Callable[[int], bool]) -> Iterator[tuple[int, Fingerprint]]:
+        """The position and fingerprint of each piece whose size is wanted. A field's position is -1."""
         for name, value in self._fields.items():
-            if isinstance(value, Raw) and len(value) in sizes:
+            if isinstance(value, Raw) and is_wanted(len(value)):
                 yield -1, self._field_fingerprint(name)
-        yield from ((at, self.fingerprint(at)) for at, piece in enumerate(self._pieces) if len(piece) in sizes)
+        yield from ((at, self.fingerprint(at)) for at, piece in enumerate(self._pieces) if is_wanted(len(piece)))
 
     def write(self) -> Bytes:
         """The body. This uses the history up."""
@@ -162,8 +161,8 @@ class History:
             self._pieces[position] = piece
 
     def _field_fingerprint(self, name: str) -> Fingerprint:
-        # Whether a model takes `temperature` depends on its reasoning effort.
-        digest = hashlib.sha256(name.encode() + bytes(self._fields.get("reasoning", b"")))
+        # Whether `temperature` is taken depends on the reasoning effort, and on the model that a stored prompt names.
+        digest = hashlib.sha256(encode([name, self.field("reasoning"), as_object(self.field("prompt")).get("version")]))
         digest.update(self._fields[name])
         return len(self._fields[name]), digest.digest()
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection
 
 from proxy.repair import pairs, wording
-from proxy.repair.case import Case, Defect, Targets, objects_at
 from proxy.repair.history import History
 from proxy.repair.kinds import answered_key, is_hosted_call, is_reference
+from proxy.repair.match import Defect, Match, Targets, objects_at
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.items import is_output, type_of
 
@@ -26,21 +26,21 @@ def quote(history: History, calls: Collection[int]) -> int:
     return len(calls)
 
 
-def pick_unfit_call(case: Case) -> Targets:
-    """One in which upstream finds any fault that no other rule mends."""
-    if not is_hosted_call(case.item):
+def pick_unfit_call(match: Match) -> Targets:
+    """One in which upstream finds any fault that no other rule repairs."""
+    if not is_hosted_call(match.item):
         return {}
-    kind = type_of(case.item)
-    alike = case.history.where(lambda item: type_of(item) == kind and is_hosted_call(item))
-    return dict.fromkeys(alike if case.firings else case.named)
+    kind = type_of(match.item)
+    alike = match.history.where(lambda item: type_of(item) == kind and is_hosted_call(item))
+    return dict.fromkeys(alike if match.firings else match.named)
 
 
-def pick_expired_calls(case: Case) -> Targets:
+def pick_expired_calls(match: Match) -> Targets:
     """Those of the container that is named, or else of the oldest. If that was not enough, all of them."""
-    containers = {position: name for position, item in enumerate(case.history) if (name := _container_of(item))}
-    if not containers or case.firings:
+    containers = {position: name for position, item in enumerate(match.history) if (name := _container_of(item))}
+    if not containers or match.firings:
         return dict.fromkeys(containers)
-    expired = set(_CONTAINER_ID.findall(case.refusal.text)) & set(containers.values()) or {containers[min(containers)]}
+    expired = set(_CONTAINER_ID.findall(match.error.text)) & set(containers.values()) or {containers[min(containers)]}
     return dict.fromkeys(position for position, name in containers.items() if name in expired)
 
 

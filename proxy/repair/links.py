@@ -1,6 +1,6 @@
 """Item ids, and the link that upstream checks between reasoning and the item that it led to.
 
-Most of this damage cannot be seen in the request. So the item that upstream names is mended first, and the rule
+Most of this damage cannot be seen in the request. So the item that upstream names is repaired first, and the rule
 widens only when upstream goes on to name others.
 """
 
@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count, pairwise
 
 from proxy.repair import hosted
-from proxy.repair.case import Case, Defect, Targets, kind_of
 from proxy.repair.history import History, positions
 from proxy.repair.kinds import (
     answered_key,
@@ -20,6 +19,7 @@ from proxy.repair.kinds import (
     is_the_models,
     stands_without_id,
 )
+from proxy.repair.match import Defect, Match, Targets, kind_of
 from proxy.wire.codec import Json, as_text
 from proxy.wire.items import is_message, is_output, type_of
 
@@ -106,24 +106,42 @@ def _is_bare(item: Json) -> bool:
     return is_reasoning(item) and not item.get("encrypted_content")
 
 
-def pick_dead_reasoning(case: Case) -> Targets:
+def contexts(history: History) -> list[int]:
+    """For each item, a hash of the other end of its link: what follows reasoning, and the reasoning before the rest."""
+    found = [0] * len(history)
+    leaders: list[int] = []
+    leader_id = ""
+    for position, item in enumerate(history):
+        if is_reasoning(item):
+            leaders.append(position)
+            leader_id = as_text(item.get("id"))
+            continue
+        for leader in leaders if is_the_models(item) else ():
+            found[leader] = hash((type_of(item), as_text(item.get("id"))))
+        leaders.clear()
+        found[position] = hash(leader_id)
+        leader_id = "" if is_message(item, "user") else leader_id
+    return found
+
+
+def pick_dead_reasoning(match: Match) -> Targets:
     """A history can hold many dead attempts, and they say nothing against the rest of it."""
-    history = case.history
-    superseded = _superseded_reasoning(history) if is_reasoning(case.item) else set()
-    if superseded.isdisjoint(case.named):
+    history = match.history
+    superseded = _superseded_reasoning(history) if is_reasoning(match.item) else set()
+    if superseded.isdisjoint(match.named):
         return {}
-    if case.firings >= _MANY:
+    if match.firings >= _MANY:
         return _all(sorted(superseded))
     stands_out = not history.request.stored or any(item.get("encrypted_content") for item in history)
-    alike = history.where(_is_bare) if case.firings and stands_out and _is_bare(case.item) else ()
-    return _all(case.named, filter(superseded.__contains__, alike))
+    alike = history.where(_is_bare) if match.firings and stands_out and _is_bare(match.item) else ()
+    return _all(match.named, filter(superseded.__contains__, alike))
 
 
-def pick_stranded_reasoning(case: Case) -> Targets:
-    if not is_reasoning(case.item) or not case.firings:
-        return _all(case.named if is_reasoning(case.item) else ())
-    plain = _plainly_stranded_reasoning(case.history)
-    return _all(plain if case.named[0] in plain else case.history.where(is_reasoning))
+def pick_stranded_reasoning(match: Match) -> Targets:
+    if not is_reasoning(match.item) or not match.firings:
+        return _all(match.named if is_reasoning(match.item) else ())
+    plain = _plainly_stranded_reasoning(match.history)
+    return _all(plain if match.named[0] in plain else match.history.where(is_reasoning))
 
 
 def _plainly_stranded_reasoning(history: History) -> Sequence[int]:
@@ -138,28 +156,28 @@ def _plainly_stranded_reasoning(history: History) -> Sequence[int]:
     return found[::-1]
 
 
-def pick_unknown_reasoning(case: Case) -> Targets:
-    if not is_reasoning(case.item):
+def pick_unknown_reasoning(match: Match) -> Targets:
+    if not is_reasoning(match.item):
         return {}
-    history = case.history
+    history = match.history
     # Reasoning that carries its own content needs no stored copy, unless upstream has just asked for one.
-    alike = history.where(_is_bare if _is_bare(case.item) else is_reasoning)
-    knows_earlier_ones = alike[0] < case.named[0] and history.request.stored
-    if case.firings < (_SEVERAL if knows_earlier_ones else 1):
-        return _all(case.named)
+    alike = history.where(_is_bare if _is_bare(match.item) else is_reasoning)
+    knows_earlier_ones = alike[0] < match.named[0] and history.request.stored
+    if match.firings < (_SEVERAL if knows_earlier_ones else 1):
+        return _all(match.named)
     is_all_lost = len(alike) == len(history.where(is_reasoning))
     return _all(alike, _loose_ids(history) if is_all_lost else ())
 
 
-def pick_whole_item(case: Case) -> Targets:
-    if not case.item or is_reasoning(case.item) or is_reference(case.item):
+def pick_whole_item(match: Match) -> Targets:
+    if not match.item or is_reasoning(match.item) or is_reference(match.item):
         return {}
-    return _all(case.named, _loose_ids(case.history, is_hosted_call(case.item)) if case.firings else ())
+    return _all(match.named, _loose_ids(match.history, is_hosted_call(match.item)) if match.firings else ())
 
 
-def pick_reference(case: Case) -> Targets:
+def pick_reference(match: Match) -> Targets:
     """This never widens: a reference that upstream has not disowned stands for something that was said."""
-    return _all(case.named if is_reference(case.item) else ())
+    return _all(match.named if is_reference(match.item) else ())
 
 
 def drop_followed_up(history: History, references: Iterable[int]) -> int:
@@ -173,14 +191,14 @@ def drop_followed_up(history: History, references: Iterable[int]) -> int:
     return dropped
 
 
-def pick_item_to_lead(case: Case) -> Targets:
+def pick_item_to_lead(match: Match) -> Targets:
     """An item that cannot do without its id, and the id of the reasoning that it lacks."""
-    history, reasoning_id = case.history, case.said.get("reasoning")
-    if not case.item or stands_without_id(case.item) or not reasoning_id:
+    history, reasoning_id = match.history, match.groups.get("reasoning")
+    if not match.item or stands_without_id(match.item) or not reasoning_id:
         return {}
-    is_hopeless = case.is_repeated or history.where(lambda item: item.get("id") == reasoning_id)
-    is_one_of_many = is_hosted_call(case.item) and case.firings >= _SEVERAL - 1
-    return {} if is_hopeless or is_one_of_many else {case.named[0]: reasoning_id}
+    is_hopeless = match.is_repeated or history.where(lambda item: item.get("id") == reasoning_id)
+    is_one_of_many = is_hosted_call(match.item) and match.firings >= _SEVERAL - 1
+    return {} if is_hopeless or is_one_of_many else {match.named[0]: reasoning_id}
 
 
 def refer_to_reasoning(history: History, targets: Targets) -> int:
@@ -190,24 +208,24 @@ def refer_to_reasoning(history: History, targets: Targets) -> int:
     return len(lacking)
 
 
-def pick_undecryptable_reasoning(case: Case) -> Targets:
-    everything = case.history.where(lambda item: type_of(item) == "reasoning")
-    if not case.named:
-        return _all(everything)
-    return _all(everything if case.firings else case.named) if type_of(case.item) == "reasoning" else {}
+def pick_undecryptable(match: Match) -> Targets:
+    everything = match.history.where(lambda item: type_of(item) == "reasoning")
+    if not match.named:
+        return {} if "function output" in match.error.words else _all(everything)
+    return _all(everything if match.firings else match.named) if type_of(match.item) == "reasoning" else {}
 
 
-def pick_unfit_reasoning(case: Case) -> Targets:
-    """Reasoning in which upstream finds any fault that no other rule mends. Nobody said it, so it can go."""
-    if not is_reasoning(case.item):
+def pick_unfit_reasoning(match: Match) -> Targets:
+    """Reasoning in which upstream finds any fault that no other rule repairs. Nobody said it, so it can go."""
+    if not is_reasoning(match.item):
         return {}
-    field = (case.refusal.path or (case.said.get("field", ""),))[0]
+    field = (match.error.path or (match.groups.get("field", ""),))[0]
 
     def is_alike(item: Json) -> bool:
-        is_same_type = is_reasoning(item) and type_of(item) == type_of(case.item)
-        return is_same_type and bool(item.get(field)) == bool(case.item.get(field))
+        is_same_type = is_reasoning(item) and type_of(item) == type_of(match.item)
+        return is_same_type and bool(item.get(field)) == bool(match.item.get(field))
 
-    return _all(case.history.where(is_alike) if case.firings else case.named)
+    return _all(match.history.where(is_alike) if match.firings else match.named)
 
 
 def forget_malformed_ids(history: History, defect: Defect) -> int:
@@ -222,9 +240,11 @@ def forget_malformed_ids(history: History, defect: Defect) -> int:
     return forget_ids(history, history.where(is_malformed))
 
 
-def pick_same_kind(case: Case) -> Targets:
-    sort = kind_of(case.item), "id" in case.item
-    return _all(case.history.where(lambda item: (kind_of(item), "id" in item) == sort) if case.firings else case.named)
+def pick_same_kind(match: Match) -> Targets:
+    sort = kind_of(match.item), "id" in match.item
+    return _all(
+        match.history.where(lambda item: (kind_of(item), "id" in item) == sort) if match.firings else match.named
+    )
 
 
 def separate_twins(history: History, _: Defect) -> int:
@@ -254,12 +274,12 @@ def _drop_copied_outputs(history: History, keys: set[str]) -> None:
         seen.add(fingerprint)
 
 
-def pick_held_twin(case: Case) -> Targets:
+def pick_held_twin(match: Match) -> Targets:
     """The detail says whether upstream is known to hold the item, which only then may be dropped."""
-    if len(case.named) != 1:
+    if len(match.named) != 1:
         return {}
-    others = case.history.where(lambda item: "id" in item) if case.firings >= _SEVERAL else ()
-    return dict.fromkeys(others, False) | {case.named[0]: case.history.request.chained}
+    others = match.history.where(lambda item: "id" in item) if match.firings >= _SEVERAL else ()
+    return dict.fromkeys(others, False) | {match.named[0]: match.history.request.chained}
 
 
 def drop_held_twins(history: History, targets: Targets) -> int:

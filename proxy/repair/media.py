@@ -8,8 +8,8 @@ from enum import IntEnum
 from functools import cached_property
 
 from proxy.repair import text, wording
-from proxy.repair.case import Case, Targets
 from proxy.repair.history import History
+from proxy.repair.match import Match, Targets
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.items import CALL_TYPES, is_message, type_of
 
@@ -30,7 +30,7 @@ _NEVER_READ = re.compile(
 _SAMPLED_CHARACTERS = 4096
 
 
-class _Fault(IntEnum):
+class _Damage(IntEnum):
     NONE = 0
     LIKELY = 1
     CERTAIN = 2
@@ -70,17 +70,17 @@ class _Media:
         return found[0] if found else ""
 
     @property
-    def fault(self) -> _Fault:
+    def damage(self) -> _Damage:
         if self.part.get("file_id") or self.part["type"] in ("input_audio", "input_video", "file"):
-            return _Fault.NONE
-        found = _Fault.NONE if self.is_link else _fault_in_data(text.as_utf8(self.source), self.is_image)
-        return found or _Fault(bool(_NEVER_READ.search(self.address.partition("?")[0])))
+            return _Damage.NONE
+        found = _Damage.NONE if self.is_link else _damage_in_data(text.as_utf8(self.source), self.is_image)
+        return found or _Damage(bool(_NEVER_READ.search(self.address.partition("?")[0])))
 
 
-def _fault_in_data(source: bytearray, is_image: bool) -> _Fault:
+def _damage_in_data(source: bytearray, is_image: bool) -> _Damage:
     found = _DATA.fullmatch(source)
     if not found or found.start(2) == found.end(2):
-        return _Fault.CERTAIN
+        return _Damage.CERTAIN
     mime, (start, end) = found[1] or b"", found.span(2)
     breaks = source.count(b"\n", start, end) + source.count(b"\r", start, end)
     size = end - start - breaks
@@ -90,13 +90,13 @@ def _fault_in_data(source: bytearray, is_image: bool) -> _Fault:
         first = binascii.a2b_base64(opening[: len(opening) // 4 * 4] if size > len(opening) else opening + b"==")
         last = binascii.a2b_base64(ending[(len(ending) - size) % 4 :] + b"==")
     except binascii.Error:
-        return _Fault.CERTAIN
+        return _Damage.CERTAIN
     if is_image:
         marks = [mark for magic, mark in _IMAGE_FORMATS.items() if first.startswith(magic)]
-        return _Fault(marks[0] not in last) if marks and mime.startswith(b"image/") else _Fault.CERTAIN
+        return _Damage(marks[0] not in last) if marks and mime.startswith(b"image/") else _Damage.CERTAIN
     if mime == b"application/pdf":
-        return _Fault(b"%%EOF" not in last) if b"%PDF" in first else _Fault.CERTAIN
-    return _Fault(not mime)
+        return _Damage(b"%%EOF" not in last) if b"%PDF" in first else _Damage.CERTAIN
+    return _Damage(not mime)
 
 
 def _parts_in(item: Json) -> list[object]:
@@ -115,79 +115,79 @@ def _is_newest(history: History, position: int, item: Json) -> bool:
     return position == len(history) - 1 and is_message(item, "user") and not wording.is_quote(item)
 
 
-def pick_at_place(case: Case) -> Targets:
-    path = case.refusal.path
-    is_screenshot = type_of(case.item) == "computer_call_output" and "output" in path
+def pick_at_place(match: Match) -> Targets:
+    path = match.error.path
+    is_screenshot = type_of(match.item) == "computer_call_output" and "output" in path
     index = 0 if is_screenshot else next((int(step) for step in path if step.isdecimal()), None)
-    return _widened(case, [media for media in _media_of_named_item(case) if media.index == index])
+    return _widened(match, [media for media in _media_of_named_item(match) if media.index == index])
 
 
-def pick_in_item(case: Case) -> Targets:
+def pick_in_item(match: Match) -> Targets:
     """Upstream names an item but no part of it, and none of its parts looks broken."""
-    return {} if _names_a_part(case) else _widened(case, _media_of_named_item(case))
+    return {} if _names_a_part(match) else _widened(match, _media_of_named_item(match))
 
 
-def _media_of_named_item(case: Case) -> list[_Media]:
-    return [media for media in _media_in(case.history) if media.position in case.named]
+def _media_of_named_item(match: Match) -> list[_Media]:
+    return [media for media in _media_in(match.history) if media.position in match.named]
 
 
-def _names_a_part(case: Case) -> bool:
-    return any(map(str.isdecimal, case.refusal.path))
+def _names_a_part(match: Match) -> bool:
+    return any(map(str.isdecimal, match.error.path))
 
 
-def pick_by_address(case: Case) -> Targets:
-    stated = set(_ADDRESS.findall(case.refusal.text))
+def pick_by_address(match: Match) -> Targets:
+    stated = set(_ADDRESS.findall(match.error.text))
 
     def is_stated(media: _Media) -> bool:
         return media.address in stated or media.address.partition("?")[0] in stated
 
-    exact = [media for media in _media_in(case.history) if media.address in stated] if stated else []
-    return _widened(case, exact or (list(filter(is_stated, _media_in(case.history))) if stated else []))
+    exact = [media for media in _media_in(match.history) if media.address in stated] if stated else []
+    return _widened(match, exact or (list(filter(is_stated, _media_in(match.history))) if stated else []))
 
 
-def pick_only_link(case: Case) -> Targets:
+def pick_only_link(match: Match) -> Targets:
     """A download failed, and upstream does not say which. If it had but one to make, that is the one."""
-    if "download" not in case.refusal.words.lower() or "://" in case.refusal.text or case.history.request.chained:
+    if "download" not in match.error.words.lower() or "://" in match.error.text or match.history.request.chained:
         return {}
-    links = [media for media in _media_in(case.history) if media.is_link]
-    return _widened(case, links) if len({media.address for media in links}) == 1 else {}
+    links = [media for media in _media_in(match.history) if media.is_link]
+    return _widened(match, links) if len({media.address for media in links}) == 1 else {}
 
 
-def pick_by_content(case: Case) -> Targets:
+def pick_by_content(match: Match) -> Targets:
     """Upstream does not say which one it means, so the worst are taken. Those that look good are never touched."""
-    history, words = case.history, case.refusal.words
-    if _TRANSIENT.search(words) or _names_a_part(case):
+    history, words = match.history, match.error.words
+    if _TRANSIENT.search(words) or _names_a_part(match):
         return {}
     about_images = bool(_ABOUT_IMAGES.search(words))
-    faults = {
-        (media.position, media.index, media.is_newest): media.fault
+    damages = {
+        (media.position, media.index, media.is_newest): media.damage
         for media in _media_in(history)
         if media.is_image == about_images or "download" in words
     }
-    worst = max(faults.values(), default=_Fault.NONE)
-    chosen = [place for place, fault in faults.items() if fault and fault == worst]
+    worst = max(damages.values(), default=_Damage.NONE)
+    chosen = [place for place, damage in damages.items() if damage and damage == worst]
     return {} if any(is_newest for *_, is_newest in chosen) else _as_targets(chosen)
 
 
-def _widened(case: Case, named: list[_Media]) -> Targets:
-    if not named or _TRANSIENT.search(case.refusal.words) or any(media.is_newest for media in named):
+def _widened(match: Match, named: list[_Media]) -> Targets:
+    if not named or _TRANSIENT.search(match.error.words) or any(media.is_newest for media in named):
         return {}
-    first, fault = named[0], named[0].fault
+    first, damage = named[0], named[0].damage
 
     def is_alike(media: _Media) -> bool:
         if any(media.source == each.source for each in named if media.address == each.address):
             return True
         if media.is_image != first.is_image:
             return False
-        if fault:
-            return media.fault >= fault
+        if damage:
+            return media.damage >= damage
         # Upstream names the first that it cannot read, so those before it are good.
         is_later = (media.position, media.index) > (first.position, first.index)
         is_inline = media.origin.startswith("data:")
         same_sort = is_inline == first.origin.startswith("data:")
-        return is_later and ((case.firings > 2 and same_sort) or (case.firings > 1 and media.origin == first.origin))
+        return is_later and ((match.firings > 2 and same_sort) or (match.firings > 1 and media.origin == first.origin))
 
-    chosen = (media for media in _media_in(case.history) if not media.is_newest and is_alike(media))
+    chosen = (media for media in _media_in(match.history) if not media.is_newest and is_alike(media))
     return _as_targets((media.position, media.index, False) for media in chosen)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from proxy.repair import wording
-from proxy.repair.case import Defect
 from proxy.repair.history import History
 from proxy.repair.kinds import answered_key, key_of
+from proxy.repair.match import Defect
 from proxy.wire.codec import Json
 from proxy.wire.items import is_output
 

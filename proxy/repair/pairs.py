@@ -1,12 +1,12 @@
-"""Calls and their outputs: finding the unpaired ones, and mending them."""
+"""Calls and their outputs: finding the unpaired ones, and repairing them."""
 
 import re
 from collections.abc import Sequence
 
 from proxy.repair import text, wording
-from proxy.repair.case import Case, Defect, Targets
 from proxy.repair.history import History, positions
 from proxy.repair.kinds import answered_key, is_reasoning, is_reference, key_of
+from proxy.repair.match import Defect, Match, Targets
 from proxy.wire.codec import Json, as_text
 from proxy.wire.items import CALL_TYPES, is_client_call, is_message, is_output, is_whole, tool_name, type_of
 
@@ -63,14 +63,14 @@ def answer(history: History, calls: Sequence[int]) -> int:
     return len(calls)
 
 
-def pick_unanswered_call(case: Case) -> Targets:
-    kind = case.said["kind"].lower().replace(" ", "_") + "_call"
-    named = _pick_unanswered(case.history, kind if kind in CALL_TYPES else "function_call", [case.said["id"]])
-    return named | dict.fromkeys(_unanswered_calls(case.history) if named and case.firings else ())
+def pick_unanswered_call(match: Match) -> Targets:
+    kind = match.groups["kind"].lower().replace(" ", "_") + "_call"
+    named = _pick_unanswered(match.history, kind if kind in CALL_TYPES else "function_call", [match.groups["id"]])
+    return named | dict.fromkeys(_unanswered_calls(match.history) if named and match.firings else ())
 
 
-def pick_unanswered_approvals(case: Case) -> Targets:
-    return _pick_unanswered(case.history, "mcp_approval_request", re.findall(r"[\w-]+", case.said["ids"]))
+def pick_unanswered_approvals(match: Match) -> Targets:
+    return _pick_unanswered(match.history, "mcp_approval_request", re.findall(r"[\w-]+", match.groups["ids"]))
 
 
 def _pick_unanswered(history: History, kind: str, keys: list[str]) -> Targets:
@@ -88,17 +88,17 @@ def answer_picked(history: History, targets: Targets) -> int:
     for call in held:
         history.make_list()
         history.insert(0, wording.failed_output(call, wording.INTERRUPTED))
-    # A call that is remembered from an earlier turn may have got its output since.
+    # A call that was cached in an earlier turn may have got its output since.
     answered = {(answered_key(item), type_of(item)) for item in history if is_output(item)}
     calls = ((position, history.at(position)) for position in targets if position != _HELD_UPSTREAM)
     unanswered = [at for at, call in calls if (key_of(call), CALL_TYPES[type_of(call)].output_type) not in answered]
     return len(held) + answer(history, unanswered)
 
 
-def pick_stray_outputs(case: Case) -> Targets:
-    history, key = case.history, case.said.get("id")
+def pick_stray_outputs(match: Match) -> Targets:
+    history, key = match.history, match.groups.get("id")
     named = dict.fromkeys(history.where(lambda item: key and is_output(item) and answered_key(item) == key))
-    if not named or case.firings < (_FIRINGS_BEFORE_DOUBTING_A_CHAIN if history.request.chained else 1):
+    if not named or match.firings < (_FIRINGS_BEFORE_DOUBTING_A_CHAIN if history.request.chained else 1):
         return named
     spared = _outputs_behind_references(history)
     return named | dict.fromkeys(position for position in _outputs_without_call(history) if position not in spared)
@@ -118,7 +118,7 @@ def _outputs_behind_references(history: History) -> set[int]:
 
 
 def quote_picked(history: History, targets: Targets) -> int:
-    """An output that follows its call is left alone: it may be remembered from a turn that lacked the call."""
+    """An output that follows its call is left alone: its repair may be cached from a turn that lacked the call."""
     keys = {answered_key(history.at(position)) for position in targets}
     calls, strays = set(), []
     for position, item in enumerate(history):

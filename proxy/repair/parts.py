@@ -1,8 +1,8 @@
 """Parts whose type does not fit the item that holds them."""
 
 from proxy.repair import text, wording
-from proxy.repair.case import Defect, kind_of
 from proxy.repair.history import History
+from proxy.repair.match import Defect, kind_of
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.items import is_message, type_of
 

@@ -1,17 +1,17 @@
 """The body that a turn sends, through every repair that it gets."""
 
 import hashlib
+import heapq
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
-from itertools import islice
 
 from proxy.repair import links, order, wording
 from proxy.repair.cache import MOST_PIECES, CachedRepair, RepairCache
-from proxy.repair.case import Case
-from proxy.repair.heals import HEALS, Heal, Sweep
+from proxy.repair.errors import ParsedError
 from proxy.repair.history import Fingerprint, History
-from proxy.repair.refusal import Refusal
+from proxy.repair.match import Match
+from proxy.repair.rules import RULES, GlobalRule, Rule
 from proxy.repair.upfront import may_need_repair, repair_up_front
 from proxy.wire.codec import Bytes, Json, encode
 from proxy.wire.errors import ApiError
@@ -41,11 +41,11 @@ class PendingRequest:
         """The steps of simplifying that are in effect."""
         self.is_rehearsal = is_rehearsal
         """Repairs are worked out and counted, but the request goes as it came."""
-        self._cache = cache
+        self._cache = cache or RepairCache()
         self._account = account
-        self._firings: dict[Heal, int] = {}
-        self._complaints: set[object] = set()
-        self._learnt: list[tuple[Fingerprint, CachedRepair]] = []
+        self._firings: Counter[Rule] = Counter()
+        self._errors_healed: set[object] = set()
+        self._to_cache: list[tuple[Fingerprint, CachedRepair]] = []
         self._tools_as_text = tools_as_text
         self._unrepaired: Bytes | None = None
         self._prepare(request)
@@ -62,7 +62,7 @@ class PendingRequest:
         if self.is_rehearsal and (history := self._open(self._unrepaired or self.request.body)) is not None:
             self._unrepaired = history.write() if links.map_ids(history, real_by_shown) else self._unrepaired
         if (history := self._open(self.body)) is not None and links.map_ids(history, real_by_shown):
-            self._repeat_lessons(history)  # they know a reference by its real id
+            self._apply_cached(history)  # the cache knows a reference by its real id
             self._save(history)
 
     def prepend(self, items: bytes, parent: str) -> None:
@@ -78,18 +78,6 @@ class PendingRequest:
     def simplify(self, error: ApiError) -> bool:
         """Take the next step towards a plainer history. False if the error is of another kind, or no step is left."""
         return False
-
-    def _prepare(self, request: Request) -> None:
-        """Make the up-front repairs and the remembered ones."""
-        is_suspect = may_need_repair(request, tools_as_text=self._tools_as_text)
-        request.outline = []
-        is_known = self._cache is not None and not self._cache.is_empty and self._cache.knows(self._scope)
-        if (is_suspect or is_known) and (history := self._open(self.body)) is not None:
-            if is_suspect:
-                repair_up_front(history, tools_as_text=self._tools_as_text)
-            self._repeat_lessons(history)
-            if history.repairs.total():
-                self._save(history)
 
     def chain_to(self, response_id: str) -> None:
         if (history := self._open(self.body)) is not None:
@@ -109,71 +97,98 @@ class PendingRequest:
         return True
 
     def heal(self, error: ApiError) -> bool:
-        """Mend what the refusal names. False if no rule changes anything."""
-        refusal = Refusal.read(error)
-        fitting = [heal for heal in HEALS if heal.fits(refusal)]
-        if not fitting or refusal.is_overflow:
+        """Repair what the error names. False if no rule changes anything."""
+        parsed = ParsedError.read(error)
+        rules = [rule for rule in RULES if rule.matches(parsed)]
+        if not rules or parsed.is_overflow:
             return False
-        if sum(self._firings.values()) >= MAX_HEAL_ROUNDS:
+        if self._firings.total() >= MAX_HEAL_ROUNDS:
             self.accepted()  # so that the client's next try starts from here
             return False
-        history = self._open(self.body)
-        if history is None:
+        if (history := self._open(self.body)) is None:
             return False
-        for heal in fitting:
-            said = refusal.complaints[heal.complaint]
-            complaint = (heal.complaint, *said.values())
-            if self._try(heal, Case(history, refusal, said, self._firings.get(heal, 0), complaint in self._complaints)):
-                self._firings[heal] = self._firings.get(heal, 0) + 1
-                self._complaints.add(complaint)
+        for rule in rules:
+            groups = parsed.kinds[rule.kind]
+            heard = (rule.kind, *groups.values())
+            if self._apply(rule, Match(history, parsed, groups, self._firings[rule], heard in self._errors_healed)):
+                self._firings[rule] += 1
+                self._errors_healed.add(heard)
                 self._save(history)
                 return True
         return False
 
     def accepted(self) -> None:
-        """Upstream took the body, so the heals that led to it are worth remembering."""
-        learnt, self._learnt = self._learnt, []
-        if self._cache and learnt:
-            self._cache.keep(self._scope, learnt)
+        """Upstream took the body, so the repairs that led to it are worth caching."""
+        self._cache.put(self._scope, self._to_cache)
+        self._to_cache = []
 
-    def _try(self, heal: Heal, case: Case) -> bool:
-        history, number = case.history, self._cache.next_order() if self._cache else 0
-        if isinstance(heal, Sweep):
-            return self._sweep(history, heal, CachedRepair(number, heal, case.defect(), None))
-        targets = heal.pick(case)
-        latest = (position for position in islice(reversed(targets), MOST_PIECES) if position >= 0)
-        learnt = [(history.fingerprint(at), CachedRepair(number, heal, targets[at], self._chain)) for at in latest]
-        if mended := bool(targets) and _count(history, heal, heal.mend(history, targets)):
-            self._learnt += learnt
-        return mended
+    def _prepare(self, request: Request) -> None:
+        """Make the up-front repairs and the cached ones."""
+        is_suspect = may_need_repair(request, tools_as_text=self._tools_as_text)
+        request.outline = []
+        if (is_suspect or self._cache.knows(self._scope)) and (history := self._open(self.body)) is not None:
+            if is_suspect:
+                repair_up_front(history, tools_as_text=self._tools_as_text)
+            self._apply_cached(history)
+            if history.repairs.total():
+                self._save(history)
 
-    def _sweep(self, history: History, heal: Sweep, lesson: CachedRepair) -> bool:
-        """Any of the pieces that a sweep changed brings it back, for the whole history and so for new damage too."""
+    def _apply(self, rule: Rule, match: Match) -> bool:
+        history = match.history
+        if isinstance(rule, GlobalRule):
+            return self._apply_everywhere(history, self._cache.new_repair(rule, match.defect()))
+        if not (targets := rule.pick(match)):
+            return False
+        repair = self._cache.new_repair(rule, chain=self._chain)
+        context = rule.contexts(history)
+        named = targets.keys() & match.named or targets.keys()
+        to_cache = [
+            (
+                history.fingerprint(at),
+                repair._replace(detail=targets[at], context=context(at), is_named=at in named),
+            )
+            for at in heapq.nlargest(MOST_PIECES, targets, key=lambda at: (at in named, at))[::-1]
+            if at >= 0 and not match.error.may_pass
+        ]
+        if repaired := _count(history, rule, rule.apply(history, targets)):
+            self._to_cache += to_cache
+        return repaired
+
+    def _apply_everywhere(self, history: History, repair: CachedRepair) -> bool:
+        """Any piece that it changes brings it back, for the whole history and so for new damage too."""
         history.touched.clear()
-        if mended := _count(history, heal, heal.mend(history, lesson.detail)):
-            self._learnt += [(fingerprint, lesson) for fingerprint in history.touched]
-        return mended
+        if repaired := _count(history, repair.rule, repair.rule.apply(history, repair.detail)):
+            self._to_cache += [(fingerprint, repair) for fingerprint in history.touched]
+        return repaired
 
-    def _repeat_lessons(self, history: History) -> None:
+    def _apply_cached(self, history: History) -> None:
         done = -1
-        while self._cache and (
-            due := [
-                (position, lesson)
-                for position, lesson in self._cache.recall(self._scope, history)
-                if lesson.order > done and lesson.chain in (None, self._chain)
-            ]
-        ):
-            first = min((lesson for _, lesson in due), key=lambda lesson: lesson.order)
-            heal, done = first.heal, first.order
-            if isinstance(heal, Sweep):
-                self._sweep(history, heal, first)
-            else:
-                targets = {position: lesson.detail for position, lesson in due if lesson.order == done}
-                _count(history, heal, heal.mend(history, targets))
+        while due := [
+            (at, fingerprint, repair)
+            for at, fingerprint in history.fingerprints(self._cache.size_filter(self._scope))
+            for repair in self._cache.get(self._scope, fingerprint)
+            if repair.order > done and repair.chain in (None, self._chain)
+        ]:
+            first = min((repair for *_, repair in due), key=lambda repair: repair.order)
+            rule, done = first.rule, first.order
+            if isinstance(rule, GlobalRule):
+                self._apply_everywhere(history, first)
+                continue
+            context = rule.contexts(history)
+            targets = {
+                at: (fingerprint, repair)
+                for at, fingerprint, repair in due
+                if repair.order == done and repair.context == context(at)
+            }
+            if any(repair.is_named for _, repair in targets.values()):
+                _count(history, rule, rule.apply(history, {at: each.detail for at, (_, each) in targets.items()}))
+                self._to_cache += targets.values()
 
     @cached_property
     def _scope(self) -> bytes:
-        return hashlib.sha256(b"%d %s%s" % (len(self._account), self._account, self.request.model.encode())).digest()
+        """What upstream takes depends on all of these, so a cached repair applies only where they are the same."""
+        request = self.request
+        return hashlib.sha256(encode([self._account, request.model, request.prompt_id, request.stored])).digest()
 
     @property
     def _chain(self) -> bytes:
@@ -192,8 +207,8 @@ class PendingRequest:
         self.answered_tools += history.answered_tools
 
 
-def _count(history: History, heal: Heal, mended: int) -> bool:
-    if mended:
-        history.repairs[heal.name] += mended
+def _count(history: History, rule: Rule, repaired: int) -> bool:
+    if repaired:
+        history.repairs[rule.name] += repaired
         order.settle(history)
-    return mended > 0
+    return repaired > 0

@@ -1,6 +1,6 @@
 """Repairs for what OpenAI is sure to refuse."""
 
-from proxy.repair import order, pairs
+from proxy.repair import call_ids, order, pairs
 from proxy.repair.history import History
 from proxy.repair.kinds import is_reference
 from proxy.wire.codec import as_text
@@ -23,6 +23,8 @@ def may_need_repair(request: Request, *, tools_as_text: bool) -> bool:
         elif kind in CALL_TYPES:
             if tools_as_text and not request.declares_tools:
                 return True
+            if kind in call_ids.NAMED_TYPES and not as_text(item.name):
+                return True
             state = _CALLED if item.is_async else _CALLED | _NEEDS_OUTPUT
         else:
             state = _CALLED
@@ -44,6 +46,7 @@ def may_need_repair(request: Request, *, tools_as_text: bool) -> bool:
 def repair_up_front(history: History, *, tools_as_text: bool) -> None:
     # In this order no step makes work for an earlier one, so a repaired history needs no second repair.
     history.repairs["notice"] += _forget_notices(history)
+    history.repairs["bad_name"] += call_ids.fill_names(history)
     history.repairs["orphan_output"] += pairs.quote_outputs(history, pairs.orphan_outputs(history))
     history.repairs["orphan_call"] += pairs.answer(history, pairs.orphan_calls(history))
     history.settle()

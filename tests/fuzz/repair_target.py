@@ -42,8 +42,8 @@ REFUSALS = [
     "Invalid 'input[{position}].id'. Expected an ID that begins with 'msg'.",
     "Invalid 'input[{position}].name': string does not match pattern.",
     "input[{position}]: images are not supported",
-    "Error while downloading https://a.test/b.",
-    "Error while downloading file.",
+    "Error while downloading https://a.test/b. Status code: 404.",
+    "Error while downloading file. Status code: 404.",
     NOT_AN_IMAGE,
     "Failed to parse JSON.",
     "Bad arguments.",
@@ -120,7 +120,7 @@ def said_in(request):
     contents = [item.get("content") for item in messages if "role" in item and not is_quote(item)]
     parts = [part for content in contents for part in (content if isinstance(content, list) else [content])]
     texts = [part.get("text") if isinstance(part, dict) and "text" in str(part.get("type")) else part for part in parts]
-    return {text.replace("|", "¦").replace("\ud83d", "\ufffd") for text in texts if isinstance(text, str)}
+    return {text.replace("|", "¦").replace("\ud83d", "\ufffd") for text in texts if text and isinstance(text, str)}
 
 
 def check_up_front(body, as_text):

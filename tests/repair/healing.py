@@ -73,6 +73,11 @@ def words(text, kind="input_text"):
     return {"type": kind, "text": text, **({"annotations": []} if kind == "output_text" else {})}
 
 
+def quoted(item):
+    """What a quote holds after its preface."""
+    return item["content"].partition("\n")[2]
+
+
 def data_url(data, mime="image/png"):
     return f"data:{mime};base64,{base64.b64encode(data).decode()}"
 

@@ -7,7 +7,7 @@ from types import FunctionType, ModuleType
 import pytest
 
 from proxy.repair import pending
-from proxy.repair.cache import RepairCache
+from proxy.repair.cache import TTL_SECONDS, RepairCache
 from tests.repair.healing import (
     NOT_AN_IMAGE,
     Healing,
@@ -16,7 +16,10 @@ from tests.repair.healing import (
     good_turn,
     image,
     no_id,
+    stranded,
     undecryptable,
+    unknown,
+    unled,
     without,
 )
 from tests.support.script import ask, call, result, say, think
@@ -54,8 +57,10 @@ def test_damage_that_a_client_adds_on_every_turn_is_mended_too_as_old_turns_are_
     assert Healing(*thoughts[1:], cache=cache).items == [without(each, "status") for each in thoughts[1:]]
 
 
-@pytest.mark.parametrize("other", [{"account": b"another"}, {"model": "another"}])
-def test_a_heal_is_remembered_for_its_own_key_and_model(other):
+@pytest.mark.parametrize(
+    "other", [{"account": b"another"}, {"model": "another"}, {"prompt": {"id": "p"}}, {"store": False}]
+)
+def test_a_heal_is_remembered_for_its_own_key_model_prompt_and_store(other):
     cache, _ = learn([C, result(C)], bad_name(0))
     assert not Healing(C, result(C), cache=cache, **other).pending.changed
 
@@ -87,6 +92,51 @@ def test_a_pair_that_is_whole_again_is_left_alone():
     assert not Healing(waiting, result(waiting), cache=cache).pending.changed
 
 
+def test_reasoning_that_has_its_follower_again_is_left_alone():
+    cache, healed = learn([R, ask()], stranded(R))
+    assert Healing(R, ask(), cache=cache).items == healed.items
+    assert not Healing(R, M, ask(), cache=cache).pending.changed
+
+
+def test_a_call_that_has_its_reasoning_again_is_left_alone():
+    made = call()
+    cache, healed = learn([M, made, result(made)], unled(made, R["id"]))
+    assert Healing(M, made, result(made), cache=cache).items == healed.items
+    assert not Healing(R, M, made, result(made), cache=cache).pending.changed
+
+
+def test_items_that_were_only_suspected_are_left_alone_once_the_named_one_is_gone():
+    one, two, rest = think(), think(), good_turn()
+    cache, healed = learn([one, ask(), two, *rest], undecryptable(one), undecryptable(two))
+    assert Healing(one, ask(), two, *rest, cache=cache).items == healed.items
+    assert not Healing(*rest, cache=cache).pending.changed
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_cached"), [(" Status code: 403.", True), (" Status code: 503.", False), ("", False)]
+)
+def test_a_failed_download_is_cached_only_if_the_link_is_gone(reason, is_cached):
+    history = [ask([image("https://a.test/b")]), ask()]
+    cache, _ = learn(history, f"Error while downloading https://a.test/b.{reason}")
+    assert Healing(*history, cache=cache).pending.changed == is_cached
+
+
+@pytest.mark.parametrize(("message", "expires"), [(unknown(R), True), (STATUS, True), (undecryptable(R), False)])
+def test_a_repair_expires_though_it_is_in_use(message, expires):
+    now, history = 0, [R | {"status": None}, M]
+    cache, _ = learn(history, message, cache=RepairCache(timer=lambda: now))
+    now = TTL_SECONDS - 1
+    assert learn(history, cache=cache)[1].pending.changed
+    now = TTL_SECONDS + 1
+    assert Healing(*history, cache=cache).pending.changed != expires
+
+
+def test_a_parameter_is_remembered_for_one_version_of_a_stored_prompt():
+    cache, _ = learn([], "Unsupported parameter: 'top_p'", top_p=0.5, prompt={"id": "p", "version": "1"})
+    assert Healing(cache=cache, top_p=0.5, prompt={"id": "p", "version": "1"}).pending.changed
+    assert not Healing(cache=cache, top_p=0.5, prompt={"id": "p", "version": "2"}).pending.changed
+
+
 def test_a_remembered_image_that_is_sent_anew_is_its_senders_to_fix():
     shown = ask([image(b"<svg/>")])
     cache, _ = learn([shown, ask()], NOT_AN_IMAGE)
@@ -108,16 +158,20 @@ def test_the_least_recently_used_is_forgotten():
 
 
 def test_a_key_with_nothing_remembered_does_not_have_its_body_split(monkeypatch):
-    cache, _ = learn([R], undecryptable(R), cache=RepairCache(capacity=1))
-    learn([R], undecryptable(R), cache=cache, account=b"another")
+    cache, _ = learn([R], undecryptable(R), cache=RepairCache())
     monkeypatch.delattr(pending, "read_body")
-    assert not Healing(*good_turn(), cache=cache).pending.changed
+    assert not Healing(*good_turn(), cache=cache, account=b"another").pending.changed
 
 
 def test_neither_content_nor_key_is_kept():
     secret = call('{"a":"secret', name="secret.tool")
     history = [secret, result(secret, "secret" * 200), ask([image("https://a.test/secret")]), ask("secret")]
-    messages = bad_name(0), "input[1].output is too long", "Error while downloading https://a.test/secret", "arguments"
+    messages = (
+        bad_name(0),
+        "input[1].output is too long",
+        "Error while downloading https://a.test/secret. Status: 404",
+        "arguments",
+    )
     cache, _ = learn(history, *messages, account=b"secret")
     reached, unvisited = {}, [cache]
     while unvisited:
@@ -158,7 +212,7 @@ def test_what_one_rule_touched_does_not_bring_back_another():
     assert not Healing(lost, other, result(other), cache=cache, conversation="c").pending.changed
 
 
-def test_one_item_keeps_only_its_latest_lessons():
+def test_one_item_keeps_only_its_latest_repairs():
     cache = RepairCache()
     for chain in range(9):
         learn([M, ask()], duplicate(M), cache=cache, conversation=str(chain))

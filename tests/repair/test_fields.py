@@ -150,8 +150,6 @@ CASES = {
         ([M | {"id": "a"}, C | {"id": "b"}, OUT, M], foreign_id(0), [no_id(M), no_id(C), OUT, M]),
     ],
     "bad_name": [
-        ([C | {"name": ""}, OUT], "Invalid 'input[0].name': empty string.", [C | {"name": "unnamed"}, OUT]),
-        ([without(C, "name"), OUT], "Missing required parameter: 'input[0].name'.", [C | {"name": "unnamed"}, OUT]),
         (
             [C | {"name": "a" * 129}, C | {"name": "b" * 128}, OUT],
             too_long("input[0].name", 128),

@@ -110,7 +110,7 @@ def test_a_hosted_call_whose_reasoning_is_lost_is_quoted_and_stays_so():
 
     healing = Healing(searched, ask(), cache=cache)
     assert healing.uploads_until_accepted(refuse) == 4
-    assert "rain" in healing.items[0]["content"][1]["text"]
+    assert "rain" in healing.items[0]["content"]
     assert Healing(searched, ask(), cache=cache).items == healing.items
 
 

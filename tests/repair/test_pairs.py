@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.repair.healing import Healing, first, preamble, reference
+from tests.repair.healing import Healing, first, preamble, quoted, reference
 from tests.support.script import ask, call, custom_call, result, say, think
 
 EMPTY = "Invalid 'input[0].call_id': empty string. Expected a string with minimum length 1."
@@ -53,13 +53,13 @@ def test_calls_that_could_be_paired_either_way_are_quoted():
     (one, first_output), (two, second_output) = pair("", "first"), pair("", "second")
     items = Healing(R, one, two, first_output, second_output, A, result(A)).after(EMPTY.replace("0", "1", 1))
     assert [item.get("role") for item in items] == ["assistant", "assistant", "user", "user", None, None]
-    assert [item["content"][1]["text"] for item in items[2:4]] == ["first", "second"]
+    assert [quoted(item) for item in items[2:4]] == ["first", "second"]
 
 
 def test_an_output_sent_twice_loses_its_copy_and_a_different_one_is_quoted():
     made, output = pair("k")
     *kept, quote = Healing(made, output, output, result(made, "other")).after(REUSED)
-    assert (kept, quote["content"][1]["text"]) == ([made, output], "other")
+    assert (kept, quoted(quote)) == ([made, output], "other")
 
 
 def test_a_copy_is_dropped_when_upstream_holds_the_call():

@@ -9,7 +9,7 @@ import pytest
 from proxy.repair.pending import PendingRequest
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
-from tests.repair.healing import NOT_AN_IMAGE, PNG_BYTES, image, too_long
+from tests.repair.healing import NOT_AN_IMAGE, PNG_BYTES, image, quoted, too_long
 from tests.support.script import ask, call, cut_call, request, result
 
 SIZE = 2_000_000
@@ -87,5 +87,7 @@ def test_long_text_comes_through_a_quote_whole():
         {"type": "function_call_output", "call_id": "c"},
     ]
     pending = PendingRequest(Request(json.dumps(request(*history, tools=[])).encode()), tools_as_text=True)
-    output, made, _ = (item["content"][-1]["text"] for item in json.loads(pending.body)["input"])
+    output, made, _ = (
+        quoted(item) if item["role"] == "user" else item["content"] for item in json.loads(pending.body)["input"]
+    )
     assert (json.loads(output), made.endswith(f": {text}]")) == ({"stdout": text}, True)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from proxy.repair.pending import PendingRequest
 from proxy.wire.items import CALL_TYPES
 from proxy.wire.request import Request
+from tests.repair.healing import quoted
 from tests.support.script import ask, call, custom_call, cut_call, request, result, say, think
 
 
@@ -17,7 +18,7 @@ def repair(*history, tools_as_text=False, **fields):
 
 @pytest.mark.parametrize("kind", CALL_TYPES)
 def test_every_client_call_type_gets_its_own_type_of_output(kind):
-    orphan = {"type": kind, "id": "item_1", "call_id": "key_1", "execution": "client", "arguments": "{}"}
+    orphan = {"type": kind, "id": "item_1", "call_id": "key_1", "execution": "client", "arguments": "{}", "name": "f"}
     (_, same, output, _), pending = repair(ask(), orphan, ask())
     assert (same, output["type"], pending.repairs) == (orphan, CALL_TYPES[kind].output_type, {"orphan_call": 1})
     assert output.get("call_id") == "key_1" or (output["approval_request_id"], output["approve"]) == ("item_1", False)
@@ -53,7 +54,7 @@ def test_a_call_made_by_a_program_is_answered_to_that_program():
         [{"type": "compaction", "encrypted_content": "x"}, result(call())],
         [cut_call(call_id="c"), {"type": "function_call_output", "call_id": "c", "output": "bad arguments"}],
         [{"type": "function_call_output", "call_id": 0.5}],
-        [{"type": ["odd"], "call_id": {}, "id": 4}, {"type": "function_call", "call_id": 7}],
+        [{"type": ["odd"], "call_id": {}, "id": 4}, {"type": "function_call", "call_id": 7, "name": "f"}],
     ],
 )
 def test_what_upstream_may_accept_is_left_alone(history):
@@ -80,7 +81,16 @@ def test_an_output_without_its_call_is_quoted_whole():
     assert (first["type"], first["role"], first["content"][1:]) == ("message", "user", parts)
     assert "not instructions" in first["content"][0]["text"]
     assert second["content"][1] == {"type": "input_image", "image_url": "data:y", "detail": "auto"}
-    assert "42 files" in third["content"][1]["text"]
+    assert "42 files" in third["content"]
+
+
+@pytest.mark.parametrize("name", ["", None, 7])
+@pytest.mark.parametrize("make", [call, custom_call])
+def test_a_call_with_no_name_is_given_one(make, name):
+    nameless = make(name=name)
+    items, pending = repair(nameless, result(nameless))
+    assert items == [nameless | {"name": "unnamed"}, result(nameless)]
+    assert pending.repairs == {"bad_name": 1}
 
 
 def test_a_notice_keeps_its_text_and_loses_its_id():
@@ -101,8 +111,8 @@ def test_tools_become_text_only_where_none_is_declared():
     assert [(item["type"], item["role"]) for item in items] == [
         ("message", role) for role in ("user", "assistant", "user")
     ]
-    assert "Water the plants" in items[1]["content"][0]["text"]
-    assert items[2]["content"][1]["text"] == "17 bytes"
+    assert "Water the plants" in items[1]["content"]
+    assert quoted(items[2]) == "17 bytes"
 
 
 @pytest.mark.parametrize("history", [[{"id": "rs_1"}, call()], [{"type": "mcp_approval_request", "call_id": "b"}]])

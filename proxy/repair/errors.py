@@ -1,4 +1,4 @@
-"""What upstream says when it refuses a request, read into a place in `input` and a complaint."""
+"""The error with which upstream refuses a request, read for its kind and for the place in `input` that it names."""
 
 import re
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ _FAULT = r"(?:invalid\b|unsupported|\bnot\b|corrupt|badly|malformed|fail|unable|
 _SAMPLING = "temperature|top_p"
 
 
-class Complaint(Enum):
-    """Each is the wordings in which servers make it. A refusal can fit several."""
+class ErrorKind(Enum):
+    """Each has the wordings that servers use for it. An error can be of several kinds."""
 
     NO_OUTPUT = (rf"No tool output found for (?P<kind>[a-z_ ]{{1,40}}?) call {_ID}",)
     NO_APPROVAL = (r"do not have an approval: (?P<ids>[\w-]+(?:, ?[\w-]+)*)",)
@@ -86,7 +86,14 @@ class Complaint(Enum):
     )
     ANYTHING = ("",)
 
-    def made_in(self, text: str) -> dict[str, str] | None:
+    @property
+    def is_unmistakable(self) -> bool:
+        """Such an error is healed whatever status or code a gateway gives it."""
+        pairs = (ErrorKind.NO_OUTPUT, ErrorKind.NO_APPROVAL, ErrorKind.NO_CALL)
+        links = (ErrorKind.STRANDED, ErrorKind.NO_REASONING, ErrorKind.DUPLICATE_ITEM, ErrorKind.UNKNOWN_ITEM)
+        return self in (*pairs, *links, ErrorKind.UNDECRYPTABLE, ErrorKind.UNSUPPORTED_SAMPLING, ErrorKind.BLOCKED)
+
+    def search(self, text: str) -> dict[str, str] | None:
         """What the first wording that fits picks out of the text."""
         for wording in self.value:
             if found := re.search(wording, text, re.IGNORECASE | re.DOTALL):
@@ -113,12 +120,13 @@ _NOT_THE_HISTORY = re.compile(
     r"previous_response_not_found|Previous response with id|invalid_prompt|_policy|content_filter|moderation"
     r"|safety system|ResponsibleAI"
 )
+_GONE = re.compile(r"(?:status|HTTP)\b.{0,12}?\b4(?:0[0134]|10)\b", re.IGNORECASE)
 _READ_CHARACTERS = 8_000
 _FAULTY_REQUEST = (400, 404, 413, 415, 422, 500)
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ParsedError:
     status: int
     text: str
     words: str
@@ -131,11 +139,11 @@ class Refusal:
     id_prefix: str
     supported: frozenset[str]
     """The words that upstream offers in place of a wrong value."""
-    complaints: dict[Complaint, dict[str, str]]
+    kinds: dict[ErrorKind, dict[str, str]]
     """Each that fits, with what its wording picks out."""
 
     @classmethod
-    def read(cls, error: ApiError) -> "Refusal":
+    def read(cls, error: ApiError) -> "ParsedError":
         text = error.text[:_READ_CHARACTERS]
         without_urls = _URL.sub(" ", text)
         place = _PLACE.search(error.param) or _PLACE.search(without_urls)
@@ -150,7 +158,7 @@ class Refusal:
             limit=int(limit["number"].replace(",", "")) * _CHARACTERS_PER[limit["unit"][:1].lower()] if limit else None,
             id_prefix=prefix[1] if prefix else "",
             supported=frozenset(re.findall(r"\w+", supported[1])) if supported else frozenset(),
-            complaints={each: said for each in Complaint if (said := each.made_in(text)) is not None},
+            kinds={each: said for each in ErrorKind if (said := each.search(text)) is not None},
         )
 
     def names_field(self, field: str) -> bool:
@@ -163,6 +171,11 @@ class Refusal:
     def is_overflow(self) -> bool:
         """A client that is told of it can compact, which no repair does as well."""
         return _OVERFLOW.search(self.words) is not None
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether it is a failed download, of a link that may work again."""
+        return "download" in self.words.lower() and not _GONE.search(self.words)
 
     @cached_property
     def may_be_damage(self) -> bool:

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from proxy.record.story import REPAIRS
-from proxy.repair.heals import HEALS
 from proxy.repair.pending import MAX_HEAL_ROUNDS, PendingRequest
+from proxy.repair.rules import RULES
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
 from tests.repair.healing import (
@@ -15,6 +15,7 @@ from tests.repair.healing import (
     duplicate,
     foreign_id,
     no_id,
+    quoted,
     stranded,
     too_long,
     undecryptable,
@@ -68,7 +69,7 @@ def test_a_call_held_upstream_is_answered_first_in_input(words, output_type, sha
     healing = Healing(input="Go on.", previous_response_id="resp_1")
     output, said = healing.after(f"No tool output found for {words} call call_a|b.", shape=shape)
     assert (output["type"], output["call_id"]) == (output_type, "call_a|b")
-    assert said == {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Go on."}]}
+    assert said == {"type": "message", "role": "user", "content": "Go on."}
 
 
 def test_a_call_that_was_left_alone_is_answered_in_place_once_upstream_asks():
@@ -89,8 +90,8 @@ def test_approvals_held_upstream_are_declined():
 
 def test_an_output_that_upstream_has_no_call_for_is_quoted():
     message = f"No tool call found for function call output with call_id {C['call_id']}."
-    (quoted,) = Healing(result(C, "42"), conversation="c").after(message)
-    assert (quoted["role"], quoted["content"][1]["text"]) == ("user", "42")
+    (quote,) = Healing(result(C, "42"), conversation="c").after(message)
+    assert (quote["role"], quoted(quote)) == ("user", "42")
 
 
 def test_a_twin_held_upstream_is_dropped():
@@ -189,7 +190,7 @@ def test_healing_has_a_last_round():
 
 
 def test_every_heal_can_be_told_in_words():
-    assert {heal.name for heal in HEALS} <= set(REPAIRS)
+    assert {heal.name for heal in RULES} <= set(REPAIRS)
 
 
 @pytest.mark.parametrize("message", ["cyber_policy: this tool use was flagged", "invalid_prompt: no tools are defined"])
@@ -220,7 +221,7 @@ def test_the_firing_of_one_rule_does_not_widen_another():
 
 def test_the_manual_has_every_heal():
     manual = (Path(__file__).parents[2] / "docs" / "repairs.md").read_text()
-    assert [heal.name for heal in HEALS if f"| `{heal.name}` |" not in manual] == []
+    assert [heal.name for heal in RULES if f"| `{heal.name}` |" not in manual] == []
 
 
 @pytest.mark.parametrize(

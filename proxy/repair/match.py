@@ -1,4 +1,4 @@
-"""A refusal, laid beside the history that it is about."""
+"""An error that a rule matches, together with the history that it is about."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,20 +6,20 @@ from functools import cached_property
 from typing import Any
 
 from proxy.repair import text
+from proxy.repair.errors import ParsedError
 from proxy.repair.history import History
-from proxy.repair.refusal import Refusal
 from proxy.wire.codec import Json, as_text
 from proxy.wire.items import type_of
 
 Targets = dict[int, Any]
-"""The positions of items to mend, each with any detail that its mend needs. Details are remembered: never content."""
+"""The positions of items to repair, each with any detail that the rule needs. Details are cached, so never content."""
 
 _LONGEST_NAME = 64
 
 
 @dataclass(frozen=True)
 class Defect:
-    """What is wrong, in terms that fit every item that has it. It is remembered, so it holds no content."""
+    """What is wrong, in terms that fit every item that has it. It is cached, so it holds no content."""
 
     kind: str
     """Of the item that upstream named, or empty if it named none."""
@@ -46,24 +46,24 @@ class Defect:
 
 
 @dataclass(frozen=True)
-class Case:
+class Match:
     history: History
-    refusal: Refusal
-    said: dict[str, str]
-    """What the complaint's wording picked out."""
+    error: ParsedError
+    groups: dict[str, str]
+    """What the rule's pattern picked out of the error."""
     firings: int
     """How often this rule has already fired in this turn."""
     is_repeated: bool
-    """Whether upstream has already made this very complaint in this turn."""
+    """Whether upstream has already sent this very error in this turn."""
 
     @cached_property
     def named(self) -> Sequence[int]:
-        """The items that the refusal points at, by id or by position. They are all of one type."""
-        if item_id := self.said.get("id"):
+        """The items that the error points at, by id or by position. They are all of one type."""
+        if item_id := self.groups.get("id"):
             namesakes = self.history.where(lambda item: item.get("id") == item_id)
             kind = type_of(self.history.at(namesakes[0])) if namesakes else ""
             return [position for position in namesakes if type_of(self.history.at(position)) == kind]
-        position = self.refusal.position
+        position = self.error.position
         return [] if position is None or position >= len(self.history) else [position]
 
     @cached_property
@@ -76,7 +76,7 @@ class Case:
         """The fields that lead to the innermost object that is named, that object, and the field named in it."""
         path: list[str] = []
         holder, field = self.item, ""
-        steps = list(self.refusal.path) if holder else []
+        steps = list(self.error.path) if holder else []
         while steps:
             step = steps.pop(0)
             inner, index = holder.get(step), None
@@ -88,23 +88,23 @@ class Case:
             elif step in holder or not steps:
                 field = step
                 break
-        return tuple(path), holder, field or self.said.get("field", "")
+        return tuple(path), holder, field or self.groups.get("field", "")
 
     def defect(self) -> Defect:
         path, holder, field = self.place
-        value, limit = holder.get(field), self.refusal.limit
+        value, limit = holder.get(field), self.error.limit
         length = text.length(value) if text.is_text(value) else 0
         if length > _LONGEST_NAME and (limit is None or limit >= length):
             limit = (length - 1) >> self.firings  # upstream states no limit, or does not count characters
-        text_types = [name for name in ("input_text", "output_text", "text") if name in self.refusal.supported]
-        refused = self.said.get("value", "")
+        text_types = [name for name in ("input_text", "output_text", "text") if name in self.error.supported]
+        refused = self.groups.get("value", "")
         return Defect(
             kind=kind_of(self.item),
             path=path,
             part_type=_part_type(holder),
             field=field,
             limit=limit,
-            id_prefix=self.refusal.id_prefix,
+            id_prefix=self.error.id_prefix,
             refused_value=refused if field in ("", "type") or refused == value else "",
             supported_text_type=next((name for name in text_types if name != refused), ""),
         )

@@ -1,0 +1,118 @@
+"""The rules that heal a refused request. The first one that matches the error and changes the request wins.
+
+An error names one item, and a history may have hundreds with the same defect, so every rule widens. A `GlobalRule`
+repairs damage that shows in the request, everywhere at once. A `TargetedRule` repairs damage that only upstream can
+see, where it is named, and more widely as upstream names more.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+
+from proxy.repair import call_ids, characters, fields, hosted, links, media, order, pairs, parts
+from proxy.repair.errors import ErrorKind, ParsedError
+from proxy.repair.history import History
+from proxy.repair.match import Defect, Match, Targets
+
+
+@dataclass(frozen=True, eq=False)
+class _Rule:
+    name: str
+    kind: ErrorKind
+    _: KW_ONLY
+    field: str | None = None
+    """Set on a rule for one field of an item."""
+    needs_place: bool = False
+    statuses: tuple[int, ...] | None = None
+
+    @property
+    def expires(self) -> bool:
+        """Asked again about encrypted content, upstream may name no item, and good reasoning would then go too."""
+        return self.kind is not ErrorKind.UNDECRYPTABLE
+
+    def matches(self, error: ParsedError) -> bool:
+        is_unmistakable = self.kind.is_unmistakable or bool(self.field and error.path)
+        return (
+            self.kind in error.kinds
+            and (is_unmistakable or error.may_be_damage)
+            and (not self.statuses or error.status in self.statuses)
+            and (not self.needs_place or error.position is not None)
+            and (not self.field or error.names_field(self.field))
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class GlobalRule(_Rule):
+    apply: Callable[[History, Defect], int]
+
+
+@dataclass(frozen=True, eq=False)
+class TargetedRule(_Rule):
+    pick: Callable[[Match], Targets]
+    apply: Callable[[History, Targets], int]
+
+    def contexts(self, history: History) -> Callable[[int], int]:
+        """For an item's position, a hash of the neighbours that its damage depends on."""
+        is_about_links = self.kind in (ErrorKind.STRANDED, ErrorKind.NO_REASONING)
+        return links.contexts(history).__getitem__ if is_about_links else lambda _: 0
+
+
+Rule = GlobalRule | TargetedRule
+
+RULES: tuple[Rule, ...] = (
+    # Calls and outputs.
+    TargetedRule("orphan_call", ErrorKind.NO_OUTPUT, pairs.pick_unanswered_call, pairs.answer_picked),
+    TargetedRule("orphan_call", ErrorKind.NO_APPROVAL, pairs.pick_unanswered_approvals, pairs.answer_picked),
+    TargetedRule("orphan_output", ErrorKind.NO_CALL, pairs.pick_stray_outputs, pairs.quote_picked),
+    GlobalRule("call_order", ErrorKind.OUT_OF_ORDER, order.put_outputs_first),
+    GlobalRule("bad_id", ErrorKind.OUT_OF_ORDER, call_ids.separate_reused),
+    GlobalRule("bad_id", ErrorKind.REUSED_CALL_ID, call_ids.separate_reused),
+    TargetedRule("bad_id", ErrorKind.REUSED_CALL_ID, pairs.pick_stray_outputs, pairs.quote_picked),
+    GlobalRule("bad_id", ErrorKind.TOO_LONG, call_ids.hash_long, field="call_id"),
+    GlobalRule("bad_id", ErrorKind.EMPTY, call_ids.fill_empty, field="call_id"),
+    GlobalRule("bad_id", ErrorKind.MISSPELT, call_ids.hash_misspelt, field="call_id"),
+    # Item ids and reasoning.
+    TargetedRule("stranded_reasoning", ErrorKind.STRANDED, links.pick_dead_reasoning, links.forget_ids),
+    TargetedRule("stranded_reasoning", ErrorKind.STRANDED, links.pick_stranded_reasoning, links.forget_ids),
+    TargetedRule("missing_reasoning", ErrorKind.NO_REASONING, links.pick_item_to_lead, links.refer_to_reasoning),
+    TargetedRule("missing_reasoning", ErrorKind.NO_REASONING, links.pick_whole_item, links.forget_ids),
+    GlobalRule("duplicate_item", ErrorKind.DUPLICATE_ITEM, links.separate_twins),
+    TargetedRule("duplicate_item", ErrorKind.DUPLICATE_ITEM, links.pick_held_twin, links.drop_held_twins),
+    TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, links.pick_dead_reasoning, links.forget_ids),
+    TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, links.pick_unknown_reasoning, links.forget_ids),
+    TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, links.pick_whole_item, links.forget_ids),
+    TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, links.pick_reference, links.drop_followed_up),
+    TargetedRule("bad_encrypted_content", ErrorKind.UNDECRYPTABLE, links.pick_undecryptable, links.forget_ids),
+    GlobalRule("bad_id", ErrorKind.ANYTHING, links.forget_malformed_ids, field="id", needs_place=True),
+    TargetedRule("bad_id", ErrorKind.ANYTHING, links.pick_same_kind, links.forget_ids, field="id", needs_place=True),
+    TargetedRule("expired_container", ErrorKind.EXPIRED_CONTAINER, hosted.pick_expired_calls, hosted.quote),
+    GlobalRule("expired_container", ErrorKind.EXPIRED_CONTAINER, hosted.drop_container_citations),
+    # Fields and parts.
+    GlobalRule("unsupported_parameter", ErrorKind.UNSUPPORTED_SAMPLING, fields.drop_parameter),
+    GlobalRule("unknown_field", ErrorKind.UNKNOWN_FIELD, fields.drop_unknown),
+    GlobalRule("bad_name", ErrorKind.ANYTHING, call_ids.rewrite_names, field="name", needs_place=True),
+    GlobalRule("missing_field", ErrorKind.MISSING_FIELD, fields.add_missing),
+    GlobalRule("missing_field", ErrorKind.WRONG_TYPE, fields.fill_null, needs_place=True),
+    GlobalRule("unknown_field", ErrorKind.WRONG_TYPE, fields.drop_null, needs_place=True),
+    GlobalRule("wrong_part", ErrorKind.WRONG_TYPE, fields.convert_types, needs_place=True),
+    GlobalRule("too_long", ErrorKind.TOO_LONG, fields.shorten, needs_place=True),
+    GlobalRule("too_long", ErrorKind.TOO_LONG, fields.replace_long_property_names, field="arguments"),
+    GlobalRule("wrong_part", ErrorKind.WRONG_VALUE, parts.retype),
+    GlobalRule("wrong_part", ErrorKind.WRONG_TYPE, parts.retype, needs_place=True),
+    GlobalRule("wrong_part", ErrorKind.MISSING_FIELD, parts.retype, needs_place=True),
+    GlobalRule("unknown_field", ErrorKind.WRONG_VALUE, fields.drop_refused_value, needs_place=True),
+    GlobalRule("missing_field", ErrorKind.NO_TYPE, fields.add_missing, needs_place=True),
+    # Whatever else is wrong with an image, a file, reasoning or a hosted call that upstream points at.
+    TargetedRule("bad_media", ErrorKind.ANYTHING, media.pick_at_place, media.replace, needs_place=True),
+    TargetedRule("bad_media", ErrorKind.UNREADABLE_MEDIA, media.pick_by_address, media.replace),
+    TargetedRule("bad_media", ErrorKind.UNREADABLE_MEDIA, media.pick_by_content, media.replace),
+    TargetedRule("bad_media", ErrorKind.UNREADABLE_MEDIA, media.pick_only_link, media.replace),
+    TargetedRule("bad_media", ErrorKind.UNREADABLE_MEDIA, media.pick_in_item, media.replace, needs_place=True),
+    TargetedRule("wrong_part", ErrorKind.ANYTHING, links.pick_unfit_reasoning, links.forget_ids, needs_place=True),
+    TargetedRule("wrong_part", ErrorKind.ANYTHING, hosted.pick_unfit_call, hosted.quote, needs_place=True),
+    # The body as a whole.
+    GlobalRule("control_tokens", ErrorKind.BLOCKED, characters.escape_control_tokens),
+    GlobalRule("tools_as_text", ErrorKind.UNDECLARED_TOOLS, pairs.tools_as_text),
+    GlobalRule("cut_arguments", ErrorKind.BROKEN_ARGUMENTS, pairs.empty_broken_arguments),
+    GlobalRule("bad_text", ErrorKind.UNPARSABLE_BODY, characters.replace_lone_surrogates),
+    GlobalRule("cut_arguments", ErrorKind.ANYTHING, pairs.empty_broken_arguments, statuses=(400, 422)),
+)
