@@ -8,8 +8,9 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
 
-from proxy.record.ledger import Ledger, Selection
+from proxy.record.ledger import Ledger
 from proxy.record.record import Record, timestamp
+from proxy.record.selection import Selection
 from proxy.record.writer import BATCH_ROWS
 from proxy.server.admin.overview import View, read_overview
 from proxy.settings import Settings
@@ -58,10 +59,10 @@ def main(location: str, count: str = "1000000") -> None:
     log = partial(ledger.turns, limit=50)
     tasks: dict[str, Callable[[], object]] = {
         "log": log,
-        "log --outcome lost": partial(log, Selection(outcomes=("lost",))),
-        "log --outcome suspect (none)": partial(log, Selection(outcomes=("suspect",))),
+        "log --outcome lost": partial(log, Selection(outcome=("lost",))),
+        "log --outcome suspect (none)": partial(log, Selection(outcome=("suspect",))),
         "log --session": partial(log, Selection(session="session-7")),
-        "log --label --outcome lost": partial(log, Selection(label="team-3", outcomes=("lost",))),
+        "log --label --outcome lost": partial(log, Selection(label="team-3", outcome=("lost",))),
         "log --label --model (none)": partial(log, Selection(label="team-3", model="model-0")),
         "log --since 1m": partial(log, Selection(since=timestamp(now - timedelta(minutes=1)))),
         "log --follow, one look": lambda: log(Selection(label="none"), after=last, up_to=ledger.last_position()),
@@ -69,7 +70,7 @@ def main(location: str, count: str = "1000000") -> None:
         "page, 24 hours": partial(read_overview, View(), ledger),
         "page, 30 days": partial(read_overview, View(period="month"), ledger),
         "page, 30 days of a model's losses": partial(
-            read_overview, View(period="month", model="model-1", outcome="lost"), ledger
+            read_overview, View(period="month", model="model-1", outcome=("lost",)), ledger
         ),
         "one batch of pruning": partial(ledger.prune, timestamp(now - timedelta(days=29)), BATCH_ROWS),
     }

@@ -1,4 +1,5 @@
 # Example Prometheus rules, for a scrape job named turnguard. Fit the thresholds to your traffic.
+# Turns with an injected fault are counted only in turnguard_injected_turns_total, so a drill fires none of these.
 groups:
   - name: turnguard
     rules:
@@ -24,6 +25,22 @@ groups:
         annotations:
           summary: Over a tenth of turns fail or are given up. The page has the causes.
 
+      - alert: TurnguardLabelFailing
+        expr: >-
+          sum by (label) (rate(turnguard_label_outcomes_total{outcome=~"lost|failed|abandoned"}[15m]))
+          / sum by (label) (rate(turnguard_label_outcomes_total[15m])) > 0.2
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over a fifth of the turns with the label {{ $labels.label }} end badly."
+
+      - alert: TurnguardOutage
+        expr: sum(turnguard_waiting_turns) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Turns keep waiting for upstream, which is down or at its rate limit.
+
       - alert: TurnguardManyRetries
         expr: >-
           sum(rate(turnguard_outcomes_total{outcome="saved"}[30m]))
@@ -37,7 +54,7 @@ groups:
         expr: sum(increase(turnguard_turns_total{finish_reason=~"refused|proxy_error"}[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: The proxy itself refused or failed a turn. It may be short of MAX_BUFFERED_BYTES.
+          summary: The proxy itself refused or failed a turn. It may be short of memory. See turnguard log --outcome failed.
 
       - alert: TurnguardUnguardedTraffic
         expr: sum by (kind) (increase(turnguard_unguarded_requests_total[1h])) > 0
@@ -50,7 +67,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: The ledger cannot be used. Records wait in memory, and retries that need an id mapping fail.
+          summary: The ledger cannot be used. Records and id mappings wait in memory, where other replicas cannot see them.
 
       - alert: TurnguardRecordsDropped
         expr: sum by (instance) (increase(turnguard_ledger_dropped_records_total[10m])) > 0

@@ -1,8 +1,6 @@
 """Records on a terminal. Everything goes through `Text`, so that a name is never read as markup."""
 
-import json
 from collections.abc import Iterable
-from datetime import datetime
 
 from rich.table import Column, Table
 from rich.text import Text
@@ -14,9 +12,7 @@ _COLOURS = {"lost": "bold red", "saved": "green", "repaired": "blue", "failed": 
 
 
 def json_line(record: Record) -> str:
-    """ASCII only: JSON lets C1 controls and line separators stand unescaped."""
-    line = record.json().decode()
-    return line if line.isascii() and "\x7f" not in line else json.dumps(json.loads(line), separators=(",", ":"))
+    return record.json().decode()
 
 
 def outcome(record: Record) -> Text:
@@ -25,7 +21,7 @@ def outcome(record: Record) -> Text:
 
 def _cells(record: Record) -> dict[str, Text]:
     return {
-        "Time": Text(datetime.fromisoformat(record.time).astimezone().strftime("%b %d %H:%M:%S"), "dim"),
+        "Ended": Text(record.ended_at.astimezone().strftime("%b %d %H:%M:%S"), "dim"),
         "Turn": Text(record.id),
         "Label": Text(printable(record.label or "")),
         "Model": Text(printable(record.model or "-")),
@@ -53,7 +49,7 @@ def turn_table(records: Iterable[Record], *, narrow: bool) -> Table:
             row["Model"] = _joined("\n", row["Model"], row["Label"])
         if narrow or not labelled:
             del row["Label"]
-    columns = [Column(title, no_wrap=title in ("Time", "Turn"), overflow="fold") for title in rows[0]]
+    columns = [Column(title, no_wrap=title in ("Ended", "Turn"), overflow="fold") for title in rows[0]]
     table = Table(*columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*row.values())

@@ -18,8 +18,9 @@ from proxy.cli.display import json_line, outcome, turn_line, turn_table
 from proxy.cli.options import load_settings, setting_flags
 from proxy.record.advice import remedies
 from proxy.record.database import LedgerError
-from proxy.record.ledger import EVERY_TURN, Ledger, Selection
+from proxy.record.ledger import Ledger
 from proxy.record.record import OUTCOMES, Record, bounded, timestamp
+from proxy.record.selection import EVERY_TURN, Selection, unquoted
 from proxy.record.story import particulars, story
 
 _POLL_SECONDS = 0.25
@@ -69,7 +70,6 @@ def _console() -> Console:
 @click.option("--problems", is_flag=True, help="Only turns that are not ok, or that guarding would have changed.")
 @click.option(
     "--outcome",
-    "outcomes",
     metavar="NAME",
     multiple=True,
     callback=_as_outcomes,
@@ -129,7 +129,7 @@ def show(turn_id: str, as_json: bool) -> None:
     ID is the turn's, its response's, or upstream's request id.
     """
     with _open_ledger() as ledger:
-        record = ledger.find(_as_name(turn_id))
+        record = ledger.find(unquoted(_as_name(turn_id)))
     if record is None:
         raise click.ClickException(
             f"no turn or response has the id {turn_id!r} in {ledger.name}; a turn is there once it has ended"

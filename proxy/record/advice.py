@@ -1,10 +1,10 @@
-"""The one cause of a turn's problem, and what to do about it."""
+"""The one cause of a turn's problem, and what to do about it. A setting is named in a form that can be pasted."""
 
 from typing import NamedTuple
 
 from proxy.record.record import ROUTINE_REPAIRS, Record
 from proxy.wire.errors import ApiError
-from proxy.wire.reasons import FAULTS, GOOD, NotRetried, Reason
+from proxy.wire.reasons import DOUBTFUL, FAULTS, GOOD, NotRetried, Reason
 
 
 class Advice(NamedTuple):
@@ -15,17 +15,22 @@ class Advice(NamedTuple):
 # The ledger stores these names, so one may be added but never changed.
 ADVICE = {
     "wrong_upstream": Advice(
-        "UPSTREAM does not serve the Responses API",
-        "Set UPSTREAM to the API's base URL, which usually ends in /v1. The server must have POST /responses.",
+        "Upstream does not serve the Responses API",
+        "Give the API's base URL, which usually ends in /v1, as in TURNGUARD_UPSTREAM=http://127.0.0.1:8080/v1 for a "
+        "local server. The server must have POST /responses.",
     ),
     "unreachable": Advice(
         "Upstream could not be reached",
-        "It is down, or the way to it is. If no turn has ever worked, check UPSTREAM's host and port, HTTPS_PROXY "
-        "and the certificate.",
+        "It is down, or the way to it is. If no turn has ever worked, check upstream's host and port, its "
+        "certificate, and any proxy that the environment names.",
     ),
     "outage": Advice(
         "Upstream had an outage",
         "Nothing is wrong with the request. Try again later; if it lasts, give the provider upstream's request id.",
+    ),
+    "not_ready": Advice(
+        "Upstream was still busy with the turn before",
+        "If this is frequent, check that two agents do not share a conversation, or have the client send its history.",
     ),
     "rate_limit": Advice(
         "Upstream's rate limit was reached", "Run fewer agents at once, or ask the provider for a higher limit."
@@ -35,7 +40,7 @@ ADVICE = {
     ),
     "key_refused": Advice(
         "Upstream refused the client's key",
-        "The proxy has no key of its own. Check that the client's is for this UPSTREAM, and may use this model.",
+        "The proxy has no key of its own. Check that the client's is for this upstream, and may use this model.",
     ),
     "context_overflow": Advice(
         "The history is too long for the model", "Have the agent compact its history, or start a new session."
@@ -46,10 +51,12 @@ ADVICE = {
     ),
     "proxy_busy": Advice(
         "The proxy had no room for the request",
-        "Open turns had filled MAX_BUFFERED_BYTES. Raise it together with the memory limit, or add replicas.",
+        "Open turns had filled its memory. Add replicas, or allow more, as with TURNGUARD_MAX_BUFFERED_BYTES=2GiB and "
+        "a memory limit to match.",
     ),
     "request_too_large": Advice(
-        "The request is larger than the proxy accepts", "Raise MAX_BODY_BYTES, or have the agent send less."
+        "The request is larger than the proxy accepts",
+        "Have the agent send less, or raise the limit, as with TURNGUARD_MAX_BODY_BYTES=1GiB.",
     ),
     Reason.REFUSED: Advice(
         "The proxy refused the request", "The client was given a message that says what to change in its request."
@@ -58,20 +65,30 @@ ADVICE = {
         "The proxy itself failed", "This is a bug in Turnguard. Please report it, with the traceback from its log."
     ),
     Reason.LEAK: Advice(
-        "The model wrote a call as text",
+        "The model leaked a call as text",
         "This is the model's fault. If it keeps happening in one session, start a new one, or use another model. "
-        "If the text only discussed call syntax, take the model out of LEAK_MODELS.",
+        "If the text only discussed call syntax, TURNGUARD_LEAK_MODELS='' turns the check off.",
     ),
     Reason.MALFORMED: Advice(
         "The model made a call that is not whole",
         "If it keeps happening, give the tool a strict schema, or use another model.",
+    ),
+    Reason.NO_ANSWER: Advice(
+        "The model gave no answer",
+        "It ended with no message and no call. If it keeps happening, reword the prompt, or use another model.",
+    ),
+    Reason.UNKNOWN_TOOL: Advice(
+        "The model called a tool that does not exist",
+        "Check that the prompt names only tools that the request declares. Otherwise use another model.",
     ),
     Reason.STREAM_CUT: Advice(
         "The stream broke off",
         "If streams break at about the same age, raise the timeout of any gateway between the proxy and upstream.",
     ),
     Reason.STALLED: Advice(
-        "Upstream went silent", "If the model was only thinking, raise IDLE_SECONDS. Otherwise upstream is overloaded."
+        "Upstream went silent",
+        "If the model was only thinking, give it longer, as with TURNGUARD_IDLE_SECONDS=1200. "
+        "Otherwise upstream is overloaded.",
     ),
     Reason.MAX_OUTPUT_TOKENS: Advice(
         "The token limit cut the response off",
@@ -85,7 +102,8 @@ ADVICE = {
     ),
     "abandoned": Advice(
         "The client left before any output",
-        "If nobody cancelled it, the client timed out. Raise its timeout, or set MAX_SILENCE_SECONDS below that.",
+        "If nobody cancelled it, the client timed out. Raise its timeout, or keep silences shorter than that, as "
+        "with TURNGUARD_MAX_SILENCE_SECONDS=10.",
     ),
     Reason.CLIENT_CLOSED: Advice(
         "The client left before it had a call",
@@ -99,18 +117,28 @@ ADVICE = {
         "Guarding mends this on every turn. Without it upstream may refuse the session for good, so report it as a "
         "bug in the client.",
     ),
+    "simplified": Advice(
+        "Upstream accepted only a simpler request",
+        "The server does not take all that this client sends. Guarding simplifies each request of the session. If "
+        "that costs the model too much, start a new session, or use a server that takes the whole API.",
+    ),
     "empty_output": Advice(
         "Upstream's final output was empty",
         "Guarding mends this. Without it, the answer may vanish when its stream ends.",
     ),
 }
 
+PASSING_CAUSES = ("unreachable", "outage", "rate_limit", "not_ready")
+"""The same request may succeed later."""
+
+_HOLD_ALL = "With TURNGUARD_HOLD=all such a turn can be retried, at the cost of streaming."
 _REMEDY_FOR_NO_RETRY: dict[str | None, str] = {
-    NotRetried.BUDGET: "A higher MAX_RETRIES gives such a turn more tries.",
-    NotRetried.ANSWER_RELEASED: "HOLD=all lets such a turn be retried, at the cost of streaming.",
-    NotRetried.CALL_RELEASED: "HOLD=all lets such a turn be retried, at the cost of streaming.",
+    NotRetried.OUTAGE: "To wait longer for an outage to pass, set a time such as TURNGUARD_MAX_WAIT_SECONDS=300.",
+    NotRetried.ANSWER_RELEASED: _HOLD_ALL,
+    NotRetried.CALL_RELEASED: _HOLD_ALL,
     NotRetried.EFFECTS: "Check what the turn has already done before you run it again.",
-    NotRetried.PARENT_LOST: "A client that does not then send its whole history needs store:true, or WEBSOCKETS=false.",
+    NotRetried.PARENT_LOST: "If the client does not then send its whole history, have it send store: true, or keep "
+    "it on HTTP with TURNGUARD_WEBSOCKETS=false.",
 }
 
 
@@ -119,13 +147,23 @@ def remedies(record: Record) -> list[str]:
     cause = cause_of(record)
     if cause is None:
         return []
+    if record.injected and record.outcome == "saved":
+        return ["Nothing. The fault was injected as a drill, and the turn was saved."]
     advice = ADVICE[cause]
     told = [f"{advice.problem}. {advice.remedy}"]
     if record.would_chiefly:
-        told.append("Set MODE=guard to have the proxy step in.")
+        told.append("To have the proxy step in, set TURNGUARD_MODE=guard, or send the header x-turnguard-mode: guard.")
+    if record.not_retried == NotRetried.BUDGET and not was_cut_again(record):
+        counted = sum(reason != Reason.MAX_OUTPUT_TOKENS for reason in record.retried)
+        told.append(f"With TURNGUARD_MAX_RETRIES={counted + 1} such a turn gets one more try.")
     if record.not_retried in _REMEDY_FOR_NO_RETRY:
         told.append(_REMEDY_FOR_NO_RETRY[record.not_retried])
     return told
+
+
+def was_cut_again(record: Record) -> bool:
+    """Whether the token limit cut a call off although the model had been told of an earlier cut."""
+    return record.finish_reason == Reason.MAX_OUTPUT_TOKENS and Reason.MAX_OUTPUT_TOKENS in record.retried
 
 
 def cause_of(record: Record) -> str | None:
@@ -134,9 +172,10 @@ def cause_of(record: Record) -> str | None:
         return None
     outcome, reason = record.outcome, record.finish_reason
     if outcome == "abandoned":
-        return "abandoned"
+        return _cause_of_wait(record) if record.waited else "abandoned"
     if reason == Reason.UPSTREAM_ERROR:
-        return _cause_of_error(record)
+        cause = _cause_of_error(record.status or 0, record.error_code or "", record.error_param)
+        return _cause_of_repair(record) if cause == "request_refused" and record.would_chiefly == "repair" else cause
     if reason == Reason.REFUSED and record.error_code in ("proxy_busy", "request_too_large"):
         return record.error_code
     if reason not in GOOD:
@@ -145,30 +184,47 @@ def cause_of(record: Record) -> str | None:
         return Reason.CLIENT_CLOSED if reason == Reason.CLIENT_CLOSED else Reason.MALFORMED
     if outcome == "suspect":
         return "suspect"
-    if outcome == "saved" and record.retried:
-        return _cause_of_fault(record.retried[-1])
-    return (
-        "empty_output" if {*record.repairs, *record.would} - ROUTINE_REPAIRS == {"empty_output"} else "damaged_request"
-    )
+    if outcome == "saved":
+        return _cause_of_fault(record.retried[-1]) if record.retried else _cause_of_wait(record)
+    return _cause_of_repair(record)
+
+
+def _cause_of_repair(record: Record) -> str:
+    repairs = {*record.repairs, *record.would} - ROUTINE_REPAIRS
+    if "simplified" in repairs:
+        return "simplified"
+    return "empty_output" if repairs == {"empty_output"} else "damaged_request"
+
+
+def _cause_of_wait(record: Record) -> str:
+    """`waited_for` is a status, a code, or both."""
+    words = (record.waited_for or "").split()
+    status = int(words.pop(0)) if words and words[0].isdecimal() else 0
+    code = " ".join(words)
+    if code == "previous_response_not_found":
+        return "not_ready"
+    cause = _cause_of_error(status, code, None)
+    return cause if cause in PASSING_CAUSES else "outage"
 
 
 def _cause_of_fault(reason: str) -> str:
     if reason == Reason.UPSTREAM_ERROR:
         return "outage"  # no other error is retried
-    known = reason in FAULTS or reason in (Reason.MAX_OUTPUT_TOKENS, Reason.CONTENT_FILTER)
+    known = reason in FAULTS | DOUBTFUL or reason in (Reason.MAX_OUTPUT_TOKENS, Reason.CONTENT_FILTER)
     return reason if known else Reason.INCOMPLETE
 
 
-def _cause_of_error(record: Record) -> str:
-    status, code = record.status or 0, record.error_code or ""
+def _cause_of_error(status: int, code: str, param: str | None) -> str:
     # An error inside a stream has the status 200, so there its code has to tell.
     error = ApiError.from_event({"error": {"code": code}, "status": status if code or status >= 400 else 500})
     if code == "upstream_unreachable":
         return "unreachable"
+    if code == "conversation_locked":
+        return "not_ready"
     if error.is_out_of_funds:
         return "quota"
     # A 404 that names a model, an item or a response comes from the right API.
-    names_what_is_missing = record.error_param or code.endswith(("_not_found", "DeploymentNotFound"))
+    names_what_is_missing = param or code.endswith(("_not_found", "DeploymentNotFound"))
     if code == "unreadable_reply" or 300 <= status < 400 or (status in (404, 405, 501) and not names_what_is_missing):
         return "wrong_upstream"
     if status in (401, 403) or code == "invalid_api_key":
@@ -177,6 +233,4 @@ def _cause_of_error(record: Record) -> str:
         return "rate_limit"
     if code == "context_length_exceeded":
         return "context_overflow"
-    if error.is_transient or status == 408:
-        return "outage"
-    return "damaged_request" if record.would_chiefly == "repair" else "request_refused"
+    return "outage" if error.is_transient or status == 408 else "request_refused"

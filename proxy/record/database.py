@@ -15,6 +15,10 @@ COUNTED_BY_HOUR = """
         coalesce(model, '') AS model, coalesce(client, '') AS client, coalesce(label, '') AS label,
         count(*) AS turns, min(position) AS first_position, max(position) AS last_position
     FROM turns WHERE {} GROUP BY 1, 2, 3, 4, 5, 6, 7"""
+COUNT_NEW_TURNS = f"""
+    INSERT INTO hours {COUNTED_BY_HOUR.format("position > (SELECT coalesce(max(last_position), 0) FROM hours)")}
+    ON CONFLICT (hour, outcome, cause, would, model, client, label)
+    DO UPDATE SET turns = hours.turns + excluded.turns, last_position = excluded.last_position"""
 
 
 class LedgerError(Exception):
@@ -22,13 +26,13 @@ class LedgerError(Exception):
 
 
 class Database(Protocol):
-    """One connection, made when it is first needed and again after a failure. Only one thread may use it."""
+    """It connects when it is first needed, and again after a failure. Any thread may read, and one may write."""
 
     name: str
     """Safe to show: it holds no password."""
 
     def read(self, sql: str, values: Values = ()) -> list[Any]:
-        """Changes nothing. A ledger that has never been written gives no rows."""
+        """A ledger that has never been written gives no rows, and is not made."""
 
     def write(self, *statements: Statement, alone: bool = False) -> int:
         """One durable transaction, which returns the number of rows changed. It must be safe to repeat.

@@ -22,21 +22,21 @@ class LedgerHealth:
 
     @property
     def trouble(self) -> str:
-        """Why records are not being written, if they are not."""
-        return self._troubles.get("write", "")
+        """Why the ledger is not being written, if it is not."""
+        return self._troubles.get("write") or self._troubles.get("map", "")
 
     async def attempt(self, operation: Operation, worker: Worker, job: Callable[[], T]) -> T | None:
         """The job's result, or None if the ledger failed. A cause is logged once, and not once for each turn."""
         try:
             result = await worker.run(job)
         except (LedgerError, TimeoutError) as error:
-            self._failures[operation] += 1
+            self._failures.labels(operation).inc()
             trouble = str(error if isinstance(error, LedgerError) else not_answering(self._name))
             if trouble not in self._troubles.values():
                 log.error("%s; turns go on", trouble)
             self._troubles[operation] = trouble
             return None
-        if self._troubles.pop(operation, None) and operation == "write":
+        if self._troubles.pop(operation, None) and operation in ("write", "map"):
             self._troubles.clear()
             log.info("the ledger is being written again")
         return result

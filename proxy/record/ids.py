@@ -1,81 +1,66 @@
-"""The id mapping. A retried response keeps the id that the client has seen, and upstream knows it by another."""
+"""The id mapping. A retried response or message keeps the id that the client has seen, and upstream has another."""
 
-from collections import OrderedDict
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from collections.abc import Collection
+from functools import partial
 
-from proxy.record.database import Database, LedgerError
-from proxy.record.health import LedgerHealth
-from proxy.record.ledger import Location, open_database
-from proxy.record.record import Record, timestamp
-from proxy.record.sqlite import SQLite
+from cachetools import LRUCache, TTLCache
+
+from proxy.record.ledger import Ledger
+from proxy.record.record import Record
+from proxy.record.rounds import Rounds
 from proxy.record.worker import Worker
+from proxy.record.writer import LedgerWriter
 
-LEAST_LIFETIME = timedelta(days=30)
-"""Upstream keeps a stored response for this long, and so a client may chain to it."""
-LOOKUP_SECONDS = 1
-_MOST_REMEMBERED = 10_000
+LOOKUP_SECONDS = 2
+_MOST_REMEMBERED = 20_000
+_UNMAPPED_MESSAGE_SECONDS = 60
+_LONGEST_ID = 2000
 
 
-class IdTable:
-    """The mapping as the ledger holds it. Every method blocks."""
+class IdMapping:
+    def __init__(self, ledger: Ledger, writer: LedgerWriter) -> None:
+        self._ledger = ledger
+        self._writer = writer
+        self._known = LRUCache[str, str](_MOST_REMEMBERED)
+        # A response that is unmapped now may still be open on another proxy, so it is asked about each time. A message
+        # is named only after its turn, and its mapping can be late only if the ledger was down.
+        self._unmapped_messages: TTLCache[str, None] = TTLCache(_MOST_REMEMBERED, _UNMAPPED_MESSAGE_SECONDS)
+        self._wanted: set[str] = set()
+        self._lookups = Rounds(self._look_up)
+        self._worker = Worker("ledger-lookups", LOOKUP_SECONDS)
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    async def save(self, shown_id: str, real_id: str) -> None:
+        self._known[shown_id] = real_id
+        if _fits_the_ledger(shown_id) and _fits_the_ledger(real_id):
+            await self._writer.save_mapping(shown_id, real_id)
 
-    def save(self, shown_id: str, real_id: str, time: str) -> bool:
-        sql = "INSERT INTO aliases VALUES (?, ?, ?) ON CONFLICT (shown_id) DO UPDATE SET real_id = ?, time = ?"
-        return self._database.write((sql, [(shown_id, real_id, time, real_id, time)])) > 0
+    def note_ended(self, record: Record) -> None:
+        """Only the proxy that served a turn maps its id, so this one need never ask about it."""
+        if record.response_id and not record.upstream_response_id:
+            self._known.setdefault(record.response_id, record.response_id)
 
-    def real_id(self, shown_id: str) -> str:
-        rows = self._database.read("SELECT real_id FROM aliases WHERE shown_id = ?", (shown_id,))
-        return str(rows[0][0]) if rows else shown_id
-
-    def prune(self, before: str, most: int) -> bool:
-        """Delete some of the old mappings. Returns whether more may be left."""
-        before = min(before, timestamp(datetime.now(UTC) - LEAST_LIFETIME))
-        sql = "DELETE FROM aliases WHERE shown_id IN (SELECT shown_id FROM aliases WHERE time < ? LIMIT ?)"
-        return self._database.write((sql, [(before, most)])) == most
+    async def real_ids(self, shown_ids: Collection[str]) -> dict[str, str]:
+        """If the ledger cannot say, an id is taken to be real, as nearly all are."""
+        if unknown := [shown for shown in shown_ids if not self._recall(shown) and _fits_the_ledger(shown)]:
+            self._wanted.update(unknown)
+            await self._lookups.join(LOOKUP_SECONDS)
+        return {shown: real for shown in shown_ids if (real := self._recall(shown)) and real != shown}
 
     def close(self) -> None:
-        self._database.close()
+        self._worker.stop()
+
+    def _recall(self, shown_id: str) -> str | None:
+        real_id = self._writer.unsaved_mappings.get(shown_id) or self._known.get(shown_id)
+        return real_id or (shown_id if shown_id in self._unmapped_messages else None)
+
+    async def _look_up(self) -> None:
+        wanted, self._wanted = list(self._wanted), set()
+        found = await self._writer.health.attempt("lookup", self._worker, partial(self._ledger.real_ids, wanted))
+        if found is not None:
+            self._known.update(found)
+            self._unmapped_messages.update({id: None for id in wanted if id.startswith("msg_") and id not in found})
 
 
-class IdLookup:
-    """Finds the real id for every chained turn, so it must cost next to nothing, and never hang.
-
-    Only the proxy that serves a turn maps its id. It therefore remembers its own turns, and asks the ledger about any
-    other each time: another proxy may be about to map an id that is unknown now.
-    """
-
-    def __init__(self, location: Location, health: LedgerHealth) -> None:
-        self._health = health
-        self._own: OrderedDict[str, str] = OrderedDict()
-        self._table = IdTable(open_database(location))
-        self._worker = Worker("ledger-lookups", LOOKUP_SECONDS)
-        # A look at a local file's index costs far less than handing it to a thread. This one never waits for a lock.
-        self._at_once = IdTable(SQLite(location, busy_seconds=0)) if isinstance(location, Path) else None
-
-    def remember(self, shown_id: str, real_id: str) -> None:
-        self._own[shown_id] = real_id
-        if len(self._own) > _MOST_REMEMBERED:
-            self._own.popitem(last=False)
-
-    def remember_if_unmapped(self, ended: Record) -> None:
-        if ended.response_id and not ended.upstream_response_id and not ended.retried:
-            self.remember(ended.response_id, ended.response_id)
-
-    async def real_id(self, shown_id: str) -> str:
-        """If the ledger cannot say, the id is taken to be real, as nearly all are."""
-        if real_id := self._own.get(shown_id):
-            return real_id
-        if self._at_once:
-            with suppress(LedgerError):
-                return self._at_once.real_id(shown_id)
-        return await self._health.attempt("lookup", self._worker, lambda: self._table.real_id(shown_id)) or shown_id
-
-    async def close(self) -> None:
-        if self._at_once:
-            self._at_once.close()
-        await self._worker.finish(self._table.close)
+def _fits_the_ledger(any_id: str) -> bool:
+    """Many turns share one query, which an id that the database refuses would fail for them all."""
+    return any_id.isprintable() and len(any_id.encode()) <= _LONGEST_ID

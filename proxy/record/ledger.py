@@ -1,7 +1,8 @@
 """The ledger: every turn's record, in SQLite or PostgreSQL."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from operator import attrgetter
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -9,14 +10,19 @@ from typing import Literal, NamedTuple
 from pydantic import SecretStr
 
 from proxy.record.advice import cause_of
-from proxy.record.database import COUNTED_BY_HOUR, Database, LedgerError
-from proxy.record.record import Record, read_stored
+from proxy.record.database import COUNT_NEW_TURNS, COUNTED_BY_HOUR, Database, LedgerError
+from proxy.record.record import Record, read_stored, timestamp
+from proxy.record.selection import AFTER_CLIENT_NAME, EVERY_TURN, Selection, client_name
 from proxy.record.sqlite import SQLite
 
 Location = Path | SecretStr
 Dimension = Literal["cause", "would", "model", "client", "label"]
 
 LAST_POSITION = 2**63 - 1
+_LEAST_MAPPING_LIFETIME = timedelta(days=30)
+"""Upstream keeps a stored response for this long, and so a client may chain to it."""
+_IDS_PER_QUERY = 30_000
+"""SQLite takes no more than 32,766 values."""
 _HOUR_LENGTH = len("2026-12-25T09")
 _ID_COLUMNS = ("id", "response_id", "upstream_response_id", "upstream_request_id")
 _COPIED_FIELDS = (*_ID_COLUMNS, "time", "outcome", "model", "client", "label", "session", "trace_id")
@@ -24,13 +30,12 @@ _copied_from = attrgetter(*_COPIED_FIELDS)
 _INSERT = f"""
     INSERT INTO turns ({", ".join(_COPIED_FIELDS)}, cause, would, record)
     VALUES ({"?, " * len(_COPIED_FIELDS)}?, ?, ?) ON CONFLICT (id) DO NOTHING"""
-_COUNT_NEW_TURNS = f"""
-    INSERT INTO hours {COUNTED_BY_HOUR.format("position > (SELECT coalesce(max(last_position), 0) FROM hours)")}
-    ON CONFLICT (hour, outcome, cause, would, model, client, label)
-    DO UPDATE SET turns = hours.turns + excluded.turns, last_position = excluded.last_position"""
+_MAP = """
+    INSERT INTO aliases VALUES (?, ?, ?)
+    ON CONFLICT (shown_id) DO UPDATE SET real_id = excluded.real_id, time = excluded.time"""
 
 
-def open_database(location: Location) -> Database:
+def _open_database(location: Location) -> Database:
     """It connects when it is first used, so only a bad URL or a missing extra fails here."""
     if isinstance(location, Path):
         return SQLite(location)
@@ -41,34 +46,14 @@ def open_database(location: Location) -> Database:
     return Postgres(location.get_secret_value())
 
 
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    """Which turns. An empty field selects all."""
-
-    since: str = ""
-    until: str = ""
-    """Both are timestamps, or the start of one. Counts take them to the whole hour."""
-    problems: bool = False
-    outcomes: tuple[str, ...] = ()
-    cause: str = ""
-    would: str = ""
-    model: str = ""
-    client: str = ""
-    label: str = ""
-    session: str = ""
-    trace_id: str = ""
-
-
-EVERY_TURN = Selection()
-
-
-class Share(NamedTuple):
+@dataclass
+class Share:
     """The turns that have one model, client, label or the like."""
 
     name: str
-    lost_or_failed: int
-    problems: int
-    turns: int
+    lost_or_failed: int = 0
+    problems: int = 0
+    turns: int = 0
 
 
 class _Where(NamedTuple):
@@ -80,22 +65,42 @@ class _Where(NamedTuple):
 
 
 class Ledger:
-    """Every method blocks. Each thread needs a `Ledger` of its own."""
+    """Every method blocks. Any thread may read, and one may write."""
 
     def __init__(self, location: Location) -> None:
-        self._database = open_database(location)
+        self._database = _open_database(location)
         self.name = self._database.name
 
     def write(self, records: Sequence[Record]) -> int:
         """One transaction. A record that is there already is skipped. Returns the number of rows changed."""
         # Alone, so that positions become visible in their order. The counts and `log --follow` rely on that.
-        return self._database.write((_INSERT, list(map(_row, records))), (_COUNT_NEW_TURNS, [()]), alone=True)
+        return self._database.write((_INSERT, list(map(_row, records))), (COUNT_NEW_TURNS, [()]), alone=True)
+
+    def map_ids(self, real_ids: Mapping[str, str], time: str) -> int:
+        return self._database.write((_MAP, [(shown, real, time) for shown, real in real_ids.items()]))
+
+    def real_ids(self, shown_ids: Sequence[str]) -> dict[str, str]:
+        """Those of these ids that are mapped."""
+        found: dict[str, str] = {}
+        for start in range(0, len(shown_ids), _IDS_PER_QUERY):
+            some = shown_ids[start : start + _IDS_PER_QUERY]
+            sql = f"SELECT shown_id, real_id FROM aliases WHERE shown_id IN ({_places(some)})"
+            found.update(self._database.read(sql, some))
+        return found
 
     def prune(self, before: str, most: int) -> bool:
-        """Delete some of the old records. Returns whether more may be left."""
-        old = "DELETE FROM turns WHERE position IN (SELECT position FROM turns WHERE time < ? ORDER BY time LIMIT ?)"
+        """Delete some of the old records and mappings. Returns whether more may be left."""
+        turns = "DELETE FROM turns WHERE position IN (SELECT position FROM turns WHERE time < ? ORDER BY time LIMIT ?)"
         oldest_hour = "DELETE FROM hours WHERE hour < ? AND hour = (SELECT min(hour) FROM hours)"
-        return self._database.write((old, [(before, most)]), (oldest_hour, [(before[:_HOUR_LENGTH],)]), alone=True) > 0
+        mappings = "DELETE FROM aliases WHERE shown_id IN (SELECT shown_id FROM aliases WHERE time < ? LIMIT ?)"
+        expired = min(before, timestamp(datetime.now(UTC) - _LEAST_MAPPING_LIFETIME))
+        deleted = self._database.write(
+            (turns, [(before, most)]),
+            (oldest_hour, [(before[:_HOUR_LENGTH],)]),
+            (mappings, [(expired, most)]),
+            alone=True,
+        )
+        return deleted > 0
 
     def close(self) -> None:
         self._database.close()
@@ -137,21 +142,30 @@ class Ledger:
         rows = self._database.read(f"SELECT hour, outcome, sum(turns) {counts.sql} GROUP BY 1, 2", counts.values)
         return [(hour, outcome, int(turns)) for hour, outcome, turns in rows]
 
-    def problems_by(self, dimension: Dimension, selection: Selection, *, limit: int) -> list[Share]:
-        """Those that have selected problems, worst first. `turns` counts their healthy turns too."""
-        counts = _counts(replace(selection, problems=False, outcomes=(), cause="", would=""))
-        problem = _in_both_tables(replace(selection, problems=True))
+    def shares(self, dimension: Dimension, selection: Selection) -> list[Share]:
+        """The worst come first. Only the selected problems are counted, but `turns` counts every outcome."""
+        counts = _counts(selection.changed(problems=False, outcome=(), cause="", would=""))
+        problem = _in_both_tables(selection.changed(problems=True))
         rows = self._database.read(
-            f"""SELECT * FROM (
-                SELECT {dimension},
-                    sum(CASE WHEN outcome IN ('lost', 'failed') AND {problem.sql} THEN turns ELSE 0 END),
-                    sum(CASE WHEN {problem.sql} THEN turns ELSE 0 END) AS problems,
-                    sum(turns)
-                {counts.sql} GROUP BY 1
-            ) AS shares WHERE problems > 0 ORDER BY 2 DESC, 3 DESC, 1 LIMIT ?""",
-            (*problem.values, *problem.values, *counts.values, limit),
+            f"""SELECT {dimension},
+                sum(CASE WHEN outcome IN ('lost', 'failed') AND {problem.sql} THEN turns ELSE 0 END),
+                sum(CASE WHEN {problem.sql} THEN turns ELSE 0 END),
+                sum(turns)
+            {counts.sql} GROUP BY 1""",
+            (*problem.values, *problem.values, *counts.values),
         )
-        return [Share(name, *map(int, numbers)) for name, *numbers in rows]
+        shares: dict[str, Share] = {}
+        for value, lost_or_failed, problems, turns in rows:
+            name = client_name(value) if dimension == "client" else value
+            share = shares.setdefault(name, Share(name))
+            share.lost_or_failed += int(lost_or_failed)
+            share.problems += int(problems)
+            share.turns += int(turns)
+        return sorted(shares.values(), key=lambda each: (-each.lost_or_failed, -each.problems, -each.turns, each.name))
+
+
+def _places(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values))
 
 
 def _row(record: Record) -> tuple[object, ...]:
@@ -166,10 +180,13 @@ def _equal(where: _Where, selection: Selection, *columns: str) -> _Where:
 
 
 def _in_both_tables(selection: Selection) -> _Where:
-    where = _equal(_Where("TRUE"), selection, "cause", "would", "model", "client", "label")
-    if outcomes := selection.outcomes:
-        where = where.also(f"outcome IN ({', '.join('?' * len(outcomes))})", *outcomes)
-    # Said even where it follows from the rest, as it lets the index of problems be used.
+    where = _equal(_Where("TRUE"), selection, "cause", "would", "model", "label")
+    if client := selection.client:
+        starts = [client + rest for rest in ("", *AFTER_CLIENT_NAME)]
+        where = where.also(f"substr(client, 1, length(?) + 2) IN ({_places(starts)})", client, *starts)
+    if outcomes := selection.outcome:
+        where = where.also(f"outcome IN ({_places(outcomes)})", *outcomes)
+    # This may follow from the rest, but the planner needs it to use the index of problems.
     if selection.problems or selection.would or (outcomes and "ok" not in outcomes):
         where = where.also("cause != ''")
     return where

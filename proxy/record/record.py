@@ -1,8 +1,8 @@
 """The record of a turn. It holds no prompt, output, argument or key."""
 
+import json
 import random
-from datetime import UTC, datetime
-from functools import lru_cache
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from time import time_ns
 from typing import Any, Literal, get_args
@@ -19,6 +19,8 @@ OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 _ENDED_BY_CLIENT = ASKED_FOR_BY_CLIENT | {Reason.CLIENT_CLOSED}
 # The proxy's own notice comes back in every later request of its session, and is no sign of trouble.
 ROUTINE_REPAIRS = frozenset({"notice"})
+INTERVENTIONS = ("retry", "resume", "wait", "drop")
+"""What `would` can hold beside the names of repairs, the largest change first."""
 
 # Where each count is in `usage`.
 TOKEN_KINDS = {
@@ -40,17 +42,6 @@ def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-@lru_cache(1)
-def _whole_second(seconds: int) -> str:
-    return timestamp(datetime.fromtimestamp(seconds, UTC)).removesuffix("000Z")
-
-
-def _now() -> str:
-    """The timestamp of this moment, at a fraction of the cost of formatting a date for every turn."""
-    seconds, milliseconds = divmod(time_ns() // 1_000_000, 1000)
-    return f"{_whole_second(seconds)}{milliseconds:03}Z"
-
-
 def _new_id() -> str:
     """It starts with the time, so that a batch of new ids changes one page of the ledger's index and not one each."""
     return f"turn_{time_ns() // 1_000_000_000 << 48 | random.getrandbits(48):020x}"
@@ -63,7 +54,7 @@ def bounded(value: object) -> str | None:
 
 class Record(msgspec.Struct, kw_only=True):
     id: str = msgspec.field(default_factory=_new_id)
-    time: str = msgspec.field(default_factory=_now)
+    time: str = msgspec.field(default_factory=lambda: timestamp(datetime.now(UTC)))
     model: str | None = None
     client: str | None = None
     label: str | None = None
@@ -122,9 +113,21 @@ class Record(msgspec.Struct, kw_only=True):
             return "failed" if reason in FAULTS else "truncated"
         if self.suspect_calls:
             return "suspect"
-        if self.salvaged or ((self.retried or self.waited_ms) and reason not in _ENDED_BY_CLIENT):
+        if self.salvaged or ((self.retried or self.resumed or self.waited) and reason not in _ENDED_BY_CLIENT):
             return "saved"
         return "ok" if ROUTINE_REPAIRS.issuperset(self.repairs) else "repaired"
+
+    @property
+    def ended_at(self) -> datetime:
+        return datetime.fromisoformat(self.time) + timedelta(milliseconds=self.duration_ms)
+
+    @property
+    def waited(self) -> bool:
+        return bool(self.waited_ms or self.waited_for)
+
+    @property
+    def needed_help(self) -> bool:
+        return bool(self.retried or self.waited or self.repairs.keys() - ROUTINE_REPAIRS)
 
     @property
     def lost_a_call(self) -> bool:
@@ -136,11 +139,11 @@ class Record(msgspec.Struct, kw_only=True):
         return self.outcome != "ok" or self.would_chiefly is not None
 
     @property
-    def would_chiefly(self) -> Literal["retry", "drop", "repair"] | None:
+    def would_chiefly(self) -> str | None:
         """The largest change that guarding would have made to an observed turn."""
         if ROUTINE_REPAIRS.issuperset(self.would):
             return None
-        return "retry" if "retry" in self.would else "drop" if "drop" in self.would else "repair"
+        return next((action for action in INTERVENTIONS if action in self.would), "repair")
 
     @property
     def ids(self) -> tuple[str | None, ...]:
@@ -160,7 +163,10 @@ class Record(msgspec.Struct, kw_only=True):
             self.usage = _summed(self.usage or {}, usage, _USAGE_DEPTH)
 
     def json(self) -> bytes:
-        return _encode(msgspec.structs.replace(self, stored_outcome=self.outcome))
+        """It is ASCII, which any database can store, and in which no name can act on a terminal."""
+        line = _encode(msgspec.structs.replace(self, stored_outcome=self.outcome))
+        is_plain = line.isascii() and b"\x7f" not in line
+        return line if is_plain else json.dumps(json.loads(line), separators=(",", ":")).encode()
 
     def headers(self) -> list[tuple[bytes, bytes]]:
         dropped = ",".join(quote(name, safe="") for name in self.dropped_calls)

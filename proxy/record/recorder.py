@@ -4,19 +4,31 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection
-from typing import Literal
+from functools import partial
+from typing import Literal, TypeVar
 
-from proxy.record.ids import IdLookup
+from cachetools import TTLCache
+
+from proxy.record.database import not_answering
+from proxy.record.ids import IdMapping
+from proxy.record.ledger import Ledger
 from proxy.record.metrics import Metrics
 from proxy.record.record import Record
-from proxy.record.story import UNGUARDED
+from proxy.record.story import UNGUARDED, printable
 from proxy.record.tracing import spans_if_asked_for
+from proxy.record.worker import Worker
 from proxy.record.writer import LedgerWriter
 from proxy.settings import Settings
 
+T = TypeVar("T")
 Activity = Literal["waiting", "held", "streaming"]
 
+_READ_SECONDS = 10
+_MOST_ANNOUNCED_CAUSES = 5
+_ANNOUNCE_AGAIN_SECONDS = 30
+
 log = logging.getLogger("turnguard")
+waiting_log = logging.getLogger("turnguard.waiting")
 
 
 class Recorder:
@@ -27,14 +39,15 @@ class Recorder:
         self.open_turns: dict[str, Record] = {}
         self.activities: dict[str, Activity] = {}
         """By the id of an open turn. One with no entry has had nothing from upstream yet."""
-        self.writer = LedgerWriter(settings, self.metrics)
-        self._ids = IdLookup(settings.ledger, self.writer.health)
+        self.unguarded = Counter[str]()
+        self._ledger = Ledger(settings.ledger)
+        self.writer = LedgerWriter(self._ledger, settings, self.metrics)
+        self._ids = IdMapping(self._ledger, self.writer)
+        self._reader = Worker("ledger-reads", _READ_SECONDS)
+        self._announced_causes: TTLCache[str, None] = TTLCache(_MOST_ANNOUNCED_CAUSES, _ANNOUNCE_AGAIN_SECONDS)
         self._spans = spans_if_asked_for(settings.upstream)
         self._listener = listener
-
-    @property
-    def unguarded(self) -> Counter[str]:
-        return +Counter(self.metrics.unguarded)
+        self.metrics.waiting_turns.set_function(lambda: list(self.activities.values()).count("waiting"))
 
     def open(self, record: Record, traceparent: str = "") -> None:
         """A turn has begun. Its owner goes on filling in the record, and ends with `add`."""
@@ -46,11 +59,14 @@ class Recorder:
 
     def note(self, record: Record, kind: Literal["heal", "retry", "resume", "wait"], name: str) -> None:
         """The turn is about to send its request again, for this cause."""
+        if kind == "wait":
+            self._announce_wait(name)
         if self._spans:
             self._spans.note(record, kind, name)
 
     def note_activity(self, record: Record, activity: Activity) -> None:
-        self.activities[record.id] = activity
+        if record.id in self.open_turns:
+            self.activities[record.id] = activity
 
     def add(self, record: Record) -> None:
         """A turn has ended, whether or not it was opened."""
@@ -58,7 +74,7 @@ class Recorder:
             self.metrics.streams.dec()
         self.activities.pop(record.id, None)
         self.metrics.count(record)
-        self._ids.remember_if_unmapped(record)
+        self._ids.note_ended(record)
         self.writer.add(record)
         self._listener(record)
         if self._spans:
@@ -66,32 +82,45 @@ class Recorder:
 
     def count_unguarded(self, kind: str) -> None:
         """A generation has passed through with no guard and no record."""
-        if not self.metrics.unguarded[kind]:
+        if not self.unguarded[kind]:
             log.warning("%s pass through unguarded: only the Responses API is guarded", UNGUARDED[kind])
-        self.metrics.unguarded[kind] += 1
+        self.unguarded[kind] += 1
+        self.metrics.unguarded.labels(kind).inc()
 
-    def in_memory(self, any_id: str) -> Record | None:
-        """A turn that the ledger does not have yet: it is open, or waits to be written."""
-        records = (*self.open_turns.values(), *self.writer.waiting.values())
-        return next((record for record in records if any_id in record.ids), None)
+    def in_memory(self) -> list[Record]:
+        """The turns that the ledger does not have yet: they are open, or wait to be written."""
+        return [*self.open_turns.values(), *self.writer.waiting.values()]
+
+    async def read(self, query: Callable[[Ledger], T]) -> T:
+        """One query runs at a time, however many pages are open, so that they cannot crowd out the turns."""
+        try:
+            return await self._reader.run(partial(query, self._ledger))
+        except TimeoutError:
+            raise not_answering(self._ledger.name) from None
 
     async def flush(self) -> None:
         """Wait until every record so far is in the ledger, or has failed to get there, for a few seconds at most."""
         await self.writer.flush()
 
     async def map_id(self, shown_id: str, real_id: str) -> bool:
-        """Whether the mapping is in the ledger."""
-        if saved := await self.writer.map_id(shown_id, real_id):
-            self._ids.remember(shown_id, real_id)
-        return saved
+        """The mapping is in the ledger when this returns. If the ledger fails, it is kept until it can be written."""
+        await self._ids.save(shown_id, real_id)
+        return True
 
     async def real_id(self, shown_id: str) -> str:
-        return await self._ids.real_id(shown_id)
+        return (await self.real_ids([shown_id])).get(shown_id, shown_id)
 
     async def real_ids(self, shown_ids: Collection[str]) -> dict[str, str]:
         """Those of these ids that upstream knows by another."""
-        return {shown: real for shown in shown_ids if (real := await self.real_id(shown)) != shown}
+        return await self._ids.real_ids(shown_ids)
 
     async def close(self) -> None:
-        await self._ids.close()  # first, so that SQLite's last connection is one that can tidy its files away
+        self._ids.close()
+        self._reader.stop()
         await asyncio.gather(self.writer.close(), *([self._spans.close()] if self._spans else []))
+
+    def _announce_wait(self, cause: str) -> None:
+        """An outage strikes many turns at once, so each cause is logged only now and then."""
+        if cause not in self._announced_causes and len(self._announced_causes) < _MOST_ANNOUNCED_CAUSES:
+            self._announced_causes[cause] = None
+            waiting_log.warning("Waiting for upstream to recover (%s); the turn will be sent again.", printable(cause))

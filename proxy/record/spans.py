@@ -17,7 +17,7 @@ _LAST_EXPORT_SECONDS = 2
 _OWN_FIELDS = (
     *("id", "outcome", "mode", "transport", "label", "attempts", "upstream_requests", "held_ms"),
     *("retried", "not_retried", "salvaged", "would", "dropped_calls", "leaked_calls", "suspect_calls"),
-    "upstream_request_id",
+    *("upstream_request_id", "waited_ms", "waited_for", "resumed", "simplified", "injected", "empty"),
 )
 _TOKEN_ATTRIBUTES = {
     "input": "gen_ai.usage.input_tokens",

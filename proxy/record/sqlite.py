@@ -2,14 +2,15 @@
 
 import logging
 import sqlite3
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from proxy.record.advice import cause_of
 from proxy.record.database import (
     BUSY_SECONDS,
-    COUNTED_BY_HOUR,
+    COUNT_NEW_TURNS,
     LedgerError,
     Statement,
     Values,
@@ -65,19 +66,6 @@ _MIGRATIONS = (
 )
 VERSION = len(_MIGRATIONS)
 
-# A reader may not migrate: the file can be read-only, or in use by an older proxy. These views stand in.
-_READING_FORMAT_1 = f"""
-    CREATE TEMP VIEW turns AS SELECT *,
-        CASE WHEN outcome != 'ok' THEN cause_of(record, outcome) END AS cause,
-        json_extract(record, '$.model') AS model,
-        json_extract(record, '$.client') AS client,
-        json_extract(record, '$.upstream_response_id') AS upstream_response_id,
-        json_extract(record, '$.upstream_request_id') AS upstream_request_id,
-        NULL AS would, NULL AS label, NULL AS session, NULL AS trace_id
-    FROM main.turns;
-    CREATE TEMP VIEW hours AS {COUNTED_BY_HOUR.format("TRUE")}"""
-
-
 log = logging.getLogger("turnguard")
 
 
@@ -86,94 +74,90 @@ def _cause_of(text: str, outcome: Outcome) -> str | None:
 
 
 class SQLite:
-    def __init__(self, path: Path, busy_seconds: float = BUSY_SECONDS) -> None:
+    """Each read has a connection of its own, so it finds a file that has been replaced or mended."""
+
+    def __init__(self, path: Path) -> None:
         self.name = str(path)
         self._path = path
-        self._busy_seconds = busy_seconds
-        self._reader: sqlite3.Connection | None = None
         self._writer: sqlite3.Connection | None = None
-        self._inode: int | None = None
+        self._written_inode: int | None = None
 
     def read(self, sql: str, values: Values = ()) -> list[Any]:
-        try:
-            if not self._follow_the_path():
+        with self._naming_the_ledger():
+            if self._inode() is None:
                 return []
-            if self._reader:
-                return self._reader.execute(sql, values).fetchall()
-            reader = self._reader = self._connect("ro")
-            version = self._version(reader)
-            if version == 1:
-                reader.executescript(_READING_FORMAT_1)
-            rows = reader.execute(sql, values).fetchall() if version else []
-            if version < VERSION:
-                self.close()  # a proxy may migrate it before the next read
-            return rows
-        except (sqlite3.Error, OSError, LedgerError) as error:
-            raise self._failed(error) from error
+            with closing(self._connect("ro")) as reader:
+                version = self._version(reader)
+                if 0 < version < VERSION:
+                    self._open_for_writing().close()  # this migrates it
+                return reader.execute(sql, values).fetchall() if version else []
 
     def write(self, *statements: Statement, alone: bool = False) -> int:
         try:
-            self._follow_the_path()
-            with self._writer or self._open_for_writing() as database:
-                return sum(database.executemany(sql, rows).rowcount for sql, rows in statements)
-        except (sqlite3.Error, OSError, LedgerError) as error:
-            raise self._failed(error) from error
+            with self._naming_the_ledger():
+                if self._writer is None or self._inode() != self._written_inode:
+                    self.close()
+                    self._writer, self._written_inode = self._open_for_writing(), self._inode()
+                with self._writer as database:
+                    return sum(database.executemany(sql, rows).rowcount for sql, rows in statements)
+        except LedgerError:
+            self.close()
+            raise
 
     def close(self) -> None:
-        for connection in filter(None, (self._reader, self._writer)):
-            connection.close()
-        self._reader = self._writer = None
+        if self._writer:
+            self._writer.close()
+        self._writer = None
 
-    def _failed(self, error: Exception) -> LedgerError:
-        self.close()  # the next use starts afresh, and finds a file that has been mended
-        return LedgerError(
-            str(error) if isinstance(error, LedgerError) else f"the ledger {self.name} cannot be used: {error}"
-        )
-
-    def _follow_the_path(self) -> bool:
-        """Let go of a file that has been deleted or replaced. Returns whether there is a file."""
+    @contextmanager
+    def _naming_the_ledger(self) -> Iterator[None]:
         try:
-            inode = self._path.stat().st_ino
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise LedgerError(f"the ledger {self.name} cannot be used: {error}") from error
+
+    def _inode(self) -> int | None:
+        try:
+            return self._path.stat().st_ino
         except (FileNotFoundError, NotADirectoryError):
-            inode = None
-        if inode is None or inode != self._inode:
-            self.close()
-        self._inode = inode
-        return inode is not None
+            return None
 
     def _connect(self, mode: str) -> sqlite3.Connection:
-        database = sqlite3.connect(f"{self._path.as_uri()}?mode={mode}", timeout=self._busy_seconds, uri=True)
-        database.create_function("cause_of", 2, _cause_of, deterministic=True)
-        return database
+        return sqlite3.connect(f"{self._path.as_uri()}?mode={mode}", timeout=BUSY_SECONDS, uri=True)
 
     def _open_for_writing(self) -> sqlite3.Connection:
-        if self._inode is None:
+        if self._inode() is None:
             with suppress(FileExistsError):  # if it is not a folder, the next line says so
                 self._path.parent.mkdir(parents=True)
             self._path.touch(_OWNER_ONLY)
-            self._follow_the_path()
         with closing(self._connect("ro")) as reader:
             version = self._version(reader)  # refuses a file that is not ours before anything can change it
         for suffix in ("", "-wal", "-shm"):  # SQLite gives these two the ledger's mode when it makes them
             with suppress(FileNotFoundError, PermissionError):  # only its owner may change a file's mode
                 Path(f"{self._path.resolve()}{suffix}").chmod(_OWNER_ONLY)
-        database = self._writer = self._connect("rw")
-        database.execute("PRAGMA journal_mode = WAL")
-        database.execute("PRAGMA synchronous = FULL")
-        database.execute("PRAGMA journal_size_limit = 16777216")  # a migration's log is as large as the ledger
-        if 0 < version < VERSION:
-            log.info("migrating the ledger %s from format %d to %d", self.name, version, VERSION)
-        if version < VERSION:
-            self._migrate(database)
+        database = self._connect("rw")
+        try:
+            database.execute("PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA synchronous = FULL")
+            database.execute("PRAGMA journal_size_limit = 16777216")  # a migration's log is as large as the ledger
+            if 0 < version < VERSION:
+                log.info("migrating the ledger %s from format %d to %d", self.name, version, VERSION)
+            if version < VERSION:
+                self._migrate(database)
+        except BaseException:
+            database.close()
+            raise
         return database
 
     def _migrate(self, database: sqlite3.Connection) -> None:
+        database.create_function("cause_of", 2, _cause_of, deterministic=True)
         with database:
             database.execute("BEGIN IMMEDIATE")  # another proxy may be migrating too
             for version in range(self._version(database), VERSION):
                 for statement in _MIGRATIONS[version]:
                     database.execute(statement)
                 database.execute(f"PRAGMA user_version = {version + 1}")
+            database.execute(COUNT_NEW_TURNS)
 
     def _version(self, database: sqlite3.Connection) -> int:
         version, application, tables = database.execute(

@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from proxy.record.record import ROUTINE_REPAIRS, Record
-from proxy.wire.reasons import NotRetried, Reason
+from proxy.record.advice import PASSING_CAUSES, cause_of, was_cut_again
+from proxy.record.record import INTERVENTIONS, ROUTINE_REPAIRS, Record
+from proxy.wire.reasons import DOUBTFUL, NotRetried, Reason
 
 REASONS: dict[str, str] = {
     Reason.STOP: "the model finished its answer",
@@ -13,11 +14,13 @@ REASONS: dict[str, str] = {
     Reason.CLIENT_CLOSED: "the client hung up",
     Reason.INTERRUPTED: "the client interrupted it",
     Reason.STEERED: "the client steered it to a new response",
-    Reason.LEAK: "the model wrote its internal call syntax as text",
+    Reason.LEAK: "the model leaked its call syntax as text",
+    Reason.NO_ANSWER: "the model gave no message and no call",
+    Reason.UNKNOWN_TOOL: "the model called a tool that does not exist",
     Reason.MALFORMED: "a tool call was not whole",
     Reason.STREAM_CUT: "the stream broke off",
     Reason.STALLED: "upstream went silent",
-    Reason.UPSTREAM_ERROR: "of an error from upstream, or on the way to it",
+    Reason.UPSTREAM_ERROR: "upstream gave an error, or could not be reached",
     Reason.REFUSED: "the proxy refused the request",
     Reason.PROXY_ERROR: "the proxy itself failed",
     Reason.MAX_OUTPUT_TOKENS: "the token limit cut the response off",
@@ -27,7 +30,8 @@ REASONS: dict[str, str] = {
 NOT_RETRIED: dict[str, str] = {
     NotRetried.LASTING: "another try would not mend this",
     NotRetried.INTERRUPTED: "the client had interrupted or steered it",
-    NotRetried.BUDGET: "MAX_RETRIES was spent",
+    NotRetried.OUTAGE: "waiting was off, the outage had lasted too long, or upstream asked for too long a delay",
+    NotRetried.BUDGET: "it had no retries left",
     NotRetried.EFFECTS: "it may have acted already, through a conversation, the background or a hosted tool",
     NotRetried.CALL_RELEASED: "the client already had a call, which could then have run twice",
     NotRetried.ANSWER_RELEASED: "the client already had part of the answer",
@@ -56,14 +60,30 @@ REPAIRS = {
     "call_order": "a message stood between a call and its output, and was moved after them",
     "expired_container": "a container had expired, and its calls were quoted as text",
     "bad_text": "text held half of a character, which was replaced",
+    "simplified": "upstream refused the request, and accepted a simpler one",
     "empty_output": "the final output was empty, and was filled with the streamed items",
+}
+# What each step does, and what it costs the model.
+SIMPLIFICATIONS = {
+    "respell": ("the request was written in its plainest form", "nothing"),
+    "other_spelling": ("a role or a field was spelled another way", "little"),
+    "quote_items": ("rare items were quoted as text", "the form of those items"),
+    "drop_reasoning": ("reasoning and the ids of items were dropped", "its hidden reasoning from earlier turns"),
+    "quote_calls": ("earlier calls and their outputs were quoted as text", "the form of those calls"),
+    "drop_images": ("older images were replaced with a note", "those images"),
 }
 UNGUARDED = {
     "chat_completions": "Chat Completions requests",
     "completions": "Completions requests",
     "tunnel": "WebSockets to other APIs",
 }
-_WOULD = {"retry": "generated the response again", "drop": "kept back what was not a whole call, and said so"}
+_WOULD = {
+    "retry": "generated the response again",
+    "resume": "asked the model to finish its answer",
+    "wait": "waited for upstream to recover, and sent the request again",
+    "drop": "kept back what was not a whole call, and said so",
+    "simplified": "tried simpler forms of the request",
+}
 
 
 def printable(text: str) -> str:
@@ -76,18 +96,26 @@ def tally(names: Iterable[str] | dict[str, int]) -> str:
     return printable(", ".join(name if count == 1 else f"{name} ×{count}" for name, count in Counter(names).items()))
 
 
+def in_words(reason: str) -> str:
+    return REASONS.get(reason, REASONS[Reason.INCOMPLETE])
+
+
 def summary(record: Record) -> str:
     """What was out of the ordinary, in a few words."""
     facts = {
+        "injected": printable(record.injected or ""),
         "lost" if record.lost_a_call else "not delivered": tally(record.dropped_calls),
         "written as text": tally(record.leaked_calls),
         "retried": tally(record.retried),
-        "salvaged": "whole calls" if record.salvaged else "",
+        "waited": _wait(record) if record.waited else "",
+        "resumed": "the answer" if record.resumed else "",
+        "salvaged": "what was whole" if record.salvaged else "",
         "not retried": record.not_retried if record.not_retried != NotRetried.LASTING else "",
-        "repaired": tally({kind: count for kind, count in record.repairs.items() if kind not in ROUTINE_REPAIRS}),
+        "repaired": tally({kind: count for kind, count in _repairs(record).items() if kind not in ROUTINE_REPAIRS}),
+        "simplified": tally(record.simplified),
         "guarding would": tally(_would_briefly(record)),
         "suspect": tally(record.suspect_calls),
-        "error": printable(" at ".join(filter(None, (record.error_code, record.error_param)))) or _bad_status(record),
+        "error": printable(_error(record)),
     }
     return "; ".join(f"{label}: {fact}" for label, fact in facts.items() if fact)
 
@@ -104,7 +132,7 @@ def particulars(record: Record) -> dict[str, str]:
     requests = record.upstream_requests
     known = {
         "Turn": record.id,
-        "Time": record.time,
+        "Began": record.time,
         "Model": record.model,
         "Client": record.client,
         "Label": record.label,
@@ -124,13 +152,22 @@ def particulars(record: Record) -> dict[str, str]:
 
 
 def _help_given(record: Record) -> Iterator[str]:
-    for kind, count in record.repairs.items():
+    if record.injected:
+        yield f"This was a drill: the proxy injected the fault {record.injected}."
+    for kind, count in _repairs(record).items():
         yield f"Repaired ({kind} ×{count}): {REPAIRS.get(kind, kind)}."
     if record.repaired_calls:
         yield f"Calls that were given an output: {tally(record.repaired_calls)}."
+    for step in dict.fromkeys(record.simplified):
+        change, loss = SIMPLIFICATIONS.get(step, ("the request was changed", "what that step takes out"))
+        yield f"Simplified for upstream ({step}): {change}. The model lost {loss}."
+    if record.waited:
+        yield f"It waited for upstream to recover: {_wait(record)}."
     for number, reason in enumerate(record.retried, 1):
-        told = " The model was told so." if reason == Reason.MAX_OUTPUT_TOKENS else ""
-        yield f"Attempt {number} was discarded and generated again, because {_because(reason)}.{told}"
+        told = " The model was told so." if reason in (Reason.MAX_OUTPUT_TOKENS, Reason.UNKNOWN_TOOL) else ""
+        yield f"Attempt {number} was followed by another, because {_because(reason)}.{told}"
+    if record.resumed:
+        yield "The answer was resumed: the model repeated what the client had, word for word, and went on from there."
     if record.retried_calls:
         yield f"Calls in discarded attempts, which the client never saw: {tally(record.retried_calls)}."
 
@@ -143,44 +180,74 @@ def _so_far(record: Record) -> Iterator[str]:
 def _ending(record: Record) -> Iterator[str]:
     yield f"The turn ended because {_because(record.finish_reason)}."
     if record.outcome == "abandoned":
-        yield f"It had waited {record.duration_ms / 1000:.1f} s, and had been given no output."
-    error = {"code": record.error_code, "parameter": record.error_param, "status": _bad_status(record)}
-    if details := ", ".join(f"{name} {value}" for name, value in error.items() if value):
-        yield f"The error: {details}."
+        yield f"The client had waited {record.duration_ms / 1000:.1f} s, and had been given no output."
+    elif record.empty and record.outcome == "truncated":
+        yield "The client was given no text and no call."
+    if error := _error(record):
+        yield f"The error: {error}."
     if record.not_retried:
         tense = "would not have been" if record.mode == "observe" else "was not"
-        again = " again" if record.retried else ""
-        why = NOT_RETRIED.get(record.not_retried, "it was ruled out")
-        yield f"It {tense} retried{again}: {why} ({record.not_retried})."
+        again = " again" if record.retried or record.waited else ""
+        yield f"It {tense} retried{again}: {_why_not_retried(record)}."
     if record.salvaged:
-        yield "It was salvaged: the calls that were whole were delivered as a completed response."
-    if record.dropped_calls:
-        fate = "lost" if record.lost_a_call else "not delivered,"
-        yield f"These calls were {fate} and did not run: {tally(record.dropped_calls)}."
-    if record.leaked_calls:
-        yield f"These calls were written as text, which runs nothing: {tally(record.leaked_calls)}."
-    elif record.finish_reason == Reason.LEAK and not record.dropped_calls:
+        yield "It was salvaged: the calls or the final answer that were whole were delivered as a completed response."
+    if record.finish_reason in DOUBTFUL:
+        yield "The response was delivered as it came."
+    yield from _calls(record)
+
+
+def _why_not_retried(record: Record) -> str:
+    if record.not_retried == NotRetried.LASTING and cause_of(record) in PASSING_CAUSES:
+        return "such an error may pass, but this one went to the client at once"
+    if record.not_retried == NotRetried.BUDGET and was_cut_again(record):
+        return "the model had been told of the limit, and its call was cut off all the same"
+    return f"{NOT_RETRIED.get(record.not_retried or '', 'it was ruled out')} ({record.not_retried})"
+
+
+def _calls(record: Record) -> Iterator[str]:
+    if dropped := tally(record.dropped_calls):
+        if record.mode == "observe":
+            yield f"These calls were lost, as they reached the client cut off or broken: {dropped}."
+        else:
+            yield f"These calls were {'lost' if record.lost_a_call else 'not delivered,'} and did not run: {dropped}."
+    if leaked := tally(record.leaked_calls):
+        yield f"These calls were written as text, which runs nothing unless a client parses it: {leaked}."
+    elif record.finish_reason == Reason.LEAK and not dropped:
         yield "If that text was meant as a call, the call did not run."
-    if record.suspect_calls:
-        yield f"ResponseWriter, though their arguments may hold leaked syntax: {tally(record.suspect_calls)}."
+    if suspect := tally(record.suspect_calls):
+        yield f"These calls were delivered, though their arguments may hold leaked syntax: {suspect}."
 
 
 def _observed(record: Record) -> Iterator[str]:
     if record.mode == "observe":
-        yield "The proxy only observed this turn (MODE=observe), and changed nothing."
+        yield "The proxy only observed this turn, and guarded nothing."
         for action in dict.fromkeys(record.would):
             yield f"Guarding would have {_WOULD.get(action) or f'made the repair {action}'}."
 
 
 def _would_briefly(record: Record) -> list[str]:
-    return [
-        action if action in _WOULD else f"repair {action}" for action in record.would if action not in ROUTINE_REPAIRS
-    ]
+    changes = (action for action in record.would if action not in ROUTINE_REPAIRS)
+    return [action if action in INTERVENTIONS else f"repair {action}" for action in changes]
 
 
-def _bad_status(record: Record) -> str:
-    return f"HTTP {record.status}" if (record.status or 0) >= 300 else ""
+def _repairs(record: Record) -> dict[str, int]:
+    """A simplified request is told by its steps instead."""
+    return {kind: count for kind, count in record.repairs.items() if not (kind == "simplified" and record.simplified)}
+
+
+def _wait(record: Record) -> str:
+    cause = f" ({printable(record.waited_for)})" if record.waited_for else ""
+    return f"{record.waited_ms / 1000:.1f} s{cause}"
+
+
+def _error(record: Record) -> str:
+    """After a fault such as a leak, the code and status only say how the proxy ended the turn."""
+    if record.finish_reason not in (Reason.UPSTREAM_ERROR, Reason.REFUSED):
+        return ""
+    status = f"HTTP {record.status}" if (record.status or 0) >= 300 else None
+    parameter = record.error_param and f"parameter {record.error_param}"
+    return ", ".join(filter(None, (status, record.error_code, parameter)))
 
 
 def _because(reason: str) -> str:
-    return f"{REASONS.get(reason, REASONS[Reason.INCOMPLETE])} ({reason})"
+    return f"{in_words(reason)} ({reason})"

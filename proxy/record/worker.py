@@ -38,6 +38,9 @@ class Worker:
     async def finish(self, last_job: Callable[[], object]) -> None:
         with suppress(TimeoutError):
             await self.run(last_job)
+        self.stop()
+
+    def stop(self) -> None:
         self._jobs.put(None)
 
     def _submit(self, job: Callable[[], T]) -> asyncio.Future[T]:

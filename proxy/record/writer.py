@@ -9,12 +9,14 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from cachetools import FIFOCache
+
 from proxy.record.database import BUSY_SECONDS
 from proxy.record.health import LedgerHealth
-from proxy.record.ids import IdTable
-from proxy.record.ledger import Ledger, open_database
+from proxy.record.ledger import Ledger
 from proxy.record.metrics import Metrics
 from proxy.record.record import Record, timestamp
+from proxy.record.rounds import Rounds
 from proxy.record.worker import Worker
 from proxy.settings import Settings
 
@@ -23,6 +25,8 @@ BATCH_ROWS = 500
 """An id mapping waits for one batch at most, of new records or of old ones that are being pruned."""
 MAX_WAITING_RECORDS = 10_000
 LONGEST_WAIT_SECONDS = 2 * BUSY_SECONDS + 1
+_MAX_UNSAVED_MAPPINGS = 100_000
+_WAIT_IN_TROUBLE_SECONDS = 0.25
 _RETRY_SECONDS = 2
 _PRUNE_SECONDS = 3600
 _LONGEST_RETENTION_DAYS = 365_000
@@ -31,18 +35,17 @@ log = logging.getLogger("turnguard")
 
 
 class LedgerWriter:
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self._ledger = Ledger(settings.ledger)
-        self._ids = IdTable(open_database(settings.ledger))
+    def __init__(self, ledger: Ledger, settings: Settings, metrics: Metrics) -> None:
+        self._ledger = ledger
         self.health = LedgerHealth(self._ledger.name, metrics)
         self.waiting: OrderedDict[str, Record] = OrderedDict()
         """Not yet in the ledger, by id, oldest first."""
+        self.unsaved_mappings = FIFOCache[str, str](_MAX_UNSAVED_MAPPINGS)
         self._metrics = metrics
         self._is_a_file = isinstance(settings.ledger, Path)
         self._retention = timedelta(min(settings.retention_days, _LONGEST_RETENTION_DAYS))
         self._worker = Worker("ledger", LONGEST_WAIT_SECONDS)
-        self._one_round_at_a_time = asyncio.Lock()
-        self._next_round: asyncio.Task[None] | None = None
+        self._rounds = Rounds(self._round)
         self._timer: asyncio.TimerHandle | None = None
         self._prune_at = 0.0
         metrics.waiting_records.set_function(lambda: len(self.waiting))
@@ -56,11 +59,12 @@ class LedgerWriter:
             self._write_later(BATCH_SECONDS)
 
     async def flush(self) -> None:
-        await asyncio.wait([self._write_soon()], timeout=LONGEST_WAIT_SECONDS)
+        await self._rounds.join(LONGEST_WAIT_SECONDS)
 
-    async def map_id(self, shown_id: str, real_id: str) -> bool:
-        save = partial(self._ids.save, shown_id, real_id, timestamp(datetime.now(UTC)))
-        return bool(await self.health.attempt("map", self._worker, save))
+    async def save_mapping(self, shown_id: str, real_id: str) -> None:
+        """A turn waits for this, so a ledger that is known to be failing gets only a moment."""
+        self.unsaved_mappings[shown_id] = real_id
+        await self._rounds.join(_WAIT_IN_TROUBLE_SECONDS if self.health.trouble else LONGEST_WAIT_SECONDS)
 
     async def close(self) -> None:
         self._retention = timedelta()  # no more pruning
@@ -71,41 +75,47 @@ class LedgerWriter:
             self._timer.cancel()
         if self.waiting:
             log.error("%d records could not be written to the ledger", len(self.waiting))
-        await self._worker.finish(lambda: [each.close() for each in (self._ids, self._ledger)])
+        if self.unsaved_mappings:
+            log.error("%d id mappings could not be written to the ledger", len(self.unsaved_mappings))
+        await self._worker.finish(self._ledger.close)
 
     def _write_later(self, seconds: float) -> None:
         self._timer = self._timer or asyncio.get_running_loop().call_later(seconds, self._write_on_time)
 
     def _write_on_time(self) -> None:
         self._timer = None
-        self._write_soon()
-
-    def _write_soon(self) -> asyncio.Task[None]:
-        """All who ask before a round has begun share it, so a slow ledger builds no queue."""
-        self._next_round = self._next_round or asyncio.create_task(self._round())
-        return self._next_round
+        self._rounds.ask()
 
     async def _round(self) -> None:
-        async with self._one_round_at_a_time:
-            self._next_round = None
-            if not await self._write_waiting():
-                self._write_later(_RETRY_SECONDS)
-            elif self._retention and time.monotonic() >= self._prune_at:
-                if await self.health.attempt("prune", self._worker, self._prune):
-                    self._write_later(BATCH_SECONDS)
-                else:
-                    self._prune_at = time.monotonic() + _PRUNE_SECONDS
+        if not await self._write_waiting():
+            self._write_later(_RETRY_SECONDS)
+        elif self._retention and time.monotonic() >= self._prune_at:
+            prune = partial(self._ledger.prune, timestamp(datetime.now(UTC) - self._retention), BATCH_ROWS)
+            if await self.health.attempt("prune", self._worker, prune):
+                self._write_later(BATCH_SECONDS)
+            else:
+                self._prune_at = time.monotonic() + _PRUNE_SECONDS
 
     async def _write_waiting(self) -> bool:
-        """With none waiting it still writes once, which opens the ledger or finds out why not."""
+        """With nothing waiting it still writes once, which opens the ledger or finds out why it cannot."""
         for _ in range(len(self.waiting) // BATCH_ROWS + 1):
-            batch = list(islice(self.waiting.values(), BATCH_ROWS))
-            if await self.health.attempt("write", self._worker, partial(self._ledger.write, batch)) is None:
+            if not (await self._write_mappings() and await self._write_records()):
                 return False
-            for record in batch:
-                self.waiting.pop(record.id, None)
         return True
 
-    def _prune(self) -> bool:
-        before = timestamp(datetime.now(UTC) - self._retention)
-        return self._ledger.prune(before, BATCH_ROWS) | self._ids.prune(before, BATCH_ROWS)
+    async def _write_mappings(self) -> bool:
+        if mappings := dict(self.unsaved_mappings):
+            write = partial(self._ledger.map_ids, mappings, timestamp(datetime.now(UTC)))
+            if await self.health.attempt("map", self._worker, write) is None:
+                return False
+            for shown_id, _ in mappings.items() & self.unsaved_mappings.items():
+                del self.unsaved_mappings[shown_id]
+        return True
+
+    async def _write_records(self) -> bool:
+        batch = list(islice(self.waiting.values(), BATCH_ROWS))
+        if await self.health.attempt("write", self._worker, partial(self._ledger.write, batch)) is None:
+            return False
+        for record in batch:
+            self.waiting.pop(record.id, None)
+        return True

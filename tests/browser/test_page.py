@@ -2,17 +2,21 @@
 
 import os
 import random
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from proxy.record.advice import ADVICE
 from proxy.record.ledger import Ledger
 from proxy.record.record import Record, timestamp
+from proxy.wire.reasons import Reason
+from tests.support.running import wait_for
 from tests.support.script import call, cut_call, say, stream, think, whole
 from tests.support.upstream import plain
 
@@ -25,7 +29,7 @@ SAMPLE_TURNS = [
     CODEX | {"finish_reason": "max_output_tokens", "dropped_calls": ["deploy"], "not_retried": "budget"},
     CODEX | {"finish_reason": "tool_calls", "retried": ["stream_cut"], "attempts": 2},
     BOT | {"finish_reason": "stop", "repairs": {"orphan_call": 1}},
-    CODEX | {"finish_reason": "tool_calls", "retried": ["stream_cut"], "attempts": 2},
+    CODEX | {"finish_reason": "stop", "retried": ["stream_cut"], "attempts": 2, "resumed": True},
     BOT | {"finish_reason": "upstream_error", "status": 429, "error_code": "rate_limit_exceeded"},
     *[CODEX | {"finish_reason": "tool_calls"}, BOT | {"finish_reason": "stop"}] * 10,
 ]
@@ -117,12 +121,12 @@ def test_a_lost_call_is_two_clicks_away(busy_proxy, visit):
     page = visit(busy_proxy)
     expect(page.locator(".tile strong")).to_have_text(["500", "20", "20", "0", "0", "0", "40", "20"])
     assert page.locator(".plot .lost").first.bounding_box()["height"] > 0
-    keep(page, "page", full_page=True, clip={"x": 0, "y": 0, "width": 1200, "height": 1010})
+    keep(page, "page", full_page=True, clip={"x": 0, "y": 0, "width": 1200, "height": 1180})
     page.locator(".tile.lost").click()
     expect(page.locator("td.outcome")).to_have_text(["lost"] * 20)
     keep(page, "lost")
     rows(page).first.get_by_role("link").first.click()
-    for sentence in ("were lost and did not run: deploy.", "MAX_RETRIES was spent", "Raise max_output_tokens"):
+    for sentence in ("were lost and did not run: deploy.", "it had no retries left", "Raise max_output_tokens"):
         expect(page.locator("main")).to_contain_text(sentence)
     keep(page, "turn")
 
@@ -130,14 +134,14 @@ def test_a_lost_call_is_two_clicks_away(busy_proxy, visit):
 def test_problems_are_counted_by_cause_and_owner_and_each_count_leads_to_its_turns(busy_proxy, visit):
     page = visit(busy_proxy)
     expect(page.locator("#causes a")).to_contain_text(["token limit", "rate limit", "stream broke", "needed repair"])
-    for name, counts in [("ci-review", "20 60 260"), ("gpt-5.4-mini", "20 40 240"), (BOT["client"], "20 40 240")]:
+    for name, counts in [("ci-review", "20 60 260"), ("gpt-5.4-mini", "20 40 240"), ("OpenAI/Python", "20 40 240")]:
         expect(page.locator("#whom tr", has_text=name).locator(".count")).to_have_text(counts.split())
-    page.locator("#whom").get_by_role("link", name="support-bot").click()
+    page.locator("#whom tr", has_text="support-bot").get_by_role("link", name="40").click()
     expect(rows(page)).to_have_count(40)
     link(page, "Upstream's rate limit was reached").click()
     expect(page.locator("td.outcome")).to_have_text(["failed"] * 20)
     keep(page, "filtered")
-    page.get_by_role("link", name="cause: rate_limit").click()
+    link(page, "Upstream's rate limit was reached ✕").click()
     expect(rows(page)).to_have_count(40)
 
 
@@ -149,7 +153,8 @@ def test_pages_reach_every_turn_once(busy_proxy, visit):
             break
         with page.expect_navigation():
             link(page, "Older →").click()
-    assert (len(seen), len(set(seen))) == (260, 260)
+    assert len(seen) == 260
+    assert len(set(seen)) == 260
 
 
 def test_the_period_and_the_bars_choose_the_list(proxy_with, visit):
@@ -182,7 +187,7 @@ def test_any_id_finds_its_turn(proxy_with, visit):
         finish_reason="stop", response_id="resp_1", upstream_request_id="req_1", session="s 1&", trace_id="ab"
     )
     page = visit(proxy_with(turn, Record(finish_reason="stop")))
-    for key in (turn.id, " resp_1 ", "req_1"):
+    for key in (turn.id, " resp_1 ", "req_1", '"resp_1",', "`req_1`", f"“{turn.id}”"):
         search(page, key)
         expect(page.locator("dl")).to_contain_text(turn.id)
     for key in (turn.session, turn.trace_id):
@@ -199,7 +204,7 @@ def test_a_held_turn_is_seen_while_it_is_open(start_proxy, upstream, visit):
         pool.submit(proxy.turn)
         try:
             page = visit(proxy)
-            expect(page.locator("#open tbody")).to_contain_text("no output released yet", **SOON)
+            expect(page.locator("#open tbody")).to_contain_text(re.compile("held|no reply yet"), **SOON)
             keep(page, "open")
             page.locator("#open td.time a").click()
             expect(page.locator("main")).to_contain_text("The turn is still open")
@@ -230,7 +235,7 @@ def test_a_ledger_that_cannot_be_written_gives_a_warning_with_the_cause(start_pr
     expect(page.get_by_role("alert")).to_contain_text("Not a directory")
     expect(page.locator("main")).not_to_contain_text("No turns yet")
     keep(page, "unwritable")
-    page.locator("#waiting td.time a").click()
+    page.locator("#unwritten td.time a").click()
     expect(page.locator("dl")).to_contain_text(answer.told("id"))
 
 
@@ -268,8 +273,6 @@ def test_the_page_follows_the_colour_scheme_and_fits_a_phone(busy_proxy, visit):
 
 def test_with_a_token_the_browser_signs_in_and_names_stay_text(start_proxy, upstream, visit):
     proxy, name = start_proxy(admin_token="open-up", on_cut_call="notice"), "<img src=x onerror=alert(1)>" + "w" * 150
-    refused = visit(proxy, http_credentials={"username": "", "password": "wrong"})
-    expect(refused.locator("main")).to_contain_text("TURNGUARD_ADMIN_TOKEN as the password")
     page = visit(proxy, http_credentials={"username": "", "password": "open-up"}, viewport=PHONE)
     upstream.will_send(stream(cut_call(), cut_by="max_output_tokens"))
     proxy.turn(model=name, headers={"user-agent": name, "x-turnguard-label": name})
@@ -279,3 +282,180 @@ def test_with_a_token_the_browser_signs_in_and_names_stay_text(start_proxy, upst
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
         page.locator("td.time a, dd a").first.click()
         expect(page.locator("main")).to_contain_text("<img src=x")
+
+
+def test_a_wrong_token_is_called_wrong_instead_of_being_asked_for_again(start_proxy, visit):
+    page = visit(
+        start_proxy(admin_token="open-up"), "/_turnguard/", http_credentials={"username": "", "password": "no"}
+    )
+    expect(page.get_by_role("alert")).to_have_text("The admin token is wrong.")
+    keep(page, "wrong-token")
+    assert "Basic" not in page.reload().header_value("www-authenticate")
+    with page.expect_response("**/sign-in") as asked:
+        link(page, "Sign in").click()
+    assert "Basic" in asked.value.header_value("www-authenticate")
+
+
+def test_observing_says_which_calls_were_lost_and_what_guarding_would_have_done(proxy_with, visit):
+    def observed(days_ago=0, **fields):
+        return Record(mode="observe", time=timestamp(datetime.now(UTC) - timedelta(days_ago)), **fields)
+
+    proxy = proxy_with(
+        observed(3, finish_reason="stream_cut", dropped_calls=["deploy"], would=["retry"]),
+        observed(finish_reason="stream_cut", dropped_calls=["deploy", "edit"], would=["retry"]),
+        observed(finish_reason="max_output_tokens", dropped_calls=["deploy"], would=["drop"]),
+        observed(finish_reason="upstream_error", status=429, would=["wait"]),
+        mode="observe",
+    )
+    page = visit(proxy)
+    expect(page.locator("#observing")).to_contain_text("In the last 24 hours, guarding would have")
+    expect(page.locator("#observing")).to_contain_text("waited out an outage in 1 turn")
+    expect(page.locator("#observing")).to_contain_text("Of 3 lost calls, it would have tried again for 2.")
+    expect(page.locator("#by-tool td")).to_have_text(["deploy", "2", "1", "edit", "1", "1"])
+    keep(page, "observed", full_page=True)
+    link(page, "7 days").click()
+    expect(page.locator("#observing")).to_contain_text("In the last 7 days")
+    expect(page.locator("#by-tool td")).to_have_text(["deploy", "3", "2", "edit", "1", "1"])
+
+
+def test_every_label_model_client_and_cause_can_be_reached(proxy_with, visit):
+    healthy = [
+        Record(finish_reason="stop", label=f"team-{n}", model=f"model-{n}", client=f"agent{n}/{version}.0")
+        for n in range(12)
+        for version in (1, 2)
+    ]
+    causes = [reason for reason in Reason if reason in ADVICE]
+    page = visit(
+        proxy_with(*healthy, *(Record(finish_reason=r, dropped_calls=[r], output_released=True) for r in causes))
+    )
+    for dimension, count in [
+        ("label", 13),
+        ("model", 13),
+        ("cause", len(causes)),
+        ("tool", len(causes)),
+        ("client", 13),
+    ]:
+        link(page, f"Show all {count} {dimension}s").click()
+        expect(page.locator(f"#by-{dimension} tr:has(td.count)")).to_have_count(count)
+    page.locator("#whom").get_by_role("link", name="agent9").click()
+    expect(rows(page)).to_have_count(2)
+
+
+@contextmanager
+def open_turns(proxy, upstream, *headers):
+    """One turn for each set of headers, each stopped inside a call."""
+    events, go_on = stream(think(), call()), threading.Event()
+    upstream.answer = lambda received: [*events[:-3], go_on, *events[-3:]]
+    with ThreadPoolExecutor() as pool:
+        try:
+            for each in headers:
+                pool.submit(proxy.turn, headers=each)
+            wait_for(lambda: len(upstream.received) == len(headers))
+            yield
+        finally:
+            go_on.set()
+
+
+def test_a_filter_applies_to_open_turns_and_outlasts_a_visit_to_a_turn(start_proxy, upstream, visit):
+    proxy = start_proxy()
+    with open_turns(proxy, upstream, {"x-turnguard-label": "billing"}, {"x-turnguard-label": "search"}):
+        page = visit(proxy)
+        expect(page.locator("#open td.who")).to_have_count(2)
+        link(page, "billing").click()
+        expect(page.locator("#open td.who")).to_have_text(["billing"])
+        page.locator("#open td.time a").click()
+        link(page, "All turns").click()
+        expect(page.locator("nav.chosen a")).to_have_text(["label: billing ✕"])
+        expect(page.locator("#open td.who")).to_have_text(["billing"])
+        expect(visit(proxy, "/_turnguard/?outcome=lost").locator("#open")).to_have_count(0)
+
+
+def test_filters_are_named_in_the_pages_own_words(busy_proxy, visit):
+    page = visit(busy_proxy, "/_turnguard/?problems=true&outcome=lost&cause=scaffolding_leak&would=drop&trace_id=ab")
+    expect(page.locator("nav.chosen a")).to_have_text(
+        [
+            "only problems ✕",
+            "only lost ✕",
+            "The model leaked a call as text ✕",
+            "guarding would have kept back a broken call in the turn ✕",
+            "trace: ab ✕",
+        ]
+    )
+
+
+def test_a_session_is_found_while_its_only_turn_is_open(start_proxy, upstream, visit):
+    proxy = start_proxy()
+    with open_turns(proxy, upstream, {"session-id": "s-1"}, {"session-id": "s-2"}):
+        page = visit(proxy)
+        search(page, "s-1")
+        expect(page.locator("#open tbody tr")).to_have_count(1)
+
+
+def test_the_focus_stays_on_its_link_through_an_update(busy_proxy, upstream, visit):
+    page = visit(busy_proxy)
+    chosen = page.locator(f"#{rows(page).nth(30).get_attribute('id')} td.model a")
+    chosen.focus()
+    top = chosen.bounding_box()["y"]
+    upstream.will_send(whole(say()))
+    busy_proxy.turn(stream=False)
+    expect(page.locator(".tile strong").first).to_have_text("501", **SOON)
+    expect(chosen).to_be_focused()
+    assert chosen.bounding_box()["y"] == pytest.approx(top, abs=1)
+
+
+def test_updates_can_be_paused(busy_proxy, upstream, visit):
+    page = visit(busy_proxy)
+    page.clock.install()
+    page.reload()
+    page.get_by_role("button", name="Pause").click()
+    page.evaluate("() => { const real = fetch; window.fetches = 0; fetch = (...all) => (fetches++, real(...all)); }")
+    upstream.will_send(whole(say()))
+    busy_proxy.turn(stream=False)
+    page.clock.run_for(10_000)
+    assert page.evaluate("fetches") == 0
+    page.get_by_role("button", name="Resume").click()
+    expect(page.locator(".tile strong").first).to_have_text("501", **SOON)
+
+
+def test_a_reader_far_down_the_page_sees_that_it_is_stale(busy_proxy, visit):
+    page = visit(busy_proxy)
+    rows(page).last.scroll_into_view_if_needed()
+    busy_proxy.kill()
+    expect(page.get_by_text("this page is stale")).to_be_in_viewport(**SOON)
+    keep(page, "stale")
+
+
+def test_the_list_is_in_the_order_of_the_times_that_it_shows_and_calls_a_leak_a_leak(proxy_with, visit):
+    short = Record(time="2999-01-01T10:05:00.000Z", finish_reason="stop")
+    long = Record(
+        time="2999-01-01T10:00:00.000Z",
+        duration_ms=600_000,
+        finish_reason="scaffolding_leak",
+        error_code="server_error",
+    )
+    page = visit(proxy_with(short, long))
+    expect(page.locator("#turns th").first).to_have_text("Ended (UTC)")
+    expect(page.locator("td.time")).to_have_text(["2999-01-01 10:10:00", "2999-01-01 10:05:00"])
+    expect(page.locator("td.what").first).to_have_text("the model leaked its call syntax as text")
+
+
+def test_advice_gives_a_setting_that_can_be_pasted(proxy_with, visit):
+    turn = Record(finish_reason="stalled", retried=["stalled"], not_retried="budget")
+    page = visit(proxy_with(turn), f"/_turnguard/turn?id={turn.id}")
+    expect(page.locator("code")).to_have_text(["TURNGUARD_IDLE_SECONDS=1200", "TURNGUARD_MAX_RETRIES=2"])
+
+
+SPILLING = """() => [...document.querySelectorAll("body, body *:not(input)")]
+    .filter((each) => each.clientWidth && each.scrollWidth > each.clientWidth + 1)
+    .map((each) => each.outerHTML.slice(0, 80))"""
+
+
+def test_nothing_spills_from_a_window_of_320_pixels(proxy_with, visit):
+    long = dict.fromkeys(("label", "model", "client", "session"), "w" * 200)
+    turns = [Record(**turn) for turn in SAMPLE_TURNS * 60]
+    turns.append(Record(**long, finish_reason="stalled", mode="observe", would=["retry"], dropped_calls=["w" * 200]))
+    proxy = proxy_with(*turns)
+    for name, path in [("overview", ""), ("filtered", f"?label={long['label']}"), ("turn", f"turn?id={turns[-1].id}")]:
+        page = visit(proxy, f"/_turnguard/{path}", viewport={"width": 320, "height": 1900})
+        keep(page, f"narrow-{name}")
+        assert page.evaluate(SPILLING) == []

@@ -43,24 +43,24 @@ def ledger(tmp_path):
 )
 def test_log_filters(ledger, turnguard, flags, expected):
     output = turnguard("log", "--json", *flags).stdout
-    assert ([json.loads(line)["id"] for line in output.splitlines()], output.isascii()) == (
-        [r.id for r in expected],
-        True,
-    )
+    assert [json.loads(line)["id"] for line in output.splitlines()] == [r.id for r in expected]
+    assert output.isascii()
 
 
 def test_the_table_and_the_story_keep_names_as_text(ledger, turnguard):
-    table, story = turnguard("log").stdout, turnguard("show", "resp_1").stdout
+    table, story = turnguard("log").stdout, turnguard("show", '"resp_1"').stdout
     for output in (table, story):
         assert all(
             fact in output for fact in (LOST.id, "deploy", "max_output_tokens", "[bold]x\\x1b]0;title\\x07\\x9b")
         )
     assert "the token limit cut the response off" in story
-    assert ("nightly" in table, "Raise max_output_tokens" in story) == (True, True)
+    assert "nightly" in table
+    assert "Raise max_output_tokens" in story
 
 
 def test_mistakes_are_named(turnguard):
-    assert (turnguard("log").returncode, "No turns" in turnguard("log").stderr) == (0, True)
+    assert turnguard("log").returncode == 0
+    assert "No turns" in turnguard("log").stderr
     assert "no turn or response has the id 'turn_x'" in turnguard("show", "turn_x").stderr
     assert "neither an age" in turnguard("log", "--since", "soon").stderr
     assert "'bad' is not one of lost, failed" in turnguard("log", "--outcome", "bad").stderr

@@ -68,7 +68,8 @@ def test_a_damaged_ledger_is_left_for_its_owner(start_proxy, tmp_path):
     (path := tmp_path / "turns.db").write_bytes(junk := b"not a database" * 500)
     proxy = start_proxy(ledger=path)
     assert is_told(proxy.turn())
-    assert ("file is not a database" in proxy.log, path.read_bytes()) == (True, junk)
+    assert "file is not a database" in proxy.log
+    assert path.read_bytes() == junk
     assert proxy.client.get("/_turnguard/turns").status_code == 503
     path.unlink()
     assert len(proxy.records()) == 1
@@ -79,7 +80,8 @@ def test_records_wait_for_a_locked_ledger(start_proxy):
     with closing(sqlite3.connect(proxy.folder / "turns.db")) as rival:
         rival.execute("BEGIN IMMEDIATE")
         answer = proxy.turn()
-        assert (is_told(answer), "database is locked" in proxy.log) == (True, True)
+        assert is_told(answer)
+        assert "database is locked" in proxy.log
     assert wait_for(lambda: Ledger(proxy.folder / "turns.db").find(answer.told("id")))
 
 

@@ -60,7 +60,8 @@ def test_the_list_takes_filters(proxy, upstream):
 )
 def test_the_proxys_own_errors_have_openais_shape(proxy, upstream, path, status):
     response = proxy.client.get(f"/_turnguard/{path}")
-    assert (response.status_code, set(response.json()["error"])) == (status, {"message", "type", "param", "code"})
+    assert response.status_code == status
+    assert set(response.json()["error"]) == {"message", "type", "param", "code"}
     assert upstream.received == []
 
 
@@ -83,6 +84,15 @@ def test_with_a_token_records_need_it_and_probes_do_not(start_proxy):
     assert client.get("/_turnguard/", auth=("anyone", "sésame")).is_success
     assert client.get("/_turnguard/health").is_success
     assert client.get("/_turnguard/metrics").is_success
+
+
+def test_a_wrong_token_is_called_wrong(start_proxy):
+    client = start_proxy(admin_token="open-up").client
+    del client.headers["authorization"]
+    assert "need the admin token" in client.get("/_turnguard/turns").text
+    assert "token is wrong" in client.get("/_turnguard/turns", headers={"authorization": "Bearer shut"}).text
+    assert "Basic" in client.get("/_turnguard/sign-in", auth=("", "shut")).headers["www-authenticate"]
+    assert client.get("/_turnguard/sign-in", auth=("", "open-up")).is_redirect
 
 
 def test_metrics_count_turns_under_bounded_labels(start_proxy, upstream):
@@ -119,21 +129,24 @@ def test_the_page_keeps_names_as_text(proxy, upstream):
     answer = proxy.turn(stream=False, model="<script>x</script>")
     for path in ("", f"turn?id={answer.told('id')}"):
         page = proxy.client.get(f"/_turnguard/{path}").text
-        assert ("&lt;script&gt;x" in page, "<img" in page, "<script>x" in page) == (True, False, False)
+        assert "&lt;script&gt;x" in page
+        assert "<img" not in page
+        assert "<script>x" not in page
 
 
 @pytest.mark.parametrize(
     ("reply", "advice"),
     [
-        (plain(b"404 page not found", 404), "Set UPSTREAM"),
-        (Reply([b"<html>Welcome</html>"], headers=[("content-type", "text/html")]), "Set UPSTREAM"),
+        (plain(b"404 page not found", 404), "TURNGUARD_UPSTREAM="),
+        (Reply([b"<html>Welcome</html>"], headers=[("content-type", "text/html")]), "TURNGUARD_UPSTREAM="),
         (plain(b"no healthy backend", 503), "had an outage"),
         (plain(error_body("No.", "invalid_api_key"), 401), "refused the client's key"),
         (plain(error_body("No.", "invalid_value", "tools[0].name"), 400), "parameter tools[0].name"),
     ],
     ids=["404", "web page", "503", "401", "400"],
 )
-def test_show_tells_a_wrong_upstream_from_an_outage_and_a_refusal(proxy, upstream, reply, advice):
+def test_show_tells_a_wrong_upstream_from_an_outage_and_a_refusal(start_proxy, upstream, reply, advice):
+    proxy = start_proxy(max_wait_seconds=0)
     upstream.answer = lambda received: reply
     record = proxy.record_of(proxy.turn())
     assert advice in proxy.command("show", record["id"]).stdout

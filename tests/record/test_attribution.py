@@ -25,7 +25,10 @@ def test_the_session_is_the_first_that_is_named():
 
 def test_a_cache_key_groups_turns_without_being_kept():
     one, same, other = (attributed(prompt_cache_key=key).session for key in ("ann@x.test", "ann@x.test", "bo@x.test"))
-    assert (one == same, one == other, "ann" in one, attributed().session) == (True, False, False, None)
+    assert one == same
+    assert one != other
+    assert "ann" not in one
+    assert attributed().session is None
 
 
 def test_a_label_is_the_headers_or_the_default_and_is_bounded_text():

@@ -9,6 +9,7 @@ from prometheus_client import generate_latest
 from pydantic import ByteSize, TypeAdapter
 
 from proxy.record.metrics import Metrics
+from proxy.record.record import Record
 from proxy.settings import PREFIX, Settings
 from tests.record.postgres import program
 
@@ -17,10 +18,13 @@ ALERTS = DOCKER / "alerts.yaml"
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
 IDLE_BYTES = 100 * 2**20
 HEALTHY = {'up{job="turnguard",instance="a"}': "1x90", 'turnguard_outcomes_total{outcome="ok"}': "0+100x90"}
+HEALTHY['turnguard_label_outcomes_total{label="billing",outcome="ok"}'] = "0+5x90"
 TROUBLES = {
     "TurnguardDown": ('up{job="turnguard",instance="b"}', "0x90"),
     "TurnguardCallsLost": ('turnguard_outcomes_total{outcome="lost"}', "0x80 1x10"),
     "TurnguardTurnsFailing": ('turnguard_outcomes_total{outcome="failed"}', "0+20x90"),
+    "TurnguardLabelFailing": ('turnguard_label_outcomes_total{label="billing",outcome="lost"}', "0+2x90"),
+    "TurnguardOutage": ("turnguard_waiting_turns", "3x90"),
     "TurnguardManyRetries": ('turnguard_outcomes_total{outcome="saved"}', "0+40x90"),
     "TurnguardRefusing": ('turnguard_turns_total{finish_reason="refused"}', "0+1x90"),
     "TurnguardUnguardedTraffic": ('turnguard_unguarded_requests_total{kind="chat_completions"}', "0x80 1x10"),
@@ -47,11 +51,12 @@ def test_each_alert_fires_on_its_own_trouble_and_on_no_other(tmp_path):
         assert ran.returncode == 0, ran.stdout + ran.stderr
 
 
-def test_the_series_that_alerts_watch_exist_before_the_first_turn():
-    exported = generate_latest(Metrics().registry).decode()
-    assert [
-        name for name, _ in TROUBLES.values() if name.startswith("turnguard") and f"\n{name} 0" not in exported
-    ] == []
+def test_the_series_that_alerts_watch_exist_before_the_first_trouble():
+    metrics = Metrics()
+    metrics.count(Record(finish_reason="stop", label="billing"))
+    exported = generate_latest(metrics.registry).decode()
+    watched = [name for name, _ in TROUBLES.values() if name.startswith("turnguard")]
+    assert [name for name in watched if f"\n{name} 0" not in exported] == []
 
 
 @pytest.mark.parametrize("manifest", ["kubernetes.yaml", "deployment.yaml"])

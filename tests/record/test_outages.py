@@ -3,18 +3,13 @@
 import re
 import signal
 import subprocess
-import time
 
 import pytest
 
 from tests.record.postgres import PASSWORD
 from tests.support.running import TURNGUARD, wait_for
-from tests.support.script import ask, call, cut_call, result, say, stream, think, unfinished, whole
+from tests.support.script import ask, call, cut_call, preamble, result, say, stream, think, unfinished, whole
 from tests.support.upstream import plain
-
-
-def preamble():
-    return say() | {"phase": "commentary"}
 
 
 def metric(proxy, name):
@@ -37,7 +32,8 @@ def chain_to(answer, proxy, upstream):
 def test_a_turn_retried_on_one_replica_is_chained_on_the_other(start_proxy, upstream, ledger_setting):
     one, other = (start_proxy(ledger=ledger_setting) for _ in range(2))
     answer, real_id = retried_turn(one, upstream)
-    assert (answer.record["outcome"], answer.response["id"] != real_id) == ("saved", True)
+    assert answer.record["outcome"] == "saved"
+    assert answer.response["id"] != real_id
     assert chain_to(answer, other, upstream).record["outcome"] == "ok"
     assert upstream.received[-1].json["previous_response_id"] == real_id
     for replica in (one, other):
@@ -66,6 +62,21 @@ def test_a_mapping_is_found_straight_after_the_database_restarts(start_proxy, up
     assert chain_to(answer, other, upstream).status == 200
 
 
+@pytest.mark.parametrize("outage", ["stopped", "frozen"])
+def test_a_turn_is_retried_during_an_outage_and_its_mapping_is_written_after_it(
+    start_proxy, upstream, postgres, outage
+):
+    url = postgres.new_database()
+    one, other = (start_proxy(ledger=url) for _ in range(2))
+    with getattr(postgres, outage)():
+        answer, real_id = retried_turn(one, upstream)
+        assert answer.record["outcome"] == "saved"
+        assert chain_to(answer, one, upstream).record["outcome"] == "ok"
+    wait_for(lambda: "being written again" in one.log)
+    chain_to(answer, other, upstream)
+    assert upstream.received[-1].json["previous_response_id"] == real_id
+
+
 @pytest.mark.parametrize(("outage", "cause"), [("stopped", "Connection refused"), ("frozen", "does not answer")])
 def test_turns_go_on_through_an_outage_and_are_recorded_after_it(start_proxy, upstream, postgres, outage, cause):
     url = postgres.new_database()
@@ -77,14 +88,17 @@ def test_turns_go_on_through_an_outage_and_are_recorded_after_it(start_proxy, up
         lost = one.turn()
         assert [each.record["outcome"] for each in (first, chained, lost)] == ["ok", "ok", "lost"]
         page = one.client.get("/_turnguard/")
-        assert (page.status_code, cause in page.text, "save_note" in page.text) == (503, True, True)
+        assert page.status_code == 503
+        assert cause in page.text
+        assert "save_note" in page.text
         assert metric(one, "turnguard_ledger_waiting_records") == 2
         assert metric(one, 'turnguard_ledger_failures_total{operation="write"}') >= 1
-        assert metric(other, 'turnguard_ledger_failures_total{operation="lookup"}') == 1
+        wait_for(lambda: metric(other, 'turnguard_ledger_failures_total{operation="lookup"}') == 1)
         told = one.command("log").stderr
     wait_for(lambda: len(other.command("log", "--json").stdout.splitlines()) == 3)
     wait_for(lambda: "being written again" in one.log)
-    assert (cause in one.log, "cannot be used" in told) == (True, True)
+    assert cause in one.log
+    assert "cannot be used" in told
     assert PASSWORD not in one.log + other.log + page.text + told
 
 
@@ -93,7 +107,7 @@ def test_a_frozen_database_does_not_keep_the_proxy_from_stopping(start_proxy, up
     with postgres.frozen():
         upstream.will_send(whole(say()))
         proxy.turn(stream=False)
-        time.sleep(0.2)  # so that the write has begun
+        wait_for(lambda: "does not answer" in proxy.log)
         proxy.process.send_signal(signal.SIGTERM)
         assert proxy.process.wait(20) == 0
     assert "1 records could not be written" in proxy.log

@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 
 import psycopg
 import pytest
@@ -11,7 +13,8 @@ from pydantic import SecretStr
 from proxy.record.database import LedgerError
 from proxy.record.ledger import Ledger
 from proxy.record.record import Record
-from tests.support.running import clean_environment
+from proxy.record.selection import Selection
+from tests.support.running import clean_environment, wait_for
 
 
 @pytest.mark.parametrize("password", ["sec@ret", "sec/ret", "12/secret", "sec%ret", "s@c/ret", "sec ret", "s@c?ret"])
@@ -54,6 +57,34 @@ def test_a_ledger_may_have_a_schema_beside_another_programs_tables(postgres):
         assert ledger.find(record.id)
 
 
+@pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII", "EUC_JP", "UTF8"])
+def test_a_database_of_any_encoding_keeps_every_name(postgres, encoding):
+    long = "".join(chr(0x1F300 + (n * n * 7919) % 60_000) for n in range(600))
+    records = [Record(label=label) for label in ("café", "日本 🌱", "中国 🌱")]
+    records.append(Record(model=long[:200], client=long[200:400], label=long[400:], dropped_calls=["🌱"]))
+    with closing(Ledger(SecretStr(postgres.new_database(encoding)))) as ledger:
+        ledger.write(records)
+        for record in records:
+            assert [found.json() for _, found in ledger.turns(Selection(label=record.label), limit=9)] == [
+                record.json()
+            ]
+
+
+def test_a_writer_that_waited_for_another_succeeds_whatever_the_default_isolation(postgres):
+    url = postgres.new_database()
+    strict = SecretStr(f"{url}?options=-cdefault_transaction_isolation%3Dserializable")
+    with closing(Ledger(strict)) as ledger, psycopg.connect(url) as rival, ThreadPoolExecutor() as threads:
+        ledger.write([Record(time="2026-01-01T00:00:00.000Z")])
+        rival.execute("SELECT pg_advisory_xact_lock(1413960260, hashtext(current_schema()))")
+        rival.execute("UPDATE hours SET turns = turns")
+        # No second try may hide the first one's failure.
+        ledger._database._run = partial(ledger._database._run, may_repeat=False)
+        written = threads.submit(ledger.write, [Record(time="2026-01-01T00:00:01.000Z")])
+        wait_for(lambda: rival.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+        rival.commit()
+        assert written.result()
+
+
 @pytest.mark.parametrize("command", ["serve", "log"])
 def test_without_the_extra_one_line_names_it(upstream, tmp_path, command):
     program = "import sys; sys.modules['psycopg'] = None; import proxy.__main__"
@@ -63,7 +94,9 @@ def test_without_the_extra_one_line_names_it(upstream, tmp_path, command):
     ran = subprocess.run(
         [sys.executable, "-c", program, command], env=environment, cwd=tmp_path, capture_output=True, text=True
     )
-    assert (ran.returncode, ran.stderr.count("\n"), "turnguard[postgres]" in ran.stderr) == (1, 1, True)
+    assert ran.returncode == 1
+    assert ran.stderr.count("\n") == 1
+    assert "turnguard[postgres]" in ran.stderr
 
 
 def test_the_extras_are_loaded_only_when_used(upstream, tmp_path):

@@ -41,7 +41,8 @@ def test_usage_keeps_numbers_and_nothing_else():
 
 def test_the_dropped_calls_header_is_bounded_and_holds_whole_names():
     header = dict(Record(dropped_calls=["é" * 20] * 500).headers())[b"x-turnguard-dropped-calls"]
-    assert (len(header) <= 2048, set(header.split(b","))) == (True, {b"%C3%A9" * 20})
+    assert len(header) <= 2048
+    assert set(header.split(b",")) == {b"%C3%A9" * 20}
 
 
 def test_a_story_holds_no_control_characters():

@@ -56,7 +56,9 @@ def test_a_turn_is_a_child_span_with_its_heals_and_retries_and_no_content(traced
     )
     stop(traced)
     (span,) = spans_of(collector)
-    assert (span.name, span.trace_id.hex(), span.parent_span_id.hex()) == ("chat gpt-5.4", TRACE, PARENT)
+    assert span.name == "chat gpt-5.4"
+    assert span.trace_id.hex() == TRACE
+    assert span.parent_span_id.hex() == PARENT
     assert [(event.name, *values(event.attributes).values()) for event in span.events] == [
         ("turnguard.heal", "unsupported_parameter"),
         ("turnguard.retry", "stream_cut"),
@@ -82,10 +84,8 @@ def test_a_failed_turn_is_an_error(traced, upstream, collector):
     traced.turn()
     stop(traced)
     (span,) = spans_of(collector)
-    assert (span.status.code, values(span.attributes)["error.type"]) == (
-        span.status.STATUS_CODE_ERROR,
-        "invalid_api_key",
-    )
+    assert span.status.code == span.status.STATUS_CODE_ERROR
+    assert values(span.attributes)["error.type"] == "invalid_api_key"
 
 
 def test_a_silent_collector_holds_up_neither_turns_nor_the_end(traced, upstream, collector):

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from proxy.record.database import LedgerError
-from proxy.record.ids import IdTable
-from proxy.record.ledger import EVERY_TURN, Ledger, Selection, Share
+from proxy.record.ledger import Ledger, Share
 from proxy.record.record import Record
-from proxy.record.sqlite import VERSION, SQLite
+from proxy.record.selection import EVERY_TURN, Selection
+from proxy.record.sqlite import VERSION
 
 DUMPS = sorted(Path(__file__).parent.glob("format_*.sql"))
 
@@ -26,7 +26,8 @@ def run_script(path, script):
 
 
 def test_reading_makes_no_file(path):
-    assert (Ledger(path).turns(limit=5), path.exists()) == ([], False)
+    assert Ledger(path).turns(limit=5) == []
+    assert not path.exists()
 
 
 @pytest.mark.parametrize(
@@ -35,11 +36,12 @@ def test_reading_makes_no_file(path):
 )
 def test_a_file_that_is_not_ours_to_write_is_left_untouched(path, script, cause):
     run_script(path, script)
-    before = path.read_bytes(), path.stat().st_mode
+    content, mode = path.read_bytes(), path.stat().st_mode
     for use in (lambda: Ledger(path).write([Record()]), lambda: Ledger(path).turns(limit=1)):
         with pytest.raises(LedgerError, match=cause):
             use()
-    assert (path.read_bytes(), path.stat().st_mode) == before
+    assert path.read_bytes() == content
+    assert path.stat().st_mode == mode
 
 
 @pytest.mark.parametrize("in_use", [False, True])
@@ -68,19 +70,17 @@ def test_there_is_a_dump_of_every_format():
 
 
 @pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
-def test_a_ledger_of_any_format_is_whole_before_and_after_its_migration(path, dump):
+def test_a_ledger_of_any_format_is_whole_for_a_reader_and_a_writer(path, dump):
     def check():
         lost = Selection(model="gpt-5.4", cause="max_output_tokens", since="2026-12-25T09")
         assert [record.dropped_calls for _, record in reader.turns(lost, limit=5)] == [["save_note"]]
         assert [reader.find(key).id for key in ("turn_1", "resp_shown", "resp_real")] == ["turn_1"] * 3
-        assert reader.problems_by("model", EVERY_TURN, limit=5) == [Share("gpt-5.4", 1, 1, 1)]
-        assert ids.real_id("resp_shown") == "resp_real"
+        assert reader.shares("model", EVERY_TURN)[0] == Share("gpt-5.4", 1, 1, 1)
+        assert reader.real_ids(["resp_shown"]) == {"resp_shown": "resp_real"}
 
     run_script(path, dump.read_text())
-    before = path.read_bytes()
-    with closing(Ledger(path)) as reader, closing(IdTable(SQLite(path))) as ids, closing(Ledger(path)) as writer:
+    with closing(Ledger(path)) as reader, closing(Ledger(path)) as writer:
         check()
-        assert path.read_bytes() == before
         writer.write([Record(finish_reason="stop", label="new")])
         check()
         assert [position for position, _ in reader.turns(Selection(label="new"), limit=5)] == [2]

@@ -7,14 +7,14 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import Field
 from starlette.exceptions import HTTPException
 
 from proxy.record.database import LedgerError
-from proxy.record.reader import LedgerReader
 from proxy.record.recorder import Recorder
-from proxy.server.admin.filters import Filters
+from proxy.record.selection import Selection
 from proxy.server.admin.page import error_page, page_routes
 from proxy.server.origins import host_in, is_loopback
 from proxy.settings import Settings
@@ -22,21 +22,29 @@ from proxy.wire.errors import Problem
 
 PREFIX = "/_turnguard"
 MAX_LIMIT = 10_000
+# This makes a browser ask for the token, as a password.
+_PROMPT = {"www-authenticate": 'Basic realm="Turnguard"'}
 
 
-class _Listing(Filters):
+class _Listing(Selection):
     limit: int = Field(100, ge=1, le=MAX_LIMIT)
 
 
 def admin_app(recorder: Recorder, settings: Settings) -> FastAPI:
-    token, reader = settings.admin_token, LedgerReader(settings.ledger)
+    token = settings.admin_token
+
+    def has_the_token(request: Request) -> bool:
+        return token is None or secrets.compare_digest(_presented_token(request), token.get_secret_value().encode())
 
     async def may_read_records(request: Request) -> None:
         if token is None and not _is_local(request):
             raise HTTPException(403, "records are served only on loopback, unless TURNGUARD_ADMIN_TOKEN is set")
-        if token and not secrets.compare_digest(_presented_token(request), token.get_secret_value().encode()):
-            # The Basic challenge makes a browser ask for the token, as a password.
-            raise HTTPException(401, "records need the admin token", {"www-authenticate": 'Basic realm="Turnguard"'})
+        if not has_the_token(request):
+            if "authorization" not in request.headers:
+                raise HTTPException(401, "records need the admin token", _PROMPT)
+            # A browser shows no page while it prompts, and so could not say what is wrong.
+            challenge = {"www-authenticate": 'Bearer error="invalid_token"'} if _wants_a_page(request) else _PROMPT
+            raise HTTPException(401, "the admin token is wrong", challenge)
         await recorder.flush()
 
     public, private = APIRouter(), APIRouter(dependencies=[Depends(may_read_records)])
@@ -49,18 +57,25 @@ def admin_app(recorder: Recorder, settings: Settings) -> FastAPI:
     async def metrics() -> Response:
         return Response(generate_latest(recorder.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
+    @public.get("/sign-in")
+    async def sign_in(request: Request) -> Response:
+        """This prompts even a browser that has remembered a wrong token."""
+        if not has_the_token(request):
+            raise HTTPException(401, "the admin token is missing or wrong", _PROMPT)
+        return RedirectResponse("./", 303)
+
     @private.get("/turns")
     async def turns(asked: Annotated[_Listing, Query()]) -> Response:
-        records = await reader.read(
-            lambda ledger: [record.json() for _, record in ledger.turns(asked.selection(), limit=asked.limit)]
+        records = await recorder.read(
+            lambda ledger: [record.json() for _, record in ledger.turns(asked, limit=asked.limit)]
         )
         return _json(b'{"data":[%s]}' % b",".join(records))
 
     @private.get("/turns/{turn_id}")
     async def turn(turn_id: str) -> Response:
-        if record := await reader.read(lambda ledger: ledger.find(turn_id)):
+        if record := await recorder.read(lambda ledger: ledger.find(turn_id)):
             return _json(record.json())
-        if recorder.in_memory(turn_id):
+        if any(turn_id in record.ids for record in recorder.in_memory()):
             raise HTTPException(404, "that turn is not in the ledger yet: it is still open, or waits to be written")
         raise HTTPException(404, "the ledger has no turn with that id")
 
@@ -68,7 +83,7 @@ def admin_app(recorder: Recorder, settings: Settings) -> FastAPI:
     app = FastAPI(
         openapi_url=None, telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
     )
-    private.include_router(page_routes(recorder, reader, settings))
+    private.include_router(page_routes(recorder, settings))
     app.include_router(public, prefix=PREFIX)
     app.include_router(private, prefix=PREFIX)
     for kind in (HTTPException, RequestValidationError, LedgerError):
@@ -92,11 +107,15 @@ async def _tell_of_error(request: Request, error: Exception) -> Response:
     code = {401: "unauthorized", 403: "forbidden", 404: "not_found", 503: "ledger_unavailable"}.get(status)
     response = (
         error_page(status, cause, home=f"{PREFIX}/")
-        if "text/html" in request.headers.get("accept", "")
+        if _wants_a_page(request)
         else _json(Problem(status, code or "invalid_request", f"Turnguard: {cause}.").body(), status)
     )
     response.headers.update(getattr(error, "headers", None) or {})
     return response
+
+
+def _wants_a_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "")
 
 
 def _presented_token(request: Request) -> bytes:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlencode
@@ -11,13 +11,16 @@ from pydantic import AfterValidator, Field
 
 from proxy.record.ledger import LAST_POSITION, Dimension, Ledger, Share
 from proxy.record.record import Record
-from proxy.server.admin.filters import Filters
+from proxy.record.selection import Selection
 
 TURNS_PER_PAGE = 50
-_MOST_SHARES = 8
+SHARES_SHOWN = 8
+MOST_LOST_TURNS = 5000
+"""Tools are counted from the records themselves, so only this many are read."""
 _HOUR = "%Y-%m-%dT%H"
 # How many bars a period has, and how wide each is.
 _BARS = {"day": (24, timedelta(hours=1)), "week": (28, timedelta(hours=6)), "month": (30, timedelta(days=1))}
+_BARS["all"] = _BARS["month"]
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -31,22 +34,43 @@ def _as_hour(typed: str) -> str:
     return _moment(typed).strftime(_HOUR)
 
 
-class View(Filters, frozen=True):
+class View(Selection, frozen=True):
+    """The page's address. Its period and bar take the place of `since` and `until`."""
+
     period: Literal["day", "week", "month", "all"] = "day"
     bar: Annotated[str, AfterValidator(_as_hour)] | None = None
     """The first hour of the bar that was clicked."""
     up_to: int = Field(LAST_POSITION, ge=0, le=LAST_POSITION)
     """The position in the ledger at which the list starts."""
+    expanded: Dimension | Literal["tool", "open"] | None = None
+    """The list that is shown whole."""
+
+    def query(self, **changes: object) -> str:
+        """This view with those changes, at its first page. None takes a filter off."""
+        values = self.model_dump(exclude_defaults=True, exclude={"since", "until", "up_to", "expanded"}) | changes
+        return urlencode({name: "true" if value is True else value for name, value in values.items() if value}, True)
 
     def link(self, **changes: object) -> str:
-        """The address of this view with those changes, at its first page. None takes a filter off."""
-        values = self.model_dump(exclude_defaults=True, exclude={"up_to"}) | changes
-        kept = {name: "true" if value is True else value for name, value in values.items() if value}
-        return f"./?{urlencode(kept)}"
+        return f"./?{self.query(**changes)}"
 
     def chosen(self) -> dict[str, object]:
         """The filters that are on."""
-        return self.model_dump(exclude_defaults=True, exclude={"period", "up_to", "problems"})
+        return self.model_dump(exclude_defaults=True, exclude={"since", "until", "period", "up_to", "expanded"})
+
+    def bars(self) -> list["Bar"]:
+        """They start at fixed times, so that a link to one means the same later."""
+        count, width = _BARS[self.period]
+        newest = _EPOCH + (datetime.now(UTC) - _EPOCH) // width * width
+        return [Bar(newest - back * width) for back in reversed(range(count))]
+
+    def whole_period(self) -> Selection:
+        return self.changed(since="" if self.period == "all" else self.bars()[0].hour, until="")
+
+    def selected(self) -> Selection:
+        if self.bar is None:
+            return self.whole_period()
+        _, width = _BARS[self.period]
+        return self.changed(since=self.bar, until=Bar(_moment(self.bar) + width).hour)
 
 
 @dataclass
@@ -60,11 +84,21 @@ class Bar:
 
 
 @dataclass
+class LostCalls:
+    """Both are counts by tool. A leak that names no tool is counted under the empty name."""
+
+    all: Counter[str] = field(default_factory=Counter)
+    recoverable: Counter[str] = field(default_factory=Counter)
+    """Those of observed turns that guarding would have sent again."""
+
+
+@dataclass
 class Overview:
     ledger_is_empty: bool
     totals: Counter[str]
     bars: list[Bar]
     shares: dict[Dimension, list[Share]]
+    lost_calls: LostCalls
     turns: list[Record]
     older: int | None
     """The position at which the next page starts, if there is one."""
@@ -74,27 +108,34 @@ class Overview:
 
 
 def read_overview(view: View, ledger: Ledger) -> Overview:
-    count, width = _BARS.get(view.period, _BARS["month"])
-    # Bars start at fixed times, so that a link to one means the same later.
-    newest = _EPOCH + (datetime.now(UTC) - _EPOCH) // width * width
-    bars = [Bar(newest - back * width) for back in reversed(range(count))]
-    period = view.selection(since="" if view.period == "all" else bars[0].hour)
-    selected = view.selection(view.bar, Bar(_moment(view.bar) + width).hour) if view.bar else period
+    bars, selected = view.bars(), view.selected()
+    count, width = _BARS[view.period]
 
     # Tiles and bars count every outcome, since they are how one is chosen.
     totals = Counter[str]()
-    for hour, outcome, turns in ledger.counts_by_hour(replace(period, problems=False, outcomes=())):
+    for hour, outcome, turns in ledger.counts_by_hour(view.whole_period().changed(problems=False, outcome=())):
         if 0 <= (index := (_moment(hour) - bars[0].start) // width) < count:
             bars[index].counts[outcome] += turns
         if not view.bar or selected.since <= hour < selected.until:
             totals[outcome] += turns
-    shares = {name: ledger.problems_by(name, selected, limit=_MOST_SHARES) for name in get_args(Dimension)}
     rows = ledger.turns(selected, limit=TURNS_PER_PAGE + 1, up_to=view.up_to)
     return Overview(
         ledger_is_empty=not ledger.last_position(),
         totals=totals,
         bars=bars,
-        shares=shares,
-        turns=[record for _, record in rows[:TURNS_PER_PAGE]],
+        shares={dimension: ledger.shares(dimension, selected) for dimension in get_args(Dimension)},
+        lost_calls=_lost_calls(selected, ledger),
+        turns=sorted((record for _, record in rows[:TURNS_PER_PAGE]), key=lambda turn: turn.ended_at, reverse=True),
         older=rows[-1][0] if len(rows) > TURNS_PER_PAGE else None,
     )
+
+
+def _lost_calls(selected: Selection, ledger: Ledger) -> LostCalls:
+    lost = LostCalls()
+    if "lost" in (selected.outcome or ["lost"]):
+        for _, record in ledger.turns(selected.changed(outcome=("lost",)), limit=MOST_LOST_TURNS):
+            tools = record.dropped_calls or record.leaked_calls or [""]
+            lost.all.update(tools)
+            if record.would_chiefly in ("retry", "resume", "wait"):
+                lost.recoverable.update(tools)
+    return lost

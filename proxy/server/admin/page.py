@@ -2,25 +2,28 @@
 
 import base64
 import hashlib
+import re
 from datetime import UTC, datetime
 from functools import partial
-from itertools import islice
 from typing import Annotated
 
 import jinja2
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
+from markupsafe import Markup, escape
+from pydantic import Field
 
 from proxy.record import advice, story
 from proxy.record.database import LedgerError
-from proxy.record.ledger import Ledger, Selection
-from proxy.record.reader import LedgerReader
+from proxy.record.ledger import Ledger
 from proxy.record.record import OUTCOMES, Record
 from proxy.record.recorder import Recorder
-from proxy.server.admin.overview import View, read_overview
+from proxy.record.selection import client_name, unquoted
+from proxy.server.admin.overview import MOST_LOST_TURNS, SHARES_SHOWN, View, read_overview
 from proxy.settings import Settings
 
-_MOST_OPEN_TURNS = 10
+_MOST_UNWRITTEN_TURNS = 10
+_SETTING = re.compile(r"TURNGUARD_\w+=\S*[^\s.,]|x-turnguard-mode: guard")
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("proxy.server.admin"), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -28,7 +31,10 @@ _templates = jinja2.Environment(
 _templates.filters["printable"] = story.printable
 _templates.filters["number"] = "{:,}".format
 _templates.filters["age"] = lambda time: int((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds())
-_templates.globals.update(story=story, advice=advice, OUTCOMES=OUTCOMES, View=View, home="./")
+_templates.filters["client_name"] = client_name
+_templates.filters["settings_as_code"] = lambda text: Markup(_SETTING.sub(r"<code>\g<0></code>", str(escape(text))))
+_templates.globals.update(story=story, advice=advice, View=View, home="./", now=partial(datetime.now, UTC))
+_templates.globals.update(OUTCOMES=OUTCOMES, SHARES_SHOWN=SHARES_SHOWN, MOST_LOST_TURNS=MOST_LOST_TURNS)
 
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_templates.get_template("refresh.js").render().encode()).digest())
 _HEADERS = {
@@ -40,16 +46,21 @@ _HEADERS = {
 }
 
 
-def page_routes(recorder: Recorder, reader: LedgerReader, settings: Settings) -> APIRouter:
+class _Search(View, frozen=True):
+    id: str = Field(exclude=True)
+
+
+def page_routes(recorder: Recorder, settings: Settings) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/")
     async def overview(request: Request, view: Annotated[View, Query()]) -> HTMLResponse:
         """What this proxy knows by itself is shown even while the ledger cannot be read."""
         try:
-            found, unreadable = await reader.read(partial(read_overview, view)), ""
+            found, unreadable = await recorder.read(partial(read_overview, view)), ""
         except LedgerError as error:
             found, unreadable = None, str(error)
+        selected, unwritten = view.selected(), recorder.writer.waiting
         return _render(
             "overview.html",
             200 if found else 503,
@@ -57,26 +68,29 @@ def page_routes(recorder: Recorder, reader: LedgerReader, settings: Settings) ->
             overview=found,
             trouble=recorder.writer.health.trouble,
             unreadable=unreadable,
-            waiting=recorder.writer.waiting.values(),
-            open_count=len(recorder.open_turns),
-            open_turns=list(islice(recorder.open_turns.values(), _MOST_OPEN_TURNS)),
+            unwritten_count=len(unwritten),
+            unwritten=list(filter(selected.includes, unwritten.values()))[::-1][:_MOST_UNWRITTEN_TURNS],
+            open_turns=list(filter(selected.includes, recorder.open_turns.values())),
+            activities=recorder.activities,
             unguarded=recorder.unguarded,
             observing=settings.mode == "observe",
             base_url=f"{request.base_url}v1",
         )
 
     @routes.get("/turn")
-    async def detail(id: str) -> Response:
-        wanted = id.strip()
-        found: Record | str | None = recorder.in_memory(wanted)
-        if not found:
-            found = await reader.read(partial(_search, wanted))
+    async def detail(view: Annotated[_Search, Query()]) -> Response:
+        """The address also has the filters of the list that led here, for the way back."""
+        found = None
+        for wanted in dict.fromkeys((view.id, unquoted(view.id))):
+            found = found or await _search(wanted, recorder)
         if isinstance(found, str):
             return RedirectResponse(found, 303)
         return _render(
             "turn.html",
             200 if found else 404,
+            view=view,
             turn=found,
+            activities=recorder.activities,
             is_open=found and found.id in recorder.open_turns,
             wanted=wanted,
             retention_days=settings.retention_days,
@@ -89,16 +103,18 @@ def error_page(status: int, cause: str, home: str) -> HTMLResponse:
     return _render("error.html", status, code=status, cause=cause, home=home)
 
 
-def _search(wanted: str, ledger: Ledger) -> Record | str | None:
+async def _search(wanted: str, recorder: Recorder) -> Record | str | None:
     """The turn with that id, or the address of the list of a session or trace that has it."""
     if not wanted:
         return "./"
-    if record := ledger.find(wanted):
+    in_memory = recorder.in_memory()
+    record = next((record for record in in_memory if wanted in record.ids), None)
+    if record := record or await recorder.read(lambda ledger: ledger.find(wanted)):
         return record
-    if ledger.turns(Selection(session=wanted), limit=1):
-        return View(period="all", session=wanted).link()
-    if ledger.turns(Selection(trace_id=wanted), limit=1):
-        return View(period="all", trace_id=wanted).link()
+    for view in (View(period="all", session=wanted), View(period="all", trace_id=wanted)):
+        newest = partial(Ledger.turns, selection=view, limit=1)
+        if any(map(view.includes, in_memory)) or len(await recorder.read(newest)):
+            return view.link()
     return None
 
 

@@ -1,20 +1,54 @@
 // Fetches this page again and swaps its main part in. A reload would clear the search box and lose the reader's place.
 const main = document.querySelector("main");
 const stale = document.querySelector("#stale");
+const updates = document.querySelector("#updates");
+const updatedAt = updates.querySelector("time");
+const pause = updates.querySelector("button");
 let shown = main.innerHTML;
+let paused = false;
+
+pause.addEventListener("click", () => {
+  paused = !paused;
+  pause.textContent = paused ? "Resume" : "Pause";
+});
+
+// Many links share an address, so a link is known by its address within the nearest element that has an id.
+function counterpart(link, root) {
+  const alike = (within) =>
+    [...within.querySelectorAll("a")].filter(
+      (other) => other.href === link.href && other.closest("[id]")?.id === link.closest("[id]")?.id,
+    );
+  return alike(root)[alike(main).indexOf(link)];
+}
+
+// Returns false, and leaves the page as it is, if the reader would lose their selection or their focus.
+function swapIn(fresh) {
+  const html = fresh.innerHTML;
+  if (html === shown) return true;
+  const focused = main.contains(document.activeElement) && document.activeElement;
+  const successor = focused && counterpart(focused, document.adoptNode(fresh));
+  if (!getSelection().isCollapsed || (focused && !successor)) return false;
+  const top = focused && focused.getBoundingClientRect().top;
+  shown = html;
+  main.replaceChildren(...fresh.childNodes);
+  if (successor) {
+    successor.focus({ preventScroll: true });
+    if (top >= 0 && top < innerHeight) scrollBy(0, successor.getBoundingClientRect().top - top);
+  }
+  return true;
+}
 
 async function refresh() {
-  const reply = await fetch(location.href, { headers: { accept: "text/html" }, signal: AbortSignal.timeout(20000) });
-  const fresh = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main").innerHTML;
-  if (fresh === shown || !getSelection().isCollapsed) return;
-  const focused = main.contains(document.activeElement) && document.activeElement.getAttribute("href");
-  main.innerHTML = shown = fresh;
-  [...main.querySelectorAll("a")].find((link) => link.getAttribute("href") === focused)?.focus({ preventScroll: true });
+  const reply = await fetch(location.href, { headers: { accept: "text/html" }, signal: AbortSignal.timeout(15000) });
+  const page = new DOMParser().parseFromString(await reply.text(), "text/html");
+  if (!paused && swapIn(page.querySelector("main"))) updatedAt.textContent = page.querySelector("time").textContent;
 }
 
 (async () => {
   while (main.querySelector("[data-live]")) {
+    updates.hidden = false;
     await new Promise((wake) => setTimeout(wake, 3000));
-    if (!document.hidden) stale.hidden = await refresh().then(() => true, () => false);
+    if (!paused && !document.hidden) stale.hidden = await refresh().then(() => true, () => false);
   }
+  updates.hidden = true;
 })();
