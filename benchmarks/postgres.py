@@ -76,8 +76,11 @@ async def _crowd(name: str, port: int, requests: list[Json]) -> list[str]:
 
     async def turn(request: Json) -> list[str]:
         body = {"model": MODEL, "stream": True, "tools": script.TOOLS, "input": "Go on.", **request}
-        async with session.post(f"http://127.0.0.1:{port}/v1/responses", json=body) as response:
-            lines = (await response.text()).splitlines()
+        try:
+            async with session.post(f"http://127.0.0.1:{port}/v1/responses", json=body) as response:
+                lines = (await response.text()).splitlines()
+        except aiohttp.ClientError:
+            return []
         events = (json.loads(line.removeprefix("data:")) for line in lines if line.startswith("data:"))
         return [event["response"]["id"] for event in events if event["type"] == "response.completed"]
 

@@ -305,17 +305,18 @@ def test_observing_says_which_calls_were_lost_and_what_guarding_would_have_done(
         observed(finish_reason="stream_cut", dropped_calls=["deploy", "edit"], would=["retry"]),
         observed(finish_reason="max_output_tokens", dropped_calls=["deploy"], would=["drop"]),
         observed(finish_reason="upstream_error", status=429, would=["wait"]),
+        Record(finish_reason="stream_cut", dropped_calls=["deploy"]),
         mode="observe",
     )
     page = visit(proxy)
     expect(page.locator("#observing")).to_contain_text("In the last 24 hours, guarding would have")
     expect(page.locator("#observing")).to_contain_text("waited out an outage in 1 turn")
-    expect(page.locator("#observing")).to_contain_text("Of 3 lost calls, it would have tried again for 2.")
-    expect(page.locator("#by-tool td")).to_have_text(["deploy", "2", "1", "edit", "1", "1"])
+    expect(page.locator("#observing")).to_contain_text("lost 3 calls, and guarding would have tried again for 2.")
+    expect(page.locator("#by-tool td")).to_have_text(["deploy", "3", "1", "edit", "1", "1"])
     keep(page, "observed", full_page=True)
     link(page, "7 days").click()
     expect(page.locator("#observing")).to_contain_text("In the last 7 days")
-    expect(page.locator("#by-tool td")).to_have_text(["deploy", "3", "2", "edit", "1", "1"])
+    expect(page.locator("#by-tool td")).to_have_text(["deploy", "4", "2", "edit", "1", "1"])
 
 
 def test_every_label_model_client_and_cause_can_be_reached(proxy_with, visit):

@@ -1,17 +1,20 @@
 """What is particular to a ledger in PostgreSQL: its URL, its format and its extra."""
 
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 
 import psycopg
 import pytest
 from pydantic import SecretStr
 
 from proxy.record.database import LedgerError
-from proxy.record.ledger import Ledger
+from proxy.record.ledger import Ledger, Share
+from proxy.record.postgres import VERSION
 from proxy.record.record import Record
 from proxy.record.selection import Selection
 from tests.support.running import clean_environment, wait_for
@@ -55,6 +58,21 @@ def test_a_ledger_may_have_a_schema_beside_another_programs_tables(postgres):
     with closing(Ledger(SecretStr(f"{url}?options=-csearch_path%3Dguard"))) as ledger:
         ledger.write([record])
         assert ledger.find(record.id)
+
+
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_ledger_of_any_format_is_whole(postgres, version):
+    url = postgres.new_database()
+    with psycopg.connect(url) as connection, closing(Ledger(SecretStr(url))) as ledger:
+        connection.execute(Path(__file__).with_name(f"postgres_{version}.sql").read_text())
+        stored = connection.execute("SELECT record FROM turns ORDER BY position DESC").fetchall()
+        connection.commit()
+        ledger.write([Record(finish_reason="stop", label="new")])
+        found = ledger.turns(Selection(label="café"), limit=-1)
+        for (text,), (_, record) in zip(stored, found, strict=True):
+            assert json.loads(text).items() <= json.loads(record.json()).items()
+        assert ledger.shares("label", Selection()) == [Share("café", 4, 6, 7), Share("new", 0, 0, 1)]
+        assert ledger.real_ids(["resp_9eef122c5422"]) == {"resp_9eef122c5422": "resp_19e79c8d0bf7"}
 
 
 @pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII", "EUC_JP", "UTF8"])

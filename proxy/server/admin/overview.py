@@ -85,9 +85,10 @@ class Bar:
 
 @dataclass
 class LostCalls:
-    """Both are counts by tool. A leak that names no tool is counted under the empty name."""
+    """Each is a count by tool. A leak that names no tool is counted under the empty name."""
 
     all: Counter[str] = field(default_factory=Counter)
+    observed: Counter[str] = field(default_factory=Counter)
     recoverable: Counter[str] = field(default_factory=Counter)
     """Those of observed turns that guarding would have sent again."""
 
@@ -136,6 +137,8 @@ def _lost_calls(selected: Selection, ledger: Ledger) -> LostCalls:
         for _, record in ledger.turns(selected.changed(outcome=("lost",)), limit=MOST_LOST_TURNS):
             tools = record.dropped_calls or record.leaked_calls or [""]
             lost.all.update(tools)
+            if record.mode == "observe":
+                lost.observed.update(tools)
             if record.would_chiefly in ("retry", "resume", "wait"):
                 lost.recoverable.update(tools)
     return lost
