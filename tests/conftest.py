@@ -3,11 +3,18 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import play  # noqa: E402
 from tests.support.running import RunningProxy  # noqa: E402
 from tests.support.upstream import Upstream  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_turn_outlives_its_test():
+    yield
+    play.cancel_open_turns()
 
 
 @pytest.fixture(scope="session")

@@ -15,12 +15,11 @@ MAY_IMPORT = {
     "guard": {"wire"},
     "record": {"wire"},
     "upstream": {"wire"},
-    "turn": {"wire", "repair", "guard", "record"},
-    "drivers": {"turn", "wire", "repair", "guard", "record", "upstream"},
-    "server": {"drivers", "upstream", "record", "wire"},
-    "cli": {"server", "record", "wire"},
+    "turn": {"wire", "repair", "guard", "record", "upstream"},
+    "server": {"turn", "guard", "upstream", "record", "wire"},
+    "cli": {"server", "upstream", "record", "wire"},
 }
-PURE = ("wire", "repair", "guard", "turn")
+PURE = ("wire", "repair", "guard")
 IO_AND_CLOCKS = {"asyncio", "time", "datetime", "os", "pathlib", "socket", "sqlite3", "logging", "random", "aiohttp"}
 
 

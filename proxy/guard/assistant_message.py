@@ -1,6 +1,8 @@
 """An assistant message as it streams: how much of its text is clean, and what is left of it after a leak."""
 
-from proxy.guard.items import LEAKED, NEVER_CLEARED, Item
+import re
+
+from proxy.guard.items import FOREIGN_LEAK, LEAKED, NEVER_CLEARED, Fault, Item
 from proxy.guard.leaks.recipients import leaked_tools
 from proxy.guard.leaks.scanner import Scanner, find_leak
 from proxy.guard.policy import Policy
@@ -9,18 +11,23 @@ from proxy.wire.codec import Json, as_object, as_text, objects_in
 from proxy.wire.events import Event
 from proxy.wire.items import text_part
 
+_FIRST_WORD = re.compile(r"\s*([^\W\d_]+)(?:\Z|[\s,.!?:;'’])")
+_ROLES_AND_CHANNELS = ("assistant", "analysis", "commentary", "final", "functions", "developer", "system", "user")
+
 
 class AssistantMessage(Item):
     def __init__(self, body: Json, policy: Policy, *, position: int, scanned: bool) -> None:
         super().__init__(body, policy, position=position, scanned=scanned)
         self.blank = True
         self.has_clean_head = False
+        self.has_refusal = False
         self.leaked_tools: list[str] = []
+        self.has_passed_a_leak = False
         self.part_index = 0
         self._part_start = 0
         self._clean_parts: dict[int, str] = {}
-        self._head = max(policy.settings.leak_head_chars, 1)
-        self._scanner = Scanner(policy.tool_names)
+        self._head = max(policy.settings.leak_head_chars, 1) if scanned else 1
+        self._scanner = self._new_scanner()
 
     @property
     def only_leads(self) -> bool:
@@ -30,11 +37,6 @@ class AssistantMessage(Item):
     def is_answer(self) -> bool:
         """Rather than a preamble. Without a `phase` it could be either."""
         return not self.blank and self.body.get("phase") != "commentary"
-
-    @property
-    def scanner(self) -> Scanner | None:
-        """Of the open part."""
-        return self._scanner if self.scanned else None
 
     def take(self, event: Event) -> None:
         kind = event.type
@@ -47,17 +49,28 @@ class AssistantMessage(Item):
         elif kind == events.PART_DONE:
             self._end_part(event.content_index or 0, as_text(as_object(event.part).get("text")))
         elif kind == events.REFUSAL_DELTA:
-            self._clear(0)
+            self._note_refusal()
         elif kind in (events.ITEM_ADDED, events.PART_ADDED) and not self.fault:
             parts = [event.part] if event.item is None else event.item.get("content")
             self._add("".join(as_text(part.get("text")) for part in objects_in(parts)))
         super().take(event)
-        if self.fault:
+        if self.fault is LEAKED:
             self.text_end = NEVER_CLEARED
 
-    def count_clean(self, text: str) -> None:
-        """More of the open part, which has nothing held, and which `scanner` has taken if there is one."""
+    def take_if_clean(self, text: str) -> bool:
+        """Takes more text of the open part, but only if all of it may be shown at once."""
+        if self.fault or self.text_end > self.cleared or not self._scanner.feed_if_clean(text):
+            return False
         self.text_end = self.cleared = self.text_end + len(text)
+        return True
+
+    def let_leak_pass(self) -> None:
+        """Another family's syntax is delivered when it cannot be retried, since some clients parse it."""
+        self.fault, self.has_passed_a_leak = None, True
+        self._scanner.let_pass()
+        self._add("")
+        if self.done:
+            self.confirm(self.body)
 
     def finish(self, body: Json) -> None:
         super().finish(body)
@@ -67,7 +80,7 @@ class AssistantMessage(Item):
         for index, part in enumerate(objects_in(as_object(body).get("content"))):
             self._end_part(index, as_text(part.get("text")))
             if part.get("refusal"):
-                self._clear(0)
+                self._note_refusal()
         if self._scanner.length:
             self._end_part(max(self.part_index, len(self._clean_parts)), "")
         if not self.fault and not self.blank:
@@ -82,26 +95,38 @@ class AssistantMessage(Item):
         texts = self._clean_parts | {self.part_index: self._clean_parts.get(self.part_index) or self.clean_text()}
         return self.body | {"status": "completed", "content": [text_part(text) for _, text in sorted(texts.items())]}
 
+    def _new_scanner(self) -> Scanner:
+        families = self.policy.scans_other_families and not self.has_passed_a_leak
+        return Scanner(self.policy.tool_names, harmony=self.scanned, families=families)
+
     def _clear(self, characters: int) -> None:
         self.blank, self.has_clean_head = False, True
         self.cleared = max(self.cleared, characters)
+
+    def _note_refusal(self) -> None:
+        self.has_refusal = True
+        self._clear(0)
 
     def _add(self, text: str, *, last: bool = False) -> None:
         if self.blank:
             leading_whitespace = len(text) - len(text.lstrip())
             self._head += leading_whitespace
             self.blank = leading_whitespace == len(text)
-        if not self.scanned:
-            self.count_clean(text)
-            self.has_clean_head = not self.blank
-            return
         scanner = self._scanner
         scanner.feed(text, last=last)
         self.text_end, self.cleared = self._part_start + scanner.length, self._part_start + scanner.clean
         if scanner.leak is not None:
-            self._note_leak(scanner.text(scanner.leak))
-        if not self.has_clean_head:
-            self.has_clean_head = not self.blank and self.cleared >= self._head
+            self._note_leak(FOREIGN_LEAK if scanner.leak_is_foreign else LEAKED, scanner.text(scanner.leak))
+        if not self.has_clean_head and not self.blank:
+            self.has_clean_head = self.cleared >= self._head or self._starts_as_prose()
+
+    def _starts_as_prose(self) -> bool:
+        """A leak starts with a role, a channel or junk. So text that starts with a capitalised word need not wait."""
+        found = _FIRST_WORD.match(self.clean_text())
+        if self.fault or not found or not found[1].istitle() or not self.policy.may_retry_after_text:
+            return False
+        word, may_grow = found[1].lower(), found.end(1) == found.end()
+        return not any(word.startswith(role) or (may_grow and role.startswith(word)) for role in _ROLES_AND_CHANNELS)
 
     def _end_part(self, index: int, text: str) -> None:
         """Most servers repeat here what they streamed, but the text may also be longer, or all new."""
@@ -111,15 +136,15 @@ class AssistantMessage(Item):
         if index not in self._clean_parts:
             self.part_index = index
             self._add(text[len(streamed) :] if text.startswith(streamed) else "", last=True)
-        if not self.scanned or self.fault:
+        if self.fault:
             return
-        unscanned = index in self._clean_parts or not text.startswith(streamed)
+        unscanned = self.scanned and (index in self._clean_parts or not text.startswith(streamed))
         if unscanned and (leak := find_leak(text, self.policy.tool_names)) is not None:
-            self._note_leak(text[leak:])
+            self._note_leak(LEAKED, text[leak:])
         elif index not in self._clean_parts:
             self._clean_parts[index] = text or streamed
             self._part_start += self._scanner.length
-            self._scanner = Scanner(self.policy.tool_names)
+            self._scanner = self._new_scanner()
 
-    def _note_leak(self, text: str) -> None:
-        self.fault, self.leaked_tools = LEAKED, leaked_tools(text, self.policy.tool_names)
+    def _note_leak(self, fault: Fault, text: str) -> None:
+        self.fault, self.leaked_tools = fault, leaked_tools(text, self.policy.tool_names)

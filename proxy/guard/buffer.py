@@ -3,7 +3,7 @@
     envelope, events of no item                   with the first item
     reasoning, a blank message, a whole call      with the next item that is none of these
     message                                       as far as its text is cleared
-    async call                                    when it is whole
+    a call that the response may wait for         when it is whole
     anything else                                 at once
 
 An item with a fault blocks the queue. What is still here when the attempt ends is for `endings` to decide.
@@ -21,15 +21,18 @@ from proxy.guard.verdict import Verdict
 from proxy.guard.writer import ResponseWriter
 from proxy.wire.events import ERRORS, Event
 
-# A tiny frame costs more to keep than its length.
+# What Python needs to keep one frame in the queue, besides its bytes.
+_FRAME_OVERHEAD = 144
 _LEAST_FRAME_COST = 64
 
 
 class Held(NamedTuple):
-    event: Event
+    frame: bytes
+    """A parsed event would take five times as much, so it is parsed again when it leaves."""
     item: Item | None
     text_end: int
     """The item's `text_end` after this event."""
+    is_error: bool
 
 
 class Buffer:
@@ -38,9 +41,14 @@ class Buffer:
         self._held: deque[Held] = deque()
         self._output = output
         self._writer = writer
+        self._policy = policy
         self._settings = policy.settings
         self._hold_all = policy.hold_all
         self._searched_up_to = 0
+
+    @property
+    def memory(self) -> int:
+        return self.size + len(self._held) * _FRAME_OVERHEAD
 
     def flows(self, item: Item) -> bool:
         """Whether the item's events leave as soon as they are cleared."""
@@ -48,28 +56,40 @@ class Buffer:
 
     def push(self, event: Event, item: Item | None) -> Verdict | None:
         """A verdict if too much is held, and none of it can be released."""
-        text_end = item.text_end if item else 0
-        if item and text_end <= item.cleared and self.flows(item):
-            self._writer.admit(event, item, text_end)
+        if item and item.text_end <= item.cleared and self.flows(item):
+            self._writer.admit(event, item, item.text_end)
             return None
-        self.hold(event, item, text_end)
-        if not self._hold_all:
-            self._drain(forced=False)
+        self.hold(event, item)
+        self.release_cleared()
         return self._overflow() if self.size > self._settings.max_held_bytes else None
 
-    def hold(self, event: Event, item: Item | None = None, text_end: int = 0) -> None:
-        self._held.append(Held(event, item, text_end))
-        self.size += max(len(event.frame), _LEAST_FRAME_COST)
+    def hold(self, event: Event, item: Item | None = None) -> None:
+        if self._policy.is_observing and event.delta and not isinstance(item, AssistantMessage):
+            return  # the client has it already, and no verdict depends on it
+        frame = self._policy.to_frame(event)
+        self._held.append(Held(frame, item, item.text_end if item else 0, event.type in ERRORS))
+        self.size += max(len(frame), _LEAST_FRAME_COST)
+
+    def release_cleared(self) -> None:
+        if not self._hold_all:
+            self._drain(forced=False)
 
     def release_envelope(self) -> None:
-        while self._held and self._held[0].item is None and self._held[0].event.type not in ERRORS:
+        while self._held and self._held[0].item is None and not self._held[0].is_error:
             self._release()
+
+    def admit(self, held: Held) -> None:
+        """Gives the client an event that has been taken from the queue."""
+        if held.item and held.item.is_omitted:
+            self._writer.expect_gaps()
+        else:
+            self._writer.admit(self._policy.from_frame(held.frame), held.item, held.text_end)
 
     def take_where(self, items: Container[Item | None] | None = None) -> list[Held]:
         """Hand over the events of these items, or all events, and hold them no longer."""
         taken = [held for held in self._held if items is None or held.item in items]
         self._held = deque(held for held in self._held if items is not None and held.item not in items)
-        self.size -= sum(max(len(held.event.frame), _LEAST_FRAME_COST) for held in taken)
+        self.size -= sum(max(len(held.frame), _LEAST_FRAME_COST) for held in taken)
         return taken
 
     def _overflow(self) -> Verdict | None:
@@ -91,18 +111,18 @@ class Buffer:
     def _drain(self, *, forced: bool) -> None:
         items = self._output.items
         while self._held:
-            _, item, text_end = self._held[0]
+            _, item, text_end, _ = self._held[0]
             if item is None:
                 if not forced and not (items and self._may_leave(items[0], forced)):
                     return
-            elif text_end > item.cleared or not self._may_leave(item, forced):
+            elif not item.is_omitted and (text_end > item.cleared or not self._may_leave(item, forced)):
                 return
             self._release()
 
     def _release(self) -> None:
         held = self._held.popleft()
-        self.size -= max(len(held.event.frame), _LEAST_FRAME_COST)
-        self._writer.admit(*held)
+        self.size -= max(len(held.frame), _LEAST_FRAME_COST)
+        self.admit(held)
 
     def _may_leave(self, item: Item, forced: bool) -> bool:
         if item in self._writer.items:
@@ -129,4 +149,7 @@ class Buffer:
 
 
 def _waits_for_a_later_item(item: Item) -> bool:
-    return item.only_leads or (isinstance(item, Call) and item.whole and item.body.get("async") is not True)
+    if isinstance(item, Call) and item.whole and not item.is_omitted:
+        # Upstream may wait in mid-response for the output of such a call.
+        return item.body.get("async") is not True and not item.policy.request.is_multi_agent
+    return item.only_leads or item.is_omitted

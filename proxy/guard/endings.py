@@ -1,6 +1,6 @@
 """How an attempt is finished for the client: what is left out, what is closed, and what is added."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from proxy.guard import failures
@@ -14,8 +14,7 @@ from proxy.guard.writer import ResponseWriter
 from proxy.wire import events
 from proxy.wire.codec import Bytes, Json, encode, read_object
 from proxy.wire.errors import Problem
-from proxy.wire.items import NOTICE_ID_PREFIX, message, text_part, tool_name
-from proxy.wire.reasons import Reason
+from proxy.wire.items import NOTICE_ID_PREFIX, is_surely_whole, message, text_part, tool_name
 
 _NO_USAGE = {
     "input_tokens": 0,
@@ -51,23 +50,23 @@ class Endings:
         self._policy = policy
         self._turn_id = turn_id
 
-    def make_way_for_retry(self) -> None:
+    def make_way_for_retry(self, left_open: Item | None = None) -> None:
         """Close what the client has of this attempt, so that the next one's items can follow."""
-        for item in [item for item, copy in self._writer.items.items() if not copy.done]:
+        for item in [item for item, sent in self._writer.items.items() if not sent.done and item is not left_open]:
             self._release(self._buffer.take_where({item}))
             self._close(item)
 
     def of_stream(self, verdict: Verdict, cut_earlier: list[str]) -> Ending:
         """`cut_earlier` names the calls that the token limit cut in an attempt before this one."""
         terminal = self._inspector.terminal
-        if self._can_salvage(verdict):
+        if self.can_salvage_calls(verdict) or self.can_salvage_answer(verdict):
             return self._salvage(verdict)
         if self._policy.on_socket and verdict.error and (error_event := self._inspector.error_event):
             self._release_stranded_calls()
             self._writer.admit(failures.as_socket_error(error_event, verdict.error))
             return self.abandoned()
         if verdict.failure is not None or terminal is None:
-            return self.of_failure(self._problem_of(verdict))
+            return self._of_failed(verdict, cut_earlier, self.of_failure)
         if verdict.error:
             left_out = self._unreleased()
             self._buffer.release_envelope()
@@ -87,7 +86,7 @@ class Endings:
 
     def of_whole_reply(self, verdict: Verdict, cut_earlier: list[str], body: Bytes) -> Ending:
         if verdict.failure is not None:
-            return self.abandoned(self._problem_of(verdict))
+            return self._of_failed(verdict, cut_earlier, self.abandoned)
         left_out = self._left_out(verdict) | set(self._output.calls if verdict.error else ())
         ending = self._account(left_out, verdict, cut_earlier)
         notice = self._notice(verdict.reason, ending.dropped_calls) if verdict.truncated else None
@@ -96,7 +95,7 @@ class Endings:
         return ending
 
     def of_failure(self, problem: Problem) -> Ending:
-        """The SDKs raise on `error`, Codex reads `response.failed`, and the AI SDK needs the driver's cut after it."""
+        """The SDKs raise on `error`, Codex reads `response.failed`, and the AI SDK needs a dropped connection too."""
         writer = self._writer
         self._release_stranded_calls()
         if self._policy.on_socket:
@@ -115,18 +114,42 @@ class Endings:
         ending.problem = problem
         return ending
 
-    def _problem_of(self, verdict: Verdict) -> Problem:
-        return failures.problem_of(verdict, self.abandoned().dropped_calls, has_effects=self._output.has_effects)
-
-    def _can_salvage(self, verdict: Verdict) -> bool:
-        """Nothing could chain to a salvaged response, so it is only for clients that replay their history."""
-        policy, broke_off = self._policy, verdict.reason in (Reason.STREAM_CUT, Reason.STALLED)
+    def can_salvage_calls(self, verdict: Verdict) -> bool:
+        """Nothing could chain to a salvaged response, so it is not for a client that is seen to chain."""
+        policy, request = self._policy, self._policy.request
         return (
-            (broke_off or (verdict.error is not None and verdict.error.is_transient))
-            and not (policy.request.stored or policy.on_socket or policy.settings.on_cut_call == "fail")
-            and any(call.whole and call.was_streamed for call in self._output.calls)
-            and all(copy.done or (item.done and not item.fault) for item, copy in self._writer.items.items())
+            verdict.broke_off
+            and not ((request.stored and request.chained) or policy.on_socket or policy.settings.on_cut_call == "fail")
+            and any(self._survives_a_break(call) for call in self._output.calls)
+            and self._is_all_closed()
         )
+
+    def can_salvage_answer(self, verdict: Verdict) -> bool:
+        """Whether only the ending is missing. On a timeout, upstream closes a message that is not whole."""
+        last = next((item for item in reversed(self._output.items) if not (item.only_leads and item.done)), None)
+        return (
+            verdict.broke_off
+            and not (verdict.error and verdict.error.code == "request_timeout")
+            and not (self._policy.request.in_conversation or self._output.calls)
+            and isinstance(last, AssistantMessage)
+            and (last.was_streamed and not last.fault)
+            and (last.body.get("phase"), last.body.get("status", "completed")) == ("final_answer", "completed")
+            and not any(item.fault for item in self._output.items)
+            and self._is_all_closed()
+        )
+
+    def _is_all_closed(self) -> bool:
+        """Whether every item that the client has is closed, or can be with the events that are held."""
+        return all(sent.done or (item.done and not item.fault) for item, sent in self._writer.items.items())
+
+    def _survives_a_break(self, call: Call) -> bool:
+        return call.whole and call.was_streamed and (call is not self._output.last or is_surely_whole(call.body))
+
+    def _of_failed(self, verdict: Verdict, cut_earlier: list[str], end: Callable[[Problem], Ending]) -> Ending:
+        dropped = self._account(self._unreleased(), verdict, cut_earlier).dropped_calls
+        ending = end(failures.problem_of(verdict, dropped, has_effects=self._output.has_effects))
+        ending.dropped_calls = dropped
+        return ending
 
     def _salvage(self, verdict: Verdict) -> Ending:
         left_out = self._left_out(verdict, broke_off=True)
@@ -148,10 +171,10 @@ class Endings:
         for item in reversed(self._output.items):
             if item in self._writer.items:
                 is_left_out = False
-            elif broke_off and not item.was_streamed:
+            elif item.is_omitted or (broke_off and not item.was_streamed):
                 is_left_out = True
             elif isinstance(item, Call):
-                is_left_out = not item.whole or item in unfinished
+                is_left_out = not (self._survives_a_break(item) if broke_off else item.whole) or item in unfinished
             elif isinstance(item, AssistantMessage) and item.fault:
                 is_left_out = not item.has_clean_head
             elif not item.only_leads:
@@ -168,7 +191,7 @@ class Endings:
         if left_out:
             self._writer.expect_gaps()
         held = self._buffer.take_where()
-        self._release([each for each in held if each.item not in left_out and each.event.type not in events.ERRORS])
+        self._release([each for each in held if each.item not in left_out and not each.is_error])
 
     def _release(self, held: list[Held]) -> None:
         """Of a message's uncleared events, the first gives way to its clean text, and the last to its end."""
@@ -176,10 +199,10 @@ class Endings:
         for each in held:
             item = each.item
             if item is None or each.text_end <= item.cleared:
-                self._writer.admit(*each)
+                self._buffer.admit(each)
                 continue
-            if isinstance(item, AssistantMessage) and (copy := self._writer.items.get(item)):
-                self._writer.write_text(item, item.clean_text(copy.text_end), item.part_index)
+            if isinstance(item, AssistantMessage) and (sent := self._writer.items.get(item)):
+                self._writer.write_text(item, item.clean_text(sent.text_end), item.part_index)
             if each is last_of[item]:
                 self._close(item)
 
@@ -204,23 +227,26 @@ class Endings:
 
     def _final_output(self, left_out: set[Item], notice: Json | None, *, fill: bool) -> list[object] | None:
         """The response's `output` as the client is to see it, or None if upstream's stands."""
-        response, copies = self._inspector.response, self._writer.items
+        response, sent_items = self._inspector.response, self._writer.items
         given = response.output if response and isinstance(response.output, list) else []
         own = set(self._output.items)
-        earlier = [copy.body for item, copy in copies.items() if item not in own]
+        earlier = [(sent.body, item) for item, sent in sent_items.items() if item not in own]
         listed = (
             [(item.body, item) for item in self._output.items if item.done]
             if fill
             else zip(given, self._output.listed, strict=False)
         )
-        kept = [self._as_shown(entry, item) for entry, item in listed if item not in left_out]
-        output = [*earlier, *kept, *([notice] if notice else [])]
+        kept = [(self._as_shown(entry, item), item) for entry, item in listed if item not in left_out]
+        if earlier:
+            order: dict[Item | None, int] = {item: position for position, item in enumerate(sent_items)}
+            kept = sorted([*earlier, *kept], key=lambda pair: order.get(pair[1], len(order)))
+        output = [*(entry for entry, _ in kept), *([notice] if notice else [])]
         return None if output == given and not fill else output
 
     def _as_shown(self, entry: object, item: Item | None) -> object:
-        copy = self._writer.items.get(item) if item else None
-        if copy and copy.closed_by_proxy:
-            return copy.body
+        sent = self._writer.items.get(item) if item else None
+        if sent and sent.closed_by_proxy:
+            return sent.body
         return item.clean_body() if isinstance(item, AssistantMessage) and item.fault else entry
 
     def _account(

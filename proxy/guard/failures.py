@@ -1,16 +1,13 @@
 """How a failure is put to a client. Its status, its code and even its words decide whether the client tries again."""
 
-import re
-
 from proxy.guard.verdict import Verdict
 from proxy.wire import events
 from proxy.wire.codec import as_object
-from proxy.wire.errors import ApiError, Problem
+from proxy.wire.errors import LOST_PARENT, ApiError, Problem
 from proxy.wire.events import Event
 from proxy.wire.reasons import Reason
 
 _MOST_NAMES = 16
-_LOST_PARENT = re.compile(r"previous.response", re.IGNORECASE)
 
 
 def problem_of(verdict: Verdict, dropped_calls: list[str], *, has_effects: bool) -> Problem:
@@ -41,8 +38,8 @@ def as_socket_error(event: Event, error: ApiError) -> Event:
     payload = event.payload()
     problem = _with_upstreams_fields(error, "upstream reported an error")
     detail = as_object(payload.get("error")) or problem.detail()
-    if not detail.get("code") and _LOST_PARENT.search(f"{error.param} {error.message}"):
-        detail = detail | {"code": "previous_response_not_found"}
+    if not detail.get("code") and error.is_lost_parent:
+        detail = detail | {"code": LOST_PARENT}
     needed = {"type": events.ERROR, "status": payload.get("status") or problem.status, "error": detail}
     return event if payload | needed == payload else events.rewrite(event, **needed)
 

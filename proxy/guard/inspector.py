@@ -5,11 +5,14 @@ A reply in one piece is a response that ends with all its items unseen, so it is
 
 from collections.abc import Container
 
-from proxy.guard.items import OVERGROWN, Call, Item
+from msgspec.structs import replace
+
+from proxy.guard.assistant_message import AssistantMessage
+from proxy.guard.items import FOREIGN_LEAK, OVERGROWN, Call, Item
 from proxy.guard.judge import judge, truncation_of
 from proxy.guard.output_items import OutputItems
 from proxy.guard.policy import Policy, read_limit
-from proxy.guard.verdict import NO_TERMINAL_EVENT, SUSPECT, Verdict
+from proxy.guard.verdict import NO_TERMINAL_EVENT, OTHER_FAMILY, SUSPECT, Verdict
 from proxy.wire import events
 from proxy.wire.codec import as_text
 from proxy.wire.errors import ApiError
@@ -21,23 +24,28 @@ _ITEM_COST = 256
 
 class Inspector:
     def __init__(self, policy: Policy, released: Container[Item]) -> None:
-        self.output = OutputItems(policy)
-        self.latest_item: Item | None = None
-        """The item that the latest event of any item belonged to."""
+        self.output = OutputItems(policy, released)
         self.response: Response | None = None
         """Upstream's latest word on the response."""
         self.terminal: Event | None = None
         self.error_event: Event | None = None
-        self.remembered_bytes = 0
+        self._remembered_bytes = self._text_chars = 0
         self._policy = policy
         self._released = released
         self._read_limit = read_limit(policy.settings)
         self._has_warned = False
+        self._has_named_a_suspect = False
+        self._status: str | None = None
 
     @property
     def awaits_rest_of_failure(self) -> bool:
         """Before its verdict, upstream has sent one of `error` and `response.failed`, and the other may follow."""
         return self.error_event is not None or self.terminal is not None
+
+    @property
+    def memory(self) -> int:
+        """The inspector and the writer each keep a copy of what has come, at up to two bytes a character."""
+        return 2 * (self._remembered_bytes + 2 * self._text_chars)
 
     def item_of(self, event: Event) -> Item | None:
         if event.type in _ENDS or self.error_event or self.terminal:
@@ -48,13 +56,22 @@ class Inspector:
         """Take the next event, with its `item_of`."""
         if item is None:
             return self._feed_other(event)
-        self.latest_item = item
         item.take(event)
+        self._text_chars += len(event.delta or "") if item.text_end else 0
         if event.item is not None:
-            self.remembered_bytes += len(event.frame) + _ITEM_COST
+            self._remembered_bytes += len(event.frame) + _ITEM_COST
+            if item.done and isinstance(item, Call):
+                self.output.check_call_id(item)
         if item.fault or item.done or item.text_end > self._read_limit:
             return self._finding_in(item)
         return None
+
+    def takes_clean_text(self, message: AssistantMessage, text: str) -> bool:
+        """The same as `feed` for deltas that hold this text, but only if nothing about them needs a closer look."""
+        if message.text_end + len(text) > self._read_limit or not message.take_if_clean(text):
+            return False
+        self._text_chars += len(text)
+        return True
 
     def unfinished_frame(self, size: int) -> Verdict | None:
         """Upstream has sent this much without ending an event."""
@@ -74,19 +91,40 @@ class Inspector:
         self.output.reconcile(response.output)
         if status == "failed":
             return self._failure()
-        return judge(self.output, truncation_of(response, status, self._policy), self._released, self._policy)
+        self._status = status
+        return self._judge(status)
+
+    def go_on(self) -> Verdict | None:
+        """A provisional verdict has found no retry. If the response has ended, this is the next verdict on it."""
+        for message in self.output.messages:
+            if message.fault is FOREIGN_LEAK:
+                message.let_leak_pass()
+        return None if self._status is None else self._judge(self._status)
 
     def note(self, response: Response) -> None:
         self.response = response
         self.output.note_model(as_text(response.model))
 
+    def _judge(self, status: str) -> Verdict:
+        assert self.response
+        if any(message.fault is FOREIGN_LEAK for message in self.output.messages):
+            return OTHER_FAMILY
+        verdict = judge(self.output, truncation_of(self.response, status, self._policy), self._released, self._policy)
+        # A call that shows only in the final `output` has had no event on which to raise a suspicion.
+        if not (verdict.failure or self._has_named_a_suspect) and any(call.suspect for call in self.output.calls):
+            self._has_named_a_suspect = True
+            return SUSPECT
+        return verdict
+
     def _finding_in(self, item: Item) -> Verdict | None:
+        if item.fault is FOREIGN_LEAK:
+            return OTHER_FAMILY
         if item.fault:
             # After a call the agent may yet go on without the bad item. The end of the response will tell.
             calls = self.output.calls
             may_go_on = bool(calls) and calls[0].position < item.position and not item.fault.is_runaway
             finding = Verdict.of_fault(item.fault, provisional=may_go_on)
-        elif max(item.text_end, self.remembered_bytes) > 2 * self._read_limit:
+        elif max(item.text_end, self._remembered_bytes) > 2 * self._read_limit:
             finding = Verdict.of_excess("a response")
         elif isinstance(item, Call) and item.suspect:
             finding = SUSPECT
@@ -120,11 +158,15 @@ class Inspector:
             return self._failure()
         self.terminal = event
         verdict = self.conclude(response, status)
-        # Azure gives the cause in an `error` event after this one.
-        return None if status == "failed" and not (response.error or self.error_event) else verdict
+        # Azure gives the cause in an `error` event after this one. An observed socket's lane must not wait for that.
+        lacks_cause = status == "failed" and not (response.error or self.error_event)
+        return None if lacks_cause and not (self._policy.on_socket and self._policy.is_observing) else verdict
 
     def _failure(self) -> Verdict:
         if self.error_event:
             error = ApiError.from_event(self.error_event.payload())
             return Verdict.of_error(error, None if self.terminal else "upstream reported an error")
-        return Verdict.of_error(ApiError.from_event({"error": self.response and self.response.error}))
+        cause = self.response and self.response.error
+        verdict = Verdict.of_error(ApiError.from_event({"error": cause}))
+        # Overloaded servers also fail a response without a word.
+        return verdict if cause or self.output.items else replace(verdict, is_outage=True)

@@ -9,13 +9,14 @@ from proxy.guard.policy import Policy
 from proxy.wire import events
 from proxy.wire.codec import Json, as_text, encode
 from proxy.wire.events import Event
-from proxy.wire.items import INERT_TYPES, is_whole, type_of
+from proxy.wire.items import INERT_TYPES, arguments_of, is_whole, type_of
 from proxy.wire.reasons import Reason
 
 MAX_WHITESPACE = 16 * 1024
 NEVER_CLEARED = sys.maxsize
 
 _RUNAWAY = re.compile(rf"\s(?<!\s\s)\s{{{MAX_WHITESPACE - 1}}}")
+NAMED_CALL_TYPES = ("function_call", "custom_tool_call")
 _WRAPPER_NAMES = ("multi_tool_use.parallel", "parallel")
 
 
@@ -29,6 +30,9 @@ class Fault(NamedTuple):
 LEAKED = Fault(Reason.LEAK, "the model wrote its internal call syntax as text")
 NOT_WHOLE = Fault(Reason.MALFORMED, "upstream completed a response with a call that is not whole")
 OVERGROWN = Fault(Reason.MALFORMED, "a tool call's arguments grew past MAX_HELD_BYTES", is_runaway=True)
+FOREIGN_LEAK = Fault(Reason.LEAK, "the model wrote another model family's call syntax as text")
+REUSED_CALL_ID = Fault(Reason.MALFORMED, "upstream gave two different calls the same call_id")
+_NO_NAME = Fault(Reason.MALFORMED, "upstream sent a call with no name")
 _ENDLESS = Fault(Reason.MALFORMED, "a tool call's arguments ran into endless whitespace", is_runaway=True)
 _GARBLED_NAME = Fault(Reason.MALFORMED, "the model wrote its internal call syntax as a tool's name")
 
@@ -43,6 +47,8 @@ class Item:
         self.was_streamed = False
         """Whether an event of its own said that it is done, and not only the final `output`."""
         self.fault: Fault | None = None
+        self.is_omitted = False
+        """Whether the client is not to get it, because it has the same from another item."""
         self.text_end = 0
         """How many characters of text the item has, up to and including its latest event."""
         self.cleared = 0
@@ -105,11 +111,13 @@ class Call(Item):
 
     def finish(self, body: Json) -> None:
         super().finish(body)
-        given = body.get("arguments", body.get("input", body))
+        given = arguments_of(body)
         arguments = given if isinstance(given, str) else encode(given).decode()
         name = as_text(body.get("name"))
         if (name in _WRAPPER_NAMES or "<|" in name) and name not in self.policy.tool_names:
             self.fault = _GARBLED_NAME
+        elif not name.strip() and type_of(body) in NAMED_CALL_TYPES:
+            self.fault = _NO_NAME
         self._check_growth(len(arguments), len(arguments) >= MAX_WHITESPACE and bool(_RUNAWAY.search(arguments)))
         self.whole = is_whole(body) and not self.fault
         self.suspect = self.whole and self.scanned and is_suspect(arguments)

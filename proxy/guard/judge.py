@@ -3,13 +3,13 @@
 import re
 from collections.abc import Container
 
-from proxy.guard.items import NOT_WHOLE, Item
+from proxy.guard.items import NAMED_CALL_TYPES, NOT_WHOLE, Call, Item, Reasoning
 from proxy.guard.output_items import OutputItems
 from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
 from proxy.wire.codec import as_object, as_text
 from proxy.wire.events import Response
-from proxy.wire.items import is_surely_whole
+from proxy.wire.items import is_surely_whole, type_of
 from proxy.wire.reasons import ASKED_FOR_BY_CLIENT, GOOD, Reason
 
 _FIT_FOR_A_HEADER = re.compile(r"[\w.-]{1,64}", re.ASCII)
@@ -44,10 +44,45 @@ def judge(output: OutputItems, truncation: str | None, released: Container[Item]
     if truncation in ASKED_FOR_BY_CLIENT:
         return Verdict(truncation, unfinished_calls=unfinished)
     if truncation and unfinished:
-        failure = "the response was cut off in a tool call" if policy.settings.on_cut_call == "fail" else None
+        agent_can_go_on = any(call.whole for call in output.calls if call not in unfinished)
+        failure = failure_of_cut(truncation, policy, agent_can_go_on=agent_can_go_on)
         # A limit that is named would cut the same request again.
         retryable = truncation == Reason.INCOMPLETE or fault is not None
         return Verdict(truncation, failure, retryable=retryable, truncated=True, unfinished_calls=unfinished)
     if fault:
         return Verdict(fault.reason, retryable=True, unfinished_calls=unfinished)
-    return Verdict(truncation or (Reason.TOOL_CALLS if output.calls else Reason.STOP), truncated=bool(truncation))
+    if any(message.has_passed_a_leak for message in output.messages):
+        return Verdict(Reason.LEAK)
+    if truncation:
+        return Verdict(truncation, truncated=True)
+    if unknown_calls(output, policy):
+        return Verdict(Reason.UNKNOWN_TOOL, is_tolerable=True)
+    if policy.request.generates and all(isinstance(item, Reasoning) for item in output.items):
+        return Verdict(Reason.NO_ANSWER, retryable=True, is_tolerable=True)
+    return Verdict(Reason.TOOL_CALLS if output.calls else Reason.STOP)
+
+
+def failure_of_cut(truncation: str, policy: Policy, *, agent_can_go_on: bool) -> str | None:
+    """With nothing to run, an agent would take the notice of a cut call for the answer, and stop in silence."""
+    on_cut_call = policy.settings.on_cut_call
+    is_quiet_loss = on_cut_call == "retry" and truncation != Reason.CONTENT_FILTER and not agent_can_go_on
+    return "the response was cut off in a tool call" if on_cut_call == "fail" or is_quiet_loss else None
+
+
+def unknown_calls(output: OutputItems, policy: Policy) -> list[Call]:
+    """The calls of tools that are declared nowhere. There are none if tools may be declared out of sight."""
+    request = policy.request
+    kinds = {as_text(tool.get("type")) for tool in request.tools}
+    has_unseen_items = request.chained or request.has_references
+    may_have_loaded_tools = has_unseen_items and ("tool_search" in kinds or not kinds)
+    if request.prompt_id or may_have_loaded_tools or any("tools" in item.body for item in output.items):
+        return []
+    # xAI reports its own searches as custom calls, under names that the request does not have.
+    judged = ("function_call",) if "x_search" in kinds else NAMED_CALL_TYPES
+    known = {*policy.tool_names, *kinds, "", "functions"}
+    return [
+        call
+        for call in output.calls
+        if request.readable and type_of(call.body) in judged
+        if not known.issuperset(as_text(call.body.get(field)) for field in ("name", "namespace"))
+    ]

@@ -3,12 +3,12 @@
 Strict clients need every step: the text's end, its part's end, and the item's.
 """
 
-import io
 from collections.abc import Iterator
 
 from proxy.wire import events
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.events import Event
+from proxy.wire.text import GrowingText
 
 # By the kind of text: the type of its part, and the field that holds it.
 _PARTS = {
@@ -28,14 +28,20 @@ class OpenText:
 
     def _begin_part(self, announcement: Event | None) -> None:
         self._announcement = announcement
-        self._latest_delta: Event | None = None
+        self.latest_delta: Event | None = None
+        self.annotations: list[Json] = []
         self._text_has_ended = False
-        self._text = io.StringIO()
-        self._text.read()  # else it keeps every piece as an object of its own
+        self._text = GrowingText()
+
+    @property
+    def content_index(self) -> int | None:
+        """Of the part that can still take text, if there is one."""
+        latest = self.latest_delta or self._announcement
+        return None if latest is None or self._text_has_ended else latest.content_index or 0
 
     def add(self, delta: Event, text: str) -> None:
-        self._latest_delta = delta
-        self._text.write(text)
+        self.latest_delta = delta
+        self._text.add(text)
 
     def note(self, event: Event) -> None:
         """Take an event that is not a delta."""
@@ -43,23 +49,25 @@ class OpenText:
         if kind in _PART_EVENTS:
             if step == "done":
                 self._ended_parts.append(as_object(event.part))
-            elif self._latest_delta:  # the part before was never ended
+            elif self.latest_delta:  # the part before was never ended
                 self._ended_parts.append(self._open_part()[1])
             self._begin_part(event if step == "added" else None)
         elif kind in _PARTS and step == "done":
             self._text_has_ended = True
+        elif event.type == events.ANNOTATION_ADDED:
+            self.annotations.append(as_object(event.payload().get("annotation")))
 
     def body_so_far(self, item: Json) -> Json:
-        has_open_part = self._latest_delta or self._announcement
+        has_open_part = self.latest_delta or self._announcement
         parts = [*self._ended_parts, *([self._open_part()[1]] if has_open_part else [])]
         summary = [part for part in parts if part.get("type") == "summary_text"]
         content = [part for part in parts if part.get("type") != "summary_text"]
         return item | {name: value for name, value in (("summary", summary), ("content", content)) if value}
 
-    def closing_events(self, item: Json, output_index: int | None) -> Iterator[tuple[str, Json]]:
+    def closing_events(self, item: Json, output_index: int | None, status: str) -> Iterator[tuple[str, Json]]:
         """The type and fields of each."""
-        closed = _closed(self.body_so_far(item))
-        if latest := self._latest_delta or self._announcement:
+        closed = _closed(self.body_so_far(item), status)
+        if latest := self.latest_delta or self._announcement:
             place = {name: value for name, value in latest.payload().items() if name in _PLACE}
             kind, part = self._open_part()
             if not self._text_has_ended:
@@ -73,15 +81,16 @@ class OpenText:
 
     def _open_part(self) -> tuple[str, Json]:
         announced = as_object(self._announcement and self._announcement.part)
-        streamed = self._latest_delta.type.removesuffix(".delta") if self._latest_delta else ""
+        streamed = self.latest_delta.type.removesuffix(".delta") if self.latest_delta else ""
         by_part = (kind for kind, (part_type, _) in _PARTS.items() if part_type == announced.get("type"))
         kind = streamed if streamed in _PARTS else next(by_part, "response.output_text")
         part_type, field = _PARTS[kind]
-        bare: Json = {"type": part_type} | ({"annotations": []} if part_type == "output_text" else {})
-        return kind, bare | announced | {field: as_text(announced.get(field)) + self._text.getvalue()}
+        bare: Json = {"type": part_type} | announced
+        cited: Json = {"annotations": list(self.annotations)} if part_type == "output_text" else {}
+        return kind, bare | cited | {field: as_text(announced.get(field)) + self._text.slice()}
 
 
-def _closed(item: Json) -> Json:
+def _closed(item: Json, status: str) -> Json:
     # Encrypted content is partial until the item's real end, and upstream would refuse it in a later turn.
     closed = {name: value for name, value in item.items() if name != "encrypted_content"}
-    return closed | {"status": "completed"} if "status" in closed or closed.get("type") == "message" else closed
+    return closed | {"status": status} if "status" in closed or closed.get("type") == "message" else closed

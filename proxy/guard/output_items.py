@@ -1,14 +1,15 @@
 """The items of one attempt, in order, and which of them an event belongs to."""
 
 from collections import defaultdict, deque
+from collections.abc import Container
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.items import Call, Hosted, Item, Reasoning
+from proxy.guard.items import REUSED_CALL_ID, Call, Hosted, Item, Reasoning
 from proxy.guard.policy import Policy
 from proxy.wire import events
 from proxy.wire.codec import Json, as_text
 from proxy.wire.events import Event
-from proxy.wire.items import is_client_call, type_of
+from proxy.wire.items import arguments_of, is_client_call, is_emptied, type_of
 
 # For gateways that send a delta before its item.
 _TYPE_BY_EVENT = {
@@ -26,13 +27,15 @@ _KINDS: dict[str, type[Item]] = {"message": AssistantMessage, "reasoning": Reaso
 
 
 class OutputItems:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, released: Container[Item]) -> None:
         self.items: list[Item] = []
         self.calls: list[Call] = []
         self.listed: list[Item | None] = []
         """The item for each entry of the final `output`."""
         self._policy = policy
         self._scanned = policy.scans(policy.request.model)
+        self._released = released
+        self._by_call_id: dict[str, Call] = {}
         self._by_key: dict[int | str, Item] = {}
 
     @property
@@ -45,8 +48,16 @@ class OutputItems:
         return self._policy.has_effects or any(isinstance(item, Hosted) and item.may_have_acted for item in self.items)
 
     @property
+    def messages(self) -> list[AssistantMessage]:
+        return [item for item in self.items if isinstance(item, AssistantMessage)]
+
+    @property
+    def repeated_calls(self) -> int:
+        return sum(isinstance(item, Call) and item.is_omitted for item in self.items)
+
+    @property
     def leaked_tools(self) -> list[str]:
-        return [name for item in self.items if isinstance(item, AssistantMessage) for name in item.leaked_tools]
+        return [name for message in self.messages for name in message.leaked_tools]
 
     def note_model(self, model: str) -> None:
         """A deployment's name can hide the model, so the one that upstream reports counts too."""
@@ -69,6 +80,23 @@ class OutputItems:
         self._by_key |= dict.fromkeys([*keys, *ids], item)
         return item
 
+    def check_call_id(self, call: Call) -> None:
+        """Of two finished calls with one id, a copy is left out. If they differ, their outputs could not be paired."""
+        call_id = as_text(call.body.get("call_id"))
+        first = self._by_call_id.setdefault(call_id, call) if call_id else call
+        if first is call or call.is_omitted:
+            return
+        same_tool = call.body.get("name") in (first.body.get("name"), "", None)
+        if same_tool and (is_emptied(call.body) or arguments_of(call.body) == arguments_of(first.body)):
+            copy = call
+        elif same_tool and is_emptied(first.body) and first not in self._released:
+            copy, self._by_call_id[call_id] = first, call
+        else:
+            call.fault, call.whole = REUSED_CALL_ID, False
+            return
+        copy.is_omitted, copy.fault, copy.suspect = True, None, False
+        self.calls.remove(copy)
+
     def reconcile(self, final_output: object) -> None:
         """Match the final `output` to what was streamed. A reply in one piece has all its items adopted here."""
         entries = final_output if isinstance(final_output, list) else []
@@ -79,6 +107,8 @@ class OutputItems:
             elif isinstance(entry, dict):
                 item = self.listed[position] = self._add(entry)
                 item.finish(entry)
+                if isinstance(item, Call):
+                    self.check_call_id(item)
         listed = dict.fromkeys(filter(None, self.listed))
         unlisted = [item for item in streamed if item not in listed]
         for item in unlisted:

@@ -1,14 +1,18 @@
 """What the settings and the request together ask of a turn."""
 
+import math
 import re
 from collections.abc import Collection
 from fnmatch import translate
 from functools import lru_cache
+from typing import Any
 
 from msgspec import Struct
 
 from proxy.settings import Settings
+from proxy.wire import events
 from proxy.wire.codec import as_text
+from proxy.wire.events import Event
 from proxy.wire.request import Request
 
 # A small MAX_HELD_BYTES must not refuse an ordinary terminal event, which repeats the whole response.
@@ -22,37 +26,35 @@ class Policy(Struct, frozen=True):
     tool_names: Collection[str]
     has_effects: bool
     """Whether sending the request again could do something again."""
-    hold_all: bool
-    max_silence: float
     on_socket: bool
-    parent_is_unstored: bool
-    """The request continues a response that lives only in upstream's socket, so it cannot be sent twice."""
+    is_observing: bool = False
+    is_generation: bool = True
+    """False for a request such as a compaction, whose reply is not a response to judge."""
+    hold_all: bool = False
+    client_timeout: float = math.inf
+    """How long the client says that it waits for the first byte."""
+    may_retry_after_text: bool = False
+    """Whether a leak behind a message's first word could still be retried."""
 
     @classmethod
-    def of(
-        cls,
-        settings: Settings,
-        request: Request,
-        *,
-        hold: str = "",
-        max_silence: float | None = None,
-        on_socket: bool = False,
-        parent_is_unstored: bool = False,
-    ) -> "Policy":
-        uses_hosted_mcp = any(tool.get("type") == "mcp" for tool in request.tools)
-        return cls(
-            settings,
-            request,
-            tool_names={as_text(tool.get("name")) for tool in request.tools} - {""},
-            has_effects=request.in_conversation or request.background or uses_hosted_mcp or not request.readable,
-            hold_all=(hold or settings.hold) == "all",
-            max_silence=max_silence or settings.max_silence_seconds,
-            on_socket=on_socket,
-            parent_is_unstored=parent_is_unstored,
-        )
+    def of(cls, settings: Settings, request: Request, *, on_socket: bool, **options: Any) -> "Policy":
+        tool_names = {as_text(tool.get("name")) for tool in request.tools} - {""}
+        has_effects = request.has_effects or not options.get("is_generation", True)
+        return cls(settings, request, tool_names, has_effects, on_socket, **options)
 
     def scans(self, model: str) -> bool:
+        """Whether this model's text is scanned for Harmony, the call syntax of OpenAI's models."""
         return bool(model) and _matches(model[-_LONGEST_MODEL_NAME:], self.settings.leak_models)
+
+    @property
+    def scans_other_families(self) -> bool:
+        return bool(self.settings.leak_models and self.tool_names) and not self.request.asks_for_json
+
+    def to_frame(self, event: Event) -> bytes:
+        return events.to_socket(event, self.request.stream_id) if self.on_socket else events.to_sse(event)
+
+    def from_frame(self, frame: bytes) -> Event:
+        return events.from_socket(frame) if self.on_socket else events.from_sse(frame)
 
 
 def read_limit(settings: Settings) -> int:

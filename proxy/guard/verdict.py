@@ -16,10 +16,18 @@ class Verdict(Struct, frozen=True):
     """Upstream's own error."""
     error_code: str | None = None
     """For the record, where upstream gave no error."""
+    is_outage: bool = False
+    """Whether upstream is down or overloaded, and may soon be back."""
+    was_turned_away: bool = False
+    """Whether it is certain that upstream did nothing with the request."""
+    delay: float | None = None
+    """The seconds that upstream asks to wait, if it says."""
     retryable: bool = False
     """Whether the same request could go better."""
     provisional: bool = False
     """Worth a retry, but if there is none the attempt goes on to another verdict."""
+    is_tolerable: bool = False
+    """Worth one more try. If it comes back, the response is delivered as it is."""
     truncated: bool = False
     unfinished_calls: tuple[Call, ...] = ()
     """Of a response that has ended: the calls that must not be run."""
@@ -30,7 +38,15 @@ class Verdict(Struct, frozen=True):
 
     @classmethod
     def of_error(cls, error: ApiError, failure: str | None = None) -> "Verdict":
-        return cls(Reason.UPSTREAM_ERROR, failure, error, retryable=error.is_transient)
+        return cls(
+            Reason.UPSTREAM_ERROR,
+            failure,
+            error,
+            is_outage=error.is_outage or error.is_locked,
+            was_turned_away=error.status in (429, 503) or error.is_locked or error.is_socket_expiry,
+            delay=error.delay,
+            retryable=error.is_transient,
+        )
 
     @classmethod
     def of_cut(cls, description: str) -> "Verdict":
@@ -44,9 +60,20 @@ class Verdict(Struct, frozen=True):
     def cut_a_call(self) -> bool:
         return self.truncated and bool(self.unfinished_calls)
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.failure or self.error)
+
+    @property
+    def broke_off(self) -> bool:
+        """Whether the response stopped for a reason that has nothing to do with what the model wrote."""
+        return self.reason in (Reason.STREAM_CUT, Reason.STALLED) or bool(self.error and self.error.is_transient)
+
 
 NO_TERMINAL_EVENT = Verdict.of_cut("upstream ended the stream with no terminal event")
 SUSPECT = Verdict(Reason.LEAK, retryable=True, provisional=True)
+OTHER_FAMILY = Verdict(Reason.LEAK, retryable=True, provisional=True, is_tolerable=True)
+IN_BACKGROUND = Verdict(Reason.BACKGROUND)
 NOT_UNDERSTOOD = Verdict(
     Reason.UPSTREAM_ERROR, "upstream's reply is not a response that the proxy can read", error_code="unreadable_reply"
 )

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import Item, Reasoning
 from proxy.guard.open_text import OpenText
+from proxy.guard.policy import Policy
 from proxy.wire import events, sse
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.events import Event
 from proxy.wire.items import text_part
 
-_KEEP_ALIVE_COMMENT = Event(events.COMMENT, frame=sse.comment(b"keep-alive"))
+_KEEP_ALIVE_COMMENT = sse.comment(b"keep-alive")
 
 
 @dataclass(slots=True)
@@ -30,9 +31,13 @@ class SentItem:
     done: bool = False
     closed_by_proxy: bool = False
 
+    @property
+    def body_so_far(self) -> Json:
+        return self.open_text.body_so_far(self.body) if self.open_text else self.body
+
 
 class ResponseWriter:
-    def __init__(self) -> None:
+    def __init__(self, policy: Policy) -> None:
         self.items: dict[Item, SentItem] = {}
         self.envelope: Event | None = None
         self.has_begun = False
@@ -41,7 +46,8 @@ class ResponseWriter:
         """Of those that have gone through `take`, or are waiting for it."""
         self.is_spliced = False
         self.is_edited = False
-        self._outbox: list[Event] = []
+        self._policy = policy
+        self._outbox: list[bytes] = []
         self._sequence_number = -1
         self._next_index = 0
 
@@ -49,8 +55,8 @@ class ResponseWriter:
     def response_id(self) -> str:
         return as_text(self.envelope.response.id) if self.envelope and self.envelope.response else ""
 
-    def take(self) -> list[Event]:
-        """The events admitted since the last call, for the driver to send."""
+    def take(self) -> list[bytes]:
+        """The frames that have been written since the last call, to be sent."""
         taken, self._outbox = self._outbox, []
         if taken:
             self.has_begun = True
@@ -65,118 +71,115 @@ class ResponseWriter:
         self.is_edited = True
 
     def admit(self, event: Event, item: Item | None = None, text_end: int = 0) -> None:
-        copy = None
+        sent = None
         if item:
-            copy = self.items.get(item) or self._begin_copy(event, item)
-            copy.text_end = text_end
+            sent = self.items.get(item) or self._begin_item(event, item)
+            sent.text_end = text_end
         elif self.is_spliced and event.type in events.ENVELOPE:
             return
-        self._send(self._fitted(event, copy) if self.is_edited else event, copy)
+        self._send(self._fitted(event, sent) if self.is_edited else event, sent)
 
-    def queue(self, deltas: Sequence[Event]) -> None:
-        """Those that a `Flow` has taken, if no driver has sent them."""
-        self.event_count += len(deltas)
-        self._outbox += deltas
-
-    def note_deltas(self, item: Item, text: str, last: Event) -> None:
-        """A `Flow` has taken these, as they came."""
-        copy = self.items[item]
-        copy.text_end = item.text_end
-        if copy.open_text:
-            copy.open_text.add(last, text)
+    def admit_deltas(self, deltas: Sequence[Event], item: Item, text: str) -> None:
+        """The same for a run of deltas that pass as they came, and together hold this text."""
+        sent, last = self.items[item], deltas[-1]
+        assert sent.open_text
+        sent.text_end = item.text_end
+        sent.open_text.add(last, text)
         if last.sequence_number is not None:
             self._sequence_number = last.sequence_number
+        self.event_count += len(deltas)
+        self._outbox += [delta.frame or self._policy.to_frame(delta) for delta in deltas]
 
     def write(self, kind: str, fields: Json, item: Item | None = None) -> None:
         """Give the client an event of the proxy's own."""
         self.is_edited = True
-        copy = self.items[item] if item else None
-        self._send(events.write(kind, sequence_number=self._sequence_number + 1, **fields), copy)
+        sent = self.items[item] if item else None
+        self._send(events.write(kind, sequence_number=self._sequence_number + 1, **fields), sent)
 
     def write_message(self, item: Item, body: Json) -> None:
         """Give the client a whole message that upstream did not stream like this."""
         opening = body | {"status": "in_progress", "content": []}
-        copy = self._begin_copy(Event(output_index=self._next_index), item)
-        copy.open_text = OpenText()
-        self.write(events.ITEM_ADDED, {"output_index": copy.output_index, "item": opening}, item)
-        place = {"item_id": body.get("id"), "output_index": copy.output_index, "content_index": 0}
-        self.write(events.PART_ADDED, place | {"part": text_part("")}, item)
+        sent = self._begin_item(Event(output_index=self._next_index), item)
+        sent.open_text = OpenText()
+        self.write(events.ITEM_ADDED, {"output_index": sent.output_index, "item": opening}, item)
+        self.write_in_part(item, events.PART_ADDED, 0, {"part": text_part("")})
         self.write_text(item, "".join(part["text"] for part in body["content"]))
         self.close(item)
 
     def write_text(self, item: Item, text: str, content_index: int = 0) -> None:
         """Add to a message that the client has open."""
-        copy = self.items[item]
-        if text and copy.open_text:
-            index = {} if copy.output_index is None else {"output_index": copy.output_index}
-            place = {"item_id": copy.body.get("id"), **index, "content_index": content_index}
-            self.write(events.TEXT_DELTA, place | {"delta": text, "logprobs": []}, item)
-            copy.text_end += len(text)
+        sent = self.items[item]
+        if text and sent.open_text:
+            self.write_in_part(item, events.TEXT_DELTA, content_index, {"delta": text, "logprobs": []})
+            sent.text_end += len(text)
 
-    def close(self, item: Item) -> None:
+    def write_in_part(self, item: Item, kind: str, content_index: int, fields: Json) -> None:
+        sent = self.items[item]
+        index = {} if sent.output_index is None else {"output_index": sent.output_index}
+        self.write(kind, {"item_id": sent.body.get("id"), **index, "content_index": content_index, **fields}, item)
+
+    def close(self, item: Item, status: str = "completed") -> None:
         """End an open message, or open reasoning, with the text that the client has."""
-        copy = self.items[item]
-        if copy.open_text is None:
+        sent = self.items[item]
+        if sent.open_text is None:
             return
-        for kind, fields in copy.open_text.closing_events(copy.body, copy.output_index):
+        for kind, fields in sent.open_text.closing_events(sent.body, sent.output_index, status):
             self.write(kind, fields, item)
-        copy.closed_by_proxy = True
+        sent.closed_by_proxy = True
 
-    def send_heartbeat(self, *, on_socket: bool) -> None:
+    def send_heartbeat(self) -> None:
         """A real event where there can be one, since comments reset neither Codex's timer nor LangChain's."""
         number = max(self._sequence_number, 0)
         # openai-node before 6.46 crashes on `keepalive`. Later versions go on from the snapshot, so it must be exact.
-        if on_socket or not all(copy.done or copy.open_text for copy in self.items.values()):
-            beat = events.write(events.KEEPALIVE, sequence_number=number)
+        if self._policy.on_socket or not all(sent.done or sent.open_text for sent in self.items.values()):
+            self._queue(events.write(events.KEEPALIVE, sequence_number=number))
         elif self.envelope:
-            output = [
-                copy.open_text.body_so_far(copy.body) if copy.open_text else copy.body for copy in self.items.values()
-            ]
-            response = self.snapshot("in_progress") | {"output": output}
-            beat = events.write(events.IN_PROGRESS, sequence_number=number, response=response)
+            response = self.snapshot("in_progress") | {"output": [sent.body_so_far for sent in self.items.values()]}
+            self._queue(events.write(events.IN_PROGRESS, sequence_number=number, response=response))
         else:
-            beat = _KEEP_ALIVE_COMMENT  # the SDKs' helpers raise on any event before `response.created`
-        self.event_count += beat is not _KEEP_ALIVE_COMMENT
-        self._outbox.append(beat)
+            self.send_comment()  # the SDKs' helpers raise on any event before `response.created`
 
     def send_comment(self) -> None:
         self._outbox.append(_KEEP_ALIVE_COMMENT)
 
     def snapshot(self, status: str) -> Json:
         known = as_object(self.envelope.payload().get("response")) if self.envelope else {"object": "response"}
-        return known | {"status": status, "output": [copy.body for copy in self.items.values() if copy.done]}
+        return known | {"status": status, "output": [sent.body for sent in self.items.values() if sent.done]}
 
-    def _begin_copy(self, event: Event, item: Item) -> SentItem:
+    def _begin_item(self, event: Event, item: Item) -> SentItem:
         index = self._next_index if self.is_edited and event.output_index is not None else event.output_index
         self._next_index = max(self._next_index, self._next_index + 1 if index is None else index + 1)
         has_text = isinstance(item, AssistantMessage | Reasoning)
         body = {"id": event.item_id} | item.body  # some gateways send no `output_item.added`
-        copy = self.items[item] = SentItem(body, index, OpenText() if has_text else None)
-        return copy
+        sent = self.items[item] = SentItem(body, index, OpenText() if has_text else None)
+        return sent
 
-    def _send(self, event: Event, copy: SentItem | None) -> None:
-        if copy is None:
+    def _send(self, event: Event, sent: SentItem | None) -> None:
+        if sent is None:
             if self.envelope is None and event.type in events.ENVELOPE:
                 self.envelope = event
         elif event.item is not None:
-            copy.body = event.item
+            sent.body = event.item
             if event.type == events.ITEM_DONE:
-                copy.done, copy.open_text = True, None
-        elif copy.open_text and event.delta is not None:
-            copy.open_text.add(event, event.delta)
-        elif copy.open_text:
-            copy.open_text.note(event)
+                sent.done, sent.open_text = True, None
+        elif sent.open_text and event.delta is not None:
+            sent.open_text.add(event, event.delta)
+        elif sent.open_text:
+            sent.open_text.note(event)
         if event.sequence_number is not None:
             self._sequence_number = event.sequence_number
-        self.event_count += event.type != events.COMMENT
-        self._outbox.append(event)
+        self._queue(event)
 
-    def _fitted(self, event: Event, copy: SentItem | None) -> Event:
+    def _queue(self, event: Event) -> None:
+        self.event_count += event.type != events.COMMENT
+        self._outbox.append(self._policy.to_frame(event))
+
+    def _fitted(self, event: Event, sent: SentItem | None) -> Event:
         changes: Json = {}
         if event.sequence_number is not None and event.sequence_number <= self._sequence_number:
             changes["sequence_number"] = self._sequence_number + 1
-        if copy and event.output_index not in (None, copy.output_index):
-            changes["output_index"] = copy.output_index
+        if sent and event.output_index not in (None, sent.output_index):
+            changes["output_index"] = sent.output_index
         if self.is_spliced and (shown_id := self.response_id):
             if event.response_id is not None:
                 changes["response_id"] = shown_id

@@ -1,1 +1,1 @@
-"""The HTTP server: routing, passthrough and the proxy's own routes."""
+"""The side that clients talk to. `app.py` has the routes."""

@@ -10,25 +10,23 @@ from contextlib import contextmanager
 from functools import partial
 from types import FrameType
 
-import anyio.lowlevel
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from proxy.drivers.services import Services
-from proxy.drivers.sockets.client import ClientSocket
 from proxy.record.record import Record
 from proxy.record.recorder import Recorder
 from proxy.server import admin, startup
-from proxy.server.delivery import Client
-from proxy.server.http_protocol import HttpProtocol
-from proxy.server.routing import route, route_socket
-from proxy.server.socket_protocol import SocketProtocol
+from proxy.server.app import create_app
+from proxy.server.socket.protocol import SocketProtocol
 from proxy.settings import Settings
+from proxy.turn.services import Services
 from proxy.upstream.endpoint import Endpoint
+from proxy.upstream.http.pool import HttpPool
 
 # Longer than the SDKs keep an idle connection, so that it is never the proxy that closes one under a request.
 _KEEP_ALIVE_SECONDS = 120
 _SECONDS_FOR_ENDINGS = 4
+_MAX_HEAD_BYTES = 256 * 1024
 # uvicorn's remarks on things that the proxy does on purpose.
 _EXPECTED = ("ASGI callable returned without completing", "Unsupported upgrade", "No supported WebSocket library")
 logging.getLogger("uvicorn.error").addFilter(lambda entry: not str(entry.msg).startswith(_EXPECTED))
@@ -55,13 +53,15 @@ class Proxy(uvicorn.Server):
         startup.refuse_own_address(settings.upstream, host, port)
         recorder = Recorder(settings, on_record)
         self.recorder = recorder
-        self._services = Services(settings, endpoint or startup.reach_upstream(settings.upstream), recorder)
-        self._admin = admin.admin_app(recorder, settings)
+        self._services = Services(settings, recorder)
+        self._pool = HttpPool(endpoint or startup.reach_upstream(settings.upstream))
+        self._routes = create_app(self._services, self._pool)
         config = uvicorn.Config(
             middleware(self._app) if middleware else self._app,
             interface="asgi3",
             loop="uvloop",
-            http=HttpProtocol,
+            http="h11",  # unlike httptools, it keeps the body of a request that offers `h2c`, as Java's client does
+            h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
             ws=partial(SocketProtocol, self._services.memory) if settings.websockets else "none",  # type: ignore[arg-type]
             ws_max_size=settings.max_body_bytes,
             ws_per_message_deflate=False,
@@ -95,19 +95,10 @@ class Proxy(uvicorn.Server):
             thread.join()
 
     async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # FastAPI serves only the proxy's own routes: its middleware would cost every token, and it decodes paths.
-        if scope["path"] == admin.PREFIX or scope["path"].startswith(admin.PREFIX + "/"):
-            await self._admin(scope, receive, send)
-            return
-        self.requests += 1
-        if scope["type"] == "websocket":
-            await route_socket(self._services, scope, ClientSocket(receive, send))
-        else:
-            client = Client(scope, receive, send)
-            await client.deliver(route(self._services, scope, client.body()))
+        self.requests += not scope["path"].startswith(admin.PREFIX)
+        await self._routes(scope, receive, send)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await anyio.lowlevel.checkpoint()  # loads its backend now, which would fail later if file descriptors ran out
         await self._services.recorder.flush()  # opens and prunes the ledger, or logs why not
         await super().startup(sockets)
 
@@ -118,15 +109,22 @@ class Proxy(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """A second signal ends the grace period. Unlike uvicorn's handler, this one lets the process exit with 0."""
         if self.should_exit:
-            asyncio.get_running_loop().call_soon_threadsafe(self._services.stop)
+            asyncio.get_running_loop().call_soon_threadsafe(self._services.stopping.set)
         self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         services = self._services
-        services.drain()
-        asyncio.get_running_loop().call_later(services.settings.shutdown_grace_seconds, services.stop)
+        services.draining.set()
+        stopping = asyncio.create_task(self._stop_after_grace())
         await super().shutdown(sockets)
         # Any turn still here has a client that stopped reading. It has been cancelled, and is writing its record.
         await asyncio.gather(*self.server_state.tasks, return_exceptions=True)
+        services.stopping.set()
+        await stopping
         await services.recorder.close()
-        await services.http.close()
+
+    async def _stop_after_grace(self) -> None:
+        services = self._services
+        asyncio.get_running_loop().call_later(services.settings.shutdown_grace_seconds, services.stopping.set)
+        await services.stopping.wait()
+        await self._pool.close()

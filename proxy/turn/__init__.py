@@ -1,1 +1,1 @@
-"""A turn as a state machine, with no I/O and no clock: it is told what happened, and returns what to do."""
+"""One turn, from its request to its record. Start at `loop.py`."""

@@ -1,147 +1,187 @@
-"""One request to upstream: turns what comes of it into released events and verdicts."""
+"""One request to upstream, and the guards that its reply goes through."""
 
 from collections import deque
-from collections.abc import Iterator
 from itertools import islice, takewhile
+from operator import attrgetter
+
+from msgspec.structs import replace
 
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.buffer import Buffer
 from proxy.guard.endings import Endings
-from proxy.guard.flow import Flow
 from proxy.guard.inspector import Inspector
 from proxy.guard.items import Call
-from proxy.guard.policy import Policy
-from proxy.guard.verdict import NOT_UNDERSTOOD, SUSPECT, Verdict
+from proxy.guard.policy import Policy, read_limit
+from proxy.guard.resumption import Resumption
+from proxy.guard.verdict import IN_BACKGROUND, NOT_UNDERSTOOD, Verdict
 from proxy.guard.writer import ResponseWriter
-from proxy.turn.signals import NEVER, Broke, Buffering, Events, Happening, Opened, Tick, WholeReply
+from proxy.upstream.errors import Cut, TooLarge, Unreachable, UpgradeRefused
+from proxy.upstream.headers import Headers, header, stated_delay
+from proxy.upstream.interface import Reply
 from proxy.wire import events
 from proxy.wire.codec import Bytes, as_text
 from proxy.wire.errors import ApiError
 from proxy.wire.events import Event
 from proxy.wire.reasons import Reason
 
-# How long upstream may keep a stream open after it has said its last: for the rest of a failure, or for `[DONE]`.
+# How long upstream may keep a stream open after its last word: for the rest of a failure, or for `[DONE]`.
 LINGER_SECONDS = 2
+UNREACHABLE = "upstream_unreachable"
 
-_MEMORY_STEP_BYTES = 256 * 1024
-# How many deltas of a burst are tried as one. A marker among them costs this many more scans.
+# How many deltas of a burst are scanned as one. A marker among them costs this many more scans.
 _RUN = 32
 _STILL_RUNNING = ("queued", "in_progress")
-_IN_BACKGROUND = Verdict(Reason.BACKGROUND)
+_place_of = attrgetter("type", "output_index", "content_index", "item_id")
 
 
 class Attempt:
-    def __init__(self, policy: Policy, writer: ResponseWriter, turn_id: str, starts_at: float) -> None:
+    def __init__(self, policy: Policy, writer: ResponseWriter, turn_id: str, resumes: AssistantMessage | None) -> None:
         writer.begin_attempt()
         self.inspector = Inspector(policy, writer.items)
-        self.buffer = Buffer(self.inspector.output, writer, policy)
+        self.output = self.inspector.output
+        self.buffer = Buffer(self.output, writer, policy)
         self.endings = Endings(self.inspector, self.buffer, writer, policy, turn_id)
-        self.opened: Opened | None = None
-        self.whole_reply: Bytes | None = None
+        self.resumption = Resumption(resumes, writer) if resumes else None
+        self.reply: Reply | None = None
+        self.is_stream = False
         self.passes_untouched = False
         """Whether the reply is an HTTP error, or something else that is not a response to judge."""
+        self.latest_read: list[Event] = []
         self.unread: deque[Event] = deque()
-        """What came in the same read as a verdict, after it."""
-        self.flow: Flow | None = None
-        """Set while the latest event is a text delta, and it has left."""
+        self.body = bytearray()
+        """Of a reply in one piece."""
+        self.has_whole_body = False
         self._policy = policy
         self._writer = writer
-        self._heard_at = starts_at
-        self._unfinished_bytes = self._announced_bytes = 0
-
-    @property
-    def is_stream(self) -> bool:
-        return self.opened is not None and self.opened.form == "stream"
+        self._next_verdict: Verdict | None = None
 
     @property
     def response_id(self) -> str:
         return as_text(self.inspector.response and self.inspector.response.id)
 
     @property
-    def stalls_at(self) -> float:
-        if self.opened is None and not self._policy.request.stream:
-            return NEVER  # a reply in one piece is silent for as long as the model thinks
-        patience = LINGER_SECONDS if self.inspector.awaits_rest_of_failure else self._policy.settings.idle_seconds
-        return self._heard_at + patience
+    def patience(self) -> float:
+        """How many seconds of silence make a stall."""
+        return LINGER_SECONDS if self.inspector.awaits_rest_of_failure else self._policy.settings.idle_seconds
 
-    def news_of_memory(self) -> list[Buffering]:
-        """Nothing, unless the size has moved by a step that matters."""
-        size = self.buffer.size + self.inspector.remembered_bytes + self._unfinished_bytes
-        if abs(size - self._announced_bytes) < _MEMORY_STEP_BYTES:
-            return []
-        self._announced_bytes = size
-        return [Buffering(size)]
+    @property
+    def memory(self) -> int:
+        unfinished = self.reply.unfinished_bytes if self.reply else 0
+        return self.buffer.memory + self.inspector.memory + len(self.body) + unfinished
 
-    def catch_up(self, now: float) -> float | None:
-        """Account for what a driver has sent through the flow. Returns when it last did, if it has."""
-        if not self.flow:
-            return None
-        self._heard_at = max(self._heard_at, min(self.flow.heard_at, now))
-        return self._heard_at if self.flow.settle() else None
+    def open(self, reply: Reply) -> None:
+        self.reply, self.is_stream = reply, reply.form == "stream"
+        # Clients resume a background stream by its sequence numbers, so it must not be touched.
+        in_background = self._policy.request.background and not self._policy.on_socket
+        if reply.form != "whole" and (in_background or not self._policy.is_generation):
+            self.passes_untouched, self._next_verdict = True, IN_BACKGROUND
+        elif reply.form == "opaque":
+            self.passes_untouched, self._next_verdict = True, NOT_UNDERSTOOD
 
-    def take(self, happening: Happening, now: float) -> Iterator[Verdict]:
-        """The verdicts that this leads to. The caller stops at the first that it acts on."""
-        if type(happening) is Events:
-            self._heard_at, self._unfinished_bytes = now, happening.unfinished_bytes
-            self.unread += happening.events
-            while self.unread:
-                if verdict := self._feed_next(now):
-                    yield from self._after_any_suspicion(verdict) if self.inspector.terminal else [verdict]
-            if self._unfinished_bytes and (verdict := self.inspector.unfinished_frame(self._unfinished_bytes)):
-                yield verdict
-        elif isinstance(happening, Opened):
-            self._heard_at, self.opened = now, happening
-            # Clients resume a background stream by its sequence numbers, so it must not be touched.
-            in_background = self._policy.request.background and happening.form != "whole" and not self._policy.on_socket
-            if in_background or happening.form == "opaque":
-                self.passes_untouched = True
-                yield _IN_BACKGROUND if in_background else NOT_UNDERSTOOD
-        elif isinstance(happening, WholeReply):
-            yield from self._after_any_suspicion(self._judge_whole(happening))
-        elif isinstance(happening, Broke):
-            yield self.inspector.broke(happening.verdict)
-        elif isinstance(happening, Tick) and now >= self.stalls_at:
+    async def read(self) -> None:
+        assert self.reply
+        if self.is_stream:
+            self.latest_read = await self.reply.read_events()
+            self.unread += self.latest_read
+        elif piece := await self.reply.read_bytes():
+            self.body += piece
+            if len(self.body) > read_limit(self._policy.settings):
+                raise TooLarge
+        else:
+            self.has_whole_body = True
+            self._next_verdict = self._judge_whole(self.reply)
+
+    def inspect(self) -> Verdict | None:
+        """Takes what has been read through the guards, up to the first verdict."""
+        verdict, self._next_verdict = self._next_verdict, None
+        while self.unread and not verdict:
+            verdict = None if self._passes_clean_deltas() else self._feed(self.unread.popleft())
+        if verdict is None:
+            return self.inspector.unfinished_frame(self.reply.unfinished_bytes) if self.reply else None
+        if self.resumption and self.inspector.terminal and not (verdict.has_failed or verdict.provisional):
+            return self.resumption.conclude(self.output) or verdict
+        return verdict
+
+    def go_on(self) -> None:
+        """A provisional verdict has found no retry."""
+        self._next_verdict = self.inspector.go_on()
+        if not self.resumption or self.resumption.is_proved:
+            self.buffer.release_cleared()
+
+    def broke(self, error: Exception) -> Verdict:
+        """Nothing more will come of this attempt."""
+        if isinstance(error, TimeoutError):
             silence = f"upstream was silent for {self._policy.settings.idle_seconds:g} s"
-            yield self.inspector.broke(Verdict(Reason.STALLED, silence, retryable=True))
+            verdict = Verdict(Reason.STALLED, silence, retryable=True)
+        elif isinstance(error, TooLarge):
+            verdict = Verdict.of_excess("a reply")
+        elif isinstance(error, UpgradeRefused):
+            verdict = _verdict_on_status(error.status or 502, error.headers, error.body, str(error))
+        elif isinstance(error, Unreachable):
+            verdict = Verdict(
+                Reason.UPSTREAM_ERROR, str(error), None, UNREACHABLE, is_outage=error.is_outage, was_turned_away=True
+            )
+        else:
+            verdict = Verdict(Reason.STREAM_CUT, str(error), retryable=isinstance(error, Cut))
+        return self.inspector.broke(verdict)
 
-    def _feed_next(self, now: float) -> Verdict | None:
-        if flow := self.flow:
-            run = list(takewhile(flow.fits, islice(self.unread, _RUN)))
-            if flow.takes(run, now):
-                flow.settle()
-                self._writer.queue([self.unread.popleft() for _ in run])
-                return None
-        inspector, event, self.flow = self.inspector, self.unread.popleft(), None
+    def close(self) -> None:
+        if self.reply:
+            self.reply.close()
+
+    def _passes_clean_deltas(self) -> bool:
+        """The short way for nearly every token: more clean text, in the same place as the delta that has just left."""
+        first, message = self.unread[0], self.output.last
+        if first.type != events.TEXT_DELTA or self._writer.is_edited or not isinstance(message, AssistantMessage):
+            return False
+        open_text = self._writer.items[message].open_text if self.buffer.flows(message) else None
+        if not (open_text and open_text.latest_delta) or self.inspector.awaits_rest_of_failure:
+            return False
+        place = _place_of(open_text.latest_delta)
+        run = list(takewhile(lambda event: _place_of(event) == place, islice(self.unread, _RUN)))
+        text = "".join([event.delta or "" for event in run])
+        if not run or not self.inspector.takes_clean_text(message, text):
+            return False
+        self._writer.admit_deltas([self.unread.popleft() for _ in run], message, text)
+        return True
+
+    def _feed(self, event: Event) -> Verdict | None:
+        inspector, resumption = self.inspector, self.resumption
         item = inspector.item_of(event)
+        if isinstance(item, Call) and item.was_streamed and event.type == events.ITEM_DONE:
+            return None  # a client would run the call again
         finding = inspector.feed(event, item)
         if item is None and (event.type in events.ENDINGS or inspector.awaits_rest_of_failure or finding):
             if event is inspector.error_event:
                 self.buffer.hold(event)
             return finding
+        if resumption and item and resumption.absorbs(item):
+            return finding or resumption.take(event, item)
+        if resumption and not resumption.is_proved:
+            self.buffer.hold(event, item)
+            return finding
         overflow = self.buffer.push(event, item)
-        is_plain = event.type == events.TEXT_DELTA and not self._writer.is_edited
-        if is_plain and isinstance(item, AssistantMessage) and not item.fault and self.buffer.flows(item):
-            self.flow = Flow(event, item, self._writer, now)
         return finding if finding and not finding.provisional else overflow or finding
 
-    def _after_any_suspicion(self, verdict: Verdict) -> Iterator[Verdict]:
-        """A call that shows only in the final `output` has had no event on which to raise one."""
-        calls: list[Call] = self.inspector.output.calls
-        if not verdict.failure and not verdict.error and any(call.suspect for call in calls):
-            yield SUSPECT
-        yield verdict
-
-    def _judge_whole(self, reply: WholeReply) -> Verdict:
-        self.whole_reply = reply.body
-        response = events.read_response(reply.body) if reply.status < 300 else None
-        self.passes_untouched = response is None or self._policy.request.background or response.status in _STILL_RUNNING
+    def _judge_whole(self, reply: Reply) -> Verdict:
+        response = events.read_response(self.body) if reply.status < 300 else None
+        is_running = self._policy.request.background or (response and response.status in _STILL_RUNNING)
+        self.passes_untouched = response is None or bool(is_running) or not self._policy.is_generation
         if reply.status >= 300:
-            error = ApiError.from_http(reply.status, bytes(reply.body))
-            return Verdict(Reason.UPSTREAM_ERROR, f"upstream answered {reply.status}", error)
+            verdict = _verdict_on_status(reply.status, reply.headers, self.body, f"upstream answered {reply.status}")
+            return replace(verdict, retryable=False)  # outages are waited for, and the rest is the client's to retry
         if response is None:
             return NOT_UNDERSTOOD
         if self.passes_untouched:
             self.inspector.note(response)
-            return _IN_BACKGROUND
+            return IN_BACKGROUND
         status = as_text(response.status) or ("failed" if response.error else "completed")
         return self.inspector.conclude(response, status)
+
+
+def _verdict_on_status(status: int, headers: Headers, body: Bytes, description: str) -> Verdict:
+    verdict = Verdict.of_error(ApiError.from_http(status, bytes(body)), description)
+    if header(headers, b"x-should-retry").lower() == "false":
+        return replace(verdict, is_outage=False, retryable=False)
+    delay = stated_delay(headers)
+    return verdict if delay is None else replace(verdict, delay=delay)

@@ -1,81 +1,156 @@
-"""Fills in a turn's record as the turn goes on."""
+"""Fills in a turn's record as the turn goes on, and hands it in exactly once."""
 
+import asyncio
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.endings import Ending
+from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
 from proxy.guard.writer import ResponseWriter
 from proxy.record.record import MOST_NAMES, Record, bounded
+from proxy.record.recorder import Activity, Recorder
 from proxy.repair.pending import PendingRequest
 from proxy.turn.attempt import Attempt
-from proxy.turn.signals import NEVER
+from proxy.turn.client import Client, Finish
+from proxy.turn.retry import Retry
+from proxy.upstream.headers import header
+from proxy.wire.events import Event
 from proxy.wire.items import tool_name
-from proxy.wire.reasons import NotRetried
+from proxy.wire.reasons import NotRetried, Reason
 
 
 class Report:
-    def __init__(self, record: Record, started_at: float) -> None:
-        self._record = record
-        self._started_at = started_at
+    def __init__(self, record: Record, recorder: Recorder | None, client: Client) -> None:
+        self.record = record
+        self.recorder = recorder
+        """None for a request that leaves no record, such as a warm-up, and once the record has been handed in."""
+        self._client = client
+        self._now = asyncio.get_running_loop().time
+        self.started_at = self._now()
+        self._activity: Activity | None = None
         self._held_seconds = 0.0
-        self._holding_since = NEVER
-        record.attempts = 1
+        self._holding_since = math.inf
+        self._is_spent = False
 
-    def sent(self, pending: PendingRequest | None = None) -> str:
-        """Another request has gone upstream. Returns the repairs that are new in it."""
-        record = self._record
+    def sent(self, pending: PendingRequest) -> None:
+        record, self._is_spent = self.record, False
+        record.attempts = record.attempts or 1
         record.upstream_requests += 1
-        if not pending or not pending.repairs:
-            return ""
-        new = [name for name, count in pending.repairs.items() if count != record.repairs.get(name, 0)]
-        record.repairs = dict(+pending.repairs)
-        record.repaired_calls = pending.answered_tools[:MOST_NAMES]
-        return ",".join(new)
+        if pending.repairs and not pending.is_rehearsal:
+            new = [name for name, count in pending.repairs.items() if count != record.repairs.get(name, 0)]
+            record.repairs, record.simplified = dict(+pending.repairs), list(pending.simplified)
+            record.repaired_calls = pending.answered_tools[:MOST_NAMES]
+            if new and record.upstream_requests > 1 and self.recorder:
+                self.recorder.note(record, "heal", ",".join(new))
 
-    def released(self, writer: ResponseWriter) -> None:
-        if not self._record.output_released:
-            self._record.output_released, self._record.response_id = (
-                bool(writer.items),
-                bounded(writer.response_id),
-            )
+    def released(self, writer: ResponseWriter, *, is_holding: bool, now: float) -> None:
+        if not self.record.output_released:
+            self.record.output_released, self.record.response_id = bool(writer.items), bounded(writer.response_id)
+        if is_holding or writer.items:
+            self._note_activity("held" if is_holding else "streaming", now)
 
-    def holding(self, anything: bool, now: float) -> None:
-        if anything:
-            self._holding_since = min(self._holding_since, now)
-        elif self._holding_since < NEVER:
-            self._held_seconds += now - self._holding_since
-            self._holding_since = NEVER
+    def passed(self, heard: list[Event], policy: Policy) -> list[bytes]:
+        """The frames of events that an observed turn passes on."""
+        self.record.output_released = self.record.output_released or any(event.item is not None for event in heard)
+        self._note_activity("streaming", 0)
+        return [policy.to_frame(event) for event in heard]
 
-    def retried(self, attempt: Attempt, verdict: Verdict) -> None:
-        record = self._record
-        record.attempts += 1
-        record.retried.append(verdict.reason)
-        names = [tool_name(call.body) for call in attempt.inspector.output.calls]
-        record.retried_calls = [*record.retried_calls, *names][:MOST_NAMES]
+    @contextmanager
+    def waiting(self, retry: Retry) -> Iterator[None]:
+        """Only the wait for an outage counts. A pause before a retry does not."""
+        record, since = self.record, self._now()
+        if retry.kind == "wait":
+            record.waited_for = bounded(retry.cause)
+            self._note_activity("waiting", since)
+            if self.recorder:
+                self.recorder.note(record, "wait", record.waited_for or "")
+        try:
+            yield
+        finally:
+            if retry.kind == "wait":
+                record.waited_ms += math.ceil((self._now() - since) * 1000)
+
+    def retried(self, attempt: Attempt, retry: Retry, verdict: Verdict) -> None:
+        record = self.record
         self.not_retried(None)
         self.spent(attempt)
+        if retry.generates_again:
+            record.attempts += 1
+            record.retried.append(verdict.reason)
+            names = [tool_name(call.body) for call in attempt.output.calls]
+            record.retried_calls = [*record.retried_calls, *names][:MOST_NAMES]
+            if self.recorder:
+                self.recorder.note(record, retry.kind, verdict.reason)
 
     def not_retried(self, reason: NotRetried | None) -> None:
-        self._record.not_retried = reason
+        self.record.not_retried = reason
 
     def spent(self, attempt: Attempt) -> None:
-        record, inspector = self._record, attempt.inspector
-        record.add_usage(inspector.response and inspector.response.usage)
-        if leaked := inspector.output.leaked_tools:
+        """Counts what the latest request cost, once."""
+        record, response = self.record, attempt.inspector.response
+        if not self._is_spent:
+            record.add_usage(response and response.usage)
+        self._is_spent = True
+        record.resumed |= bool(attempt.resumption and attempt.resumption.is_proved)
+        if leaked := attempt.output.leaked_tools:
             record.leaked_calls = list(dict.fromkeys([*record.leaked_calls, *leaked]))[:MOST_NAMES]
 
-    def ended(self, attempt: Attempt, verdict: Verdict, ending: Ending, writer: ResponseWriter, now: float) -> None:
-        record, error = self._record, verdict.error or ending.problem
+    def ended(self, attempt: Attempt, verdict: Verdict, ending: Ending, writer: ResponseWriter | None) -> None:
+        """An observed turn has no writer of which the client has had anything."""
+        record, error, output = self.record, verdict.error or ending.problem, attempt.output
         record.finish_reason = verdict.reason
         record.error_code = bounded(verdict.error_code or (error and error.code))
         record.error_param = bounded(error and error.param)
         record.dropped_calls, record.suspect_calls = ending.dropped_calls, ending.suspect_calls
         record.salvaged = ending.salvaged
-        record.output_released = bool(writer.items) or ending.body is not None
-        if ending.filled_output:
-            record.repairs["empty_output"] = 1
+        has_text = any(isinstance(item, AssistantMessage) and not item.blank for item in output.items)
+        record.empty = not (has_text or attempt.resumption or len(output.calls) > len(ending.dropped_calls))
         real_id = bounded(attempt.response_id)
-        record.response_id = (writer.is_spliced and bounded(writer.response_id)) or real_id
+        record.response_id = (writer and writer.is_spliced and bounded(writer.response_id)) or real_id
         record.upstream_response_id = real_id if real_id != record.response_id else None
-        record.upstream_request_id = bounded(attempt.opened and attempt.opened.request_id)
-        self.holding(False, now)
-        record.held_ms = round(self._held_seconds * 1000)
-        record.duration_ms = round((now - self._started_at) * 1000)
+        record.upstream_request_id = bounded(attempt.reply and header(attempt.reply.headers, b"x-request-id"))
+        if writer:
+            record.output_released = bool(writer.items) or ending.body is not None
+            made = {"empty_output": int(ending.filled_output), "repeated_call": output.repeated_calls}
+            record.repairs |= {name: count for name, count in made.items() if count}
+
+    def abandoned(self, attempt: Attempt, verdict: Verdict, writer: ResponseWriter) -> None:
+        """The client has gone, or the proxy has failed."""
+        if self.record.finish_reason == Reason.PENDING:
+            is_observed = self.record.mode == "observe"
+            self.spent(attempt)
+            self.ended(
+                attempt,
+                verdict,
+                Ending() if is_observed else attempt.endings.abandoned(),
+                None if is_observed else writer,
+            )
+
+    async def finish(self, finish: Finish) -> None:
+        """The record of a lost call is in the ledger before the client can act on the ending."""
+        record, recorder = self.record, self.recorder
+        record.status = self._client.status_of(finish)
+        self.hand_in()
+        if recorder and record.lost_a_call:
+            await recorder.flush()
+        await self._client.end(finish, record if recorder else None)
+
+    def hand_in(self) -> None:
+        recorder, self.recorder, now = self.recorder, None, self._now()
+        if recorder:
+            self._note_activity(None, now)
+            self.record.held_ms = round(self._held_seconds * 1000)
+            self.record.duration_ms = round((now - self.started_at) * 1000)
+            recorder.add(self.record)
+
+    def _note_activity(self, activity: Activity | None, now: float) -> None:
+        if activity == self._activity:
+            return
+        if self._activity == "held":
+            self._held_seconds += now - self._holding_since
+        self._activity, self._holding_since = activity, now
+        if self.recorder and activity:
+            self.recorder.note_activity(self.record, activity)

@@ -1,192 +1,227 @@
-"""The whole of a guarded turn: send, heal or retry, keep the client awake, and end."""
+"""What a turn keeps from one attempt to the next."""
 
-from collections.abc import Callable
+import asyncio
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
-from proxy.guard import failures
-from proxy.guard.endings import Ending
-from proxy.guard.flow import Flow
+from msgspec.structs import replace
+
+from proxy.guard.assistant_message import AssistantMessage
+from proxy.guard.items import Item
 from proxy.guard.policy import Policy
+from proxy.guard.resumption import text_of
 from proxy.guard.verdict import Verdict
 from proxy.guard.writer import ResponseWriter
-from proxy.record.record import Record
 from proxy.repair.pending import PendingRequest
 from proxy.turn.attempt import Attempt
-from proxy.turn.decision import Budget, Case, Decision, End, Heal, Resend, Retry, TellOfCut, decide
+from proxy.turn.chain import Chain
+from proxy.turn.client import Client
 from proxy.turn.heartbeat import Heartbeat
+from proxy.turn.memory import BUSY, MemoryShare
 from proxy.turn.report import Report
-from proxy.turn.signals import (
-    NEVER,
-    Action,
-    Amend,
-    Done,
-    Emit,
-    Events,
-    Finish,
-    Happening,
-    HungUp,
-    Interrupted,
-    SaveAlias,
-    Send,
-    Tick,
-    WakeAt,
-)
-from proxy.wire.items import tool_name
+from proxy.turn.retry import Retry
+from proxy.turn.services import Services
+from proxy.upstream.interface import Upstream
+from proxy.wire.codec import Json
 from proxy.wire.reasons import NotRetried, Reason
+from proxy.wire.request import with_items
 
-_UNMAPPED = Verdict(Reason.STREAM_CUT, "the retry's response id could not be written to the ledger")
-_NOT_A_STREAM = Verdict(Reason.UPSTREAM_ERROR, "upstream answered the retry of a stream in one piece")
-_PARENT_LOST = "upstream has lost the response that this one continues. Send the whole history."
+_MEMORY_STEP_BYTES = 256 * 1024
+_OUT_OF_MEMORY = Verdict(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYTES", error_code=BUSY.code)
+_WRITE_IT_AGAIN = (
+    "[turnguard] Your last reply was cut off. Write it again from its first character, exactly as it was, "
+    "and then finish it."
+)
+
+
+class Fallback(NamedTuple):
+    """An earlier attempt with which the turn can still end, if what was tried after it goes worse."""
+
+    attempt: Attempt
+    verdict: Verdict
+    on_any_failure: bool
+    released: frozenset[Item]
 
 
 class Turn:
-    def __init__(self, policy: Policy, pending: PendingRequest, record: Record, now: float) -> None:
-        self._policy = policy
-        self._pending = pending
-        self._turn_id = record.id
-        self._report = Report(record, now)
-        self._budget = Budget(policy.settings.max_retries)
-        self._writer = ResponseWriter()
-        self._heartbeat = Heartbeat(policy, self._writer, now)
-        self._attempt = Attempt(policy, self._writer, record.id, now)
-        self._cut_by_limit: tuple[Attempt, Verdict] | None = None
-        """The attempt that the model has been told of. It ends the turn if upstream will not hear of it."""
-        self._wakes_at = NEVER
-        self._is_ending = False
-        self._on_done: Callable[[bool, float], list[Action]] | None = None
+    """However its `with` block is left, upstream's reply is closed and the record says how the turn ended."""
+
+    def __init__(
+        self,
+        services: Services,
+        policy: Policy,
+        pending: PendingRequest,
+        report: Report,
+        *,
+        upstream: Upstream,
+        client: Client,
+        share: MemoryShare,
+        account: bytes = b"",
+        chain: Chain | None = None,
+    ) -> None:
+        self.services = services
+        self.policy = policy
+        self.pending = pending
+        self.report = report
+        self.client = client
+        self.account = account
+        self.chain = chain
+        """Set while the request continues a response that lives only in upstream's socket."""
+        self.now = asyncio.get_running_loop().time
+        self.retries: list[Retry] = []
+        self.fallback: Fallback | None = None
+        self.cut_calls: list[str] = []
+        """The tools whose calls the token limit has cut, and which the model was told to make again."""
+        self.writer = ResponseWriter(policy)
+        self.heartbeat = Heartbeat(policy, self.writer, self.now())
+        self.attempt = self._new_attempt(None)
+        self._upstream = upstream
+        self._share = share
+        self._note = ""
+        self._counted_bytes = 0
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.attempt.close()
+        if kind is not None:
+            reason = Reason.PROXY_ERROR if issubclass(kind, Exception) else Reason.CLIENT_CLOSED
+            self.report.abandoned(self.attempt, Verdict(reason), self.writer)
 
     @property
-    def alias(self) -> tuple[str, str] | None:
-        """The id that the client knows and upstream's own, once they differ."""
-        shown_id, real_id = self._writer.response_id, self._attempt.response_id
-        differ = self._writer.is_spliced and shown_id and real_id not in ("", shown_id)
-        return (shown_id, real_id) if differ else None
+    def retries_left(self) -> int:
+        return self.policy.settings.max_retries - sum(not retry.is_free for retry in self.retries)
 
-    @property
-    def flow(self) -> Flow | None:
-        return self._attempt.flow
+    def count(self, cause: str) -> int:
+        """How often the request has gone again for this cause."""
+        return sum(retry.cause == cause for retry in self.retries)
 
-    @property
-    def _must_stream(self) -> bool:
-        """Whether it is too late for a reply in one piece."""
-        return self._writer.has_begun or self._writer.event_count > 0 or self._policy.on_socket
+    async def send(self) -> None:
+        pending, added = self.pending, self._added_items()
+        body = pending.replacement
+        if added:
+            body = await self.services.work_on(len(pending.body), partial(with_items, pending.body, added))
+        self.report.sent(pending)
+        # A reply in one piece is silent for as long as the model thinks.
+        streams = self.policy.request.stream or self.policy.on_socket
+        async with asyncio.timeout(self.attempt.patience if streams else None):
+            with self._heartbeats(repeated=False):
+                self.attempt.open(await self._upstream.send(body))
 
-    def start(self, now: float) -> list[Action]:
-        self._report.sent(self._pending)
-        return [Send(), *self._carry_on()]
-
-    def handle(self, happening: Happening, now: float) -> list[Action]:
-        if (passed_at := self._attempt.catch_up(now)) is not None:
-            self._heartbeat.note_spoken(passed_at)
-        if type(happening) is Tick:
-            self._wakes_at = NEVER
-        for verdict in self._attempt.take(happening, now):
-            if (actions := self._act_on(verdict, None, now)) is not None:
-                return actions
-        if type(happening) is Events:
-            self._heartbeat.after_read(happening.events, now)
-            self._report.holding(self._attempt.buffer.size > 0, now)
-            return [*self._carry_on(), *self._attempt.news_of_memory()]
-        if isinstance(happening, Tick):
-            self._heartbeat.on_tick(self._attempt, now)
-        elif isinstance(happening, Interrupted):
-            self._budget.was_interrupted = True
-            return []
-        elif isinstance(happening, Done):
-            assert self._on_done
-            resume, self._on_done = self._on_done, None
-            return resume(happening.succeeded, now)
-        elif isinstance(happening, HungUp):
-            verdict = Verdict(Reason.PROXY_ERROR if happening.crashed else Reason.CLIENT_CLOSED)
-            self._on_done = None
-            if not self._is_ending:
-                self._begin_ending(verdict)
-            self._report.ended(self._attempt, verdict, self._attempt.endings.abandoned(), self._writer, now)
-            return [Finish()]
-        return self._carry_on()
-
-    def _carry_on(self) -> list[Action]:
-        released = self._writer.take()
-        actions: list[Action] = []
-        if released:
-            self._report.released(self._writer)
-            actions.append(Emit(released))
-        # Deadlines move later with every event, so a timer is left to fire early rather than set anew each time.
-        if (deadline := min(self._attempt.stalls_at, self._heartbeat.due_at)) < self._wakes_at:
-            self._wakes_at = deadline
-            actions.append(WakeAt(deadline))
-        return actions
-
-    def _act_on(self, verdict: Verdict, amended: bool | None, now: float) -> list[Action] | None:
-        """None if the attempt is to go on."""
-        decision = decide(Case(verdict, self._attempt, self._writer, self._budget, self._policy, amended))
-        if isinstance(decision, End) and decision.not_retried:
-            self._report.not_retried(decision.not_retried)
-        if isinstance(decision, End) and verdict.provisional:
-            return None
-        return self._carry_out(decision, verdict, amended, now)
-
-    def _carry_out(self, decision: Decision, verdict: Verdict, amended: bool | None, now: float) -> list[Action]:
-        match decision:
-            case Heal(refusal):
-                return self._amend(partial(self._pending.heal, refusal), verdict)
-            case TellOfCut(call):
-                return self._amend(partial(self._pending.tell_of_cut, call.body), verdict)
-            case Resend():
-                self._budget.may_renew_socket &= bool(amended)
-                healed = self._report.sent(self._pending)
-                return self._send_again(Send(cause=("heal", healed) if healed else None), now)
-            case Retry(delay, is_free):
-                self._budget.retries -= not is_free
-                self._budget.may_renew_socket &= not is_free
-                if verdict.cut_a_call and amended:
-                    self._budget.may_tell_of_cut, self._cut_by_limit = False, (self._attempt, verdict)
-                self._report.retried(self._attempt, verdict)
-                self._report.sent()
-                return self._send_again(Send(delay, ("retry", verdict.reason)), now)
-            case End(not_retried):
-                return self._end(verdict, not_retried, now)
-
-    def _amend(self, work: Callable[[], bool], verdict: Verdict) -> list[Action]:
-        self._on_done = lambda changed, now: self._act_on(verdict, changed, now) or []
-        return [Amend(work)]
-
-    def _send_again(self, send: Send, now: float) -> list[Action]:
-        self._attempt.endings.make_way_for_retry()
-        self._heartbeat.before_next_attempt(self._attempt, now, send.delay)
-        self._attempt = Attempt(self._policy, self._writer, self._turn_id, now + send.delay)
-        return [*self._carry_on(), send]
-
-    def _end(self, verdict: Verdict, not_retried: NotRetried | None, now: float) -> list[Action]:
-        self._begin_ending(verdict)
-        if self._cut_by_limit and verdict.reason == Reason.UPSTREAM_ERROR and not self._attempt.inspector.output.items:
-            (self._attempt, verdict), self._cut_by_limit = self._cut_by_limit, None
-            self._writer.begin_attempt()
-        if self._must_stream and not self._attempt.is_stream and not verdict.failure:
-            verdict = _NOT_A_STREAM
-        if not (alias := self.alias) or verdict.failure or verdict.error:
-            return self._finish(verdict, not_retried, now)
-        self._on_done = lambda saved, now: self._finish(verdict if saved else _UNMAPPED, not_retried, now)
-        return [SaveAlias(*alias)]
-
-    def _begin_ending(self, verdict: Verdict) -> None:
-        self._is_ending = True
-        self._report.spent(self._attempt)
-        if self._attempt.inspector.output.items or not (verdict.failure or verdict.error):
-            self._pending.accepted()
-
-    def _finish(self, verdict: Verdict, not_retried: NotRetried | None, now: float) -> list[Action]:
-        attempt, writer = self._attempt, self._writer
-        told_of = self._cut_by_limit[1].unfinished_calls if self._cut_by_limit else ()
-        cut_earlier = [tool_name(call.body) for call in told_of]
-        if not_retried == NotRetried.PARENT_LOST:
-            ending = attempt.endings.of_failure(failures.inviting_a_retry(f"{verdict.reason}: {_PARENT_LOST}"))
-        elif self._must_stream or (attempt.is_stream and attempt.inspector.response and not attempt.passes_untouched):
-            ending = attempt.endings.of_stream(verdict, cut_earlier)
-        elif attempt.passes_untouched:
-            self._report.ended(attempt, verdict, Ending(), writer, now)
-            return [Finish(body=attempt.whole_reply, untouched=True)]
+    async def flush(self) -> None:
+        """Sends the client what the guards have released or, when observing, all that has been read."""
+        attempt, now = self.attempt, self.now()
+        heard, attempt.latest_read = attempt.latest_read, []
+        self.heartbeat.after_read(heard, now)
+        frames = self.writer.take()
+        if self.policy.is_observing:
+            frames = self.report.passed(heard, self.policy)
         else:
-            ending = attempt.endings.of_whole_reply(verdict, cut_earlier, attempt.whole_reply or b"")
-        self._report.ended(attempt, verdict, ending, writer, now)
-        return [Finish(writer.take(), ending.body, ending.problem, trailing=list(attempt.unread))]
+            self.report.released(self.writer, is_holding=attempt.buffer.size > 0, now=now)
+        if frames or (self.policy.is_observing and attempt.is_stream):
+            await self.client.send(attempt.reply, frames, self.report.record)
+
+    async def beat(self) -> None:
+        self.heartbeat.beat(self.attempt, self.now())
+        await self.flush()
+
+    def count_memory(self) -> Verdict | None:
+        """A verdict if what is kept of the response no longer fits. An observed turn is never failed for that."""
+        size = self.attempt.memory + (self.fallback.attempt.memory if self.fallback else 0)
+        if abs(size - self._counted_bytes) < _MEMORY_STEP_BYTES:
+            return None
+        total, self._counted_bytes = self._share.size + size - self._counted_bytes, size
+        fits = self._share.can_be(total)
+        self._share.resize(total)
+        return None if fits or self.policy.is_observing else _OUT_OF_MEMORY
+
+    async def wait_before(self, retry: Retry) -> bool:
+        """Gives up the attempt, and waits for the retry's delay. False if an interrupt or a shutdown ends the wait."""
+        self.attempt.close()
+        await self.flush()
+        if retry.kind == "wait" and not self.writer.has_begun:
+            self.heartbeat.waive()  # the headers stay held, so that the last error keeps its status
+        stops = (self.client.interrupted, self.services.draining)
+        if retry.delay:
+            with self.report.waiting(retry), self._heartbeats(repeated=self.writer.has_begun):
+                await _any_of(stops, retry.delay)
+        if self.client.interrupted.is_set() or (retry.delay and self.services.draining.is_set()):
+            self.report.not_retried(NotRetried.INTERRUPTED if self.client.interrupted.is_set() else NotRetried.OUTAGE)
+            return False
+        return True
+
+    async def begin_again(self, retry: Retry, verdict: Verdict) -> None:
+        attempt, answer = self.attempt, retry.answer
+        if not retry.generates_again and attempt.resumption:
+            answer = attempt.resumption.answer
+        self.note_acceptance(verdict)
+        self.report.retried(attempt, retry, verdict)
+        self.retries.append(retry)
+        self._note = retry.note or self._note
+        attempt.endings.make_way_for_retry(left_open=answer)
+        await self.flush()
+        if retry.falls_back_on:
+            self.fallback = Fallback(attempt, verdict, retry.falls_back_on == "failure", frozenset(self.writer.items))
+        if self.writer.envelope is None and not self.policy.on_socket:
+            self.heartbeat.waive()
+        if self.chain and (items := self.chain.items) is not None:
+            # Upstream has evicted the parent, or is about to be reached on a new socket.
+            root, self.chain = self.chain.root, None
+            self._share.resize(self._share.size + len(items))
+            await self.services.work_on(len(items) + len(self.pending.body), partial(self.pending.prepend, items, root))
+        self.attempt = self._new_attempt(answer)
+
+    def note_acceptance(self, verdict: Verdict) -> None:
+        """If the model has begun, the repairs that led here are worth remembering, and any outage is over."""
+        if self.attempt.output.items or not verdict.has_failed:
+            self.pending.accepted()
+            if self.fallback and not self.fallback.on_any_failure and self.fallback.verdict.error:
+                self.fallback = None  # that refusal has been mended
+            self.services.outages.end(self.account, self.policy.request.model)
+
+    def _new_attempt(self, answer: AssistantMessage | None) -> Attempt:
+        policy = self.policy
+        may_retry = self.retries_left > 0 and not policy.has_effects and not (self.chain and self.chain.is_lost)
+        may_retry &= policy.settings.retry_after_text and not policy.request.asks_for_json
+        return Attempt(replace(policy, may_retry_after_text=may_retry), self.writer, self.report.record.id, answer)
+
+    def _added_items(self) -> list[Json]:
+        """The model is told things in one way, which every server takes: a last message from the user."""
+        said = [("user", self._note)] if self._note else []
+        if resumption := self.attempt.resumption:
+            said += [("assistant", text_of(self.writer.items[resumption.answer].body_so_far))]
+            said += [("user", _WRITE_IT_AGAIN)]
+        return [{"type": "message", "role": role, "content": text} for role, text in said]
+
+    @contextmanager
+    def _heartbeats(self, *, repeated: bool) -> Iterator[None]:
+        """For a time in which nothing is being read."""
+
+        async def beat_when_due() -> None:
+            while self.heartbeat.due_at < math.inf:
+                await asyncio.sleep(self.heartbeat.due_at - self.now())
+                await self.beat()
+                if repeated:
+                    self.heartbeat.owe()
+
+        if repeated:
+            self.heartbeat.owe()
+        beating = asyncio.create_task(beat_when_due()) if self.heartbeat.due_at < math.inf else None
+        try:
+            yield
+        finally:
+            if beating:
+                beating.cancel()
+
+
+async def _any_of(events: tuple[asyncio.Event, ...], seconds: float) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

@@ -1,1 +1,1 @@
-"""The clients for the API behind the proxy: header rules, encodings, and what can go wrong."""
+"""The way to the API behind the proxy. `interface.py` says what a turn needs of it."""

@@ -1,13 +1,26 @@
 """Which headers pass, and how they are read. Names are in lower case throughout."""
 
+import hashlib
+import re
 from collections.abc import Collection
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import lru_cache
 
 from proxy.upstream.encodings import DECODABLE
-from proxy.wire.errors import ApiError
+from proxy.wire.errors import ApiError, delay_in_headers
 
 Headers = list[tuple[bytes, bytes]]
 
-_ACCOUNT = frozenset(b"authorization api-key x-api-key chatgpt-account-id openai-organization openai-project".split())
+# A key can go by any name, so an account is told by all headers but those that vary between one caller's requests.
+_VARIES = re.compile(
+    rb"^(?:content-|accept|sec-|x-stainless-|x-codex-|x-turnguard-|x-forwarded-|x-envoy-|x-b3-|x-datadog-|cf-)"
+    rb"|^(?:user-agent|connection|transfer-encoding|upgrade|expect|date|baggage|forwarded|via|b3|openai-beta)$"
+    rb"|trace|span|request.?id|correlation|idempotency|timestamp|retry|attempt|(?:session|thread|conversation).?id"
+)
+_NAMES_A_SECRET = re.compile(rb"auth|token|secret|api.?key|access")
+_STATING_A_DELAY = (b"retry-after-ms", b"retry-after")
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     b"transfer-encoding upgrade host expect".split()
@@ -59,6 +72,24 @@ def encoding_of(headers: Headers) -> str:
     return header(headers, b"content-encoding").lower().removeprefix("identity")
 
 
-def credentials_of(headers: Headers) -> bytes:
-    """Whatever tells one caller's account from another's."""
-    return b"\n".join([value for name, value in headers if name in _ACCOUNT])
+def account_of(headers: Headers, query: str) -> bytes:
+    """A hash of whatever tells one caller's account from another's."""
+    own = sorted(name + b":" + value for name, value in headers if _may_name_the_account(name))
+    return hashlib.sha256(b"\n".join([*own, query.encode()])).digest()
+
+
+@lru_cache(maxsize=1024)
+def _may_name_the_account(name: bytes) -> bool:
+    return bool(_NAMES_A_SECRET.search(name)) or not _VARIES.search(name)
+
+
+def stated_delay(headers: Headers) -> float | None:
+    """The seconds that a reply asks to wait. `Retry-After` may also be a date, by upstream's own clock."""
+    stated = {name.decode(): header(headers, name) for name in _STATING_A_DELAY}
+    if (delay := delay_in_headers(stated)) is not None:
+        return delay
+    with suppress(ValueError, TypeError):
+        sent_at = header(headers, b"date")
+        now = parsedate_to_datetime(sent_at) if sent_at else datetime.now(UTC)
+        return max(0.0, (parsedate_to_datetime(stated["retry-after"]) - now).total_seconds())
+    return None

@@ -1,6 +1,6 @@
 """What a turn needs of upstream. HTTP, the socket, injected faults and the tests' fakes implement it."""
 
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from proxy.upstream.headers import Headers
 from proxy.wire.codec import Bytes
@@ -8,6 +8,14 @@ from proxy.wire.events import Event
 
 Form = Literal["stream", "whole", "opaque"]
 """Events; one JSON body, which may be an HTTP error; or something that the proxy cannot read."""
+
+
+class RequestHead(NamedTuple):
+    method: str
+    path: str
+    """As it came, less a leading `/v1`."""
+    query: str
+    headers: Headers
 
 
 class Reply(Protocol):

@@ -91,11 +91,17 @@ def encode(value: object) -> bytes:
 
 
 read_object = Reader[Json](Json).read
+_read_text = Reader(str).read
 _read_value = Reader(msgspec.Raw).read
 
 
 def is_json(text: str) -> bool:
     return _read_value(text.encode()) is not None
+
+
+def with_whole_characters(text: str) -> str:
+    """Joins the halves of each character that was split between two deltas."""
+    return (_read_text(encode(text)) or text) if _MASK in text else text
 
 
 def as_text(value: object) -> str:

@@ -6,15 +6,21 @@ from dataclasses import dataclass
 
 from proxy.wire.codec import Json, as_object, as_text, encode, read_object
 
+LOST_PARENT = "previous_response_not_found"
+
 _TRANSIENT = re.compile(
     r"server_error|request_timeout|server_is_overloaded|rate_limit_exceeded|slow_down|too_many_requests|no_capacity"
-    r"|429|5\d\d"
+    r"|flex_unavailable|429|5\d\d"
 )
+_PASSING_STATUSES = frozenset({408, 429, *range(500, 600)}) - {501}
 # Gateways give these the type `server_error` too.
 _LASTING = re.compile(r"invalid_(?!request_error)|context_length|content_filter|_policy|not_found|authentication")
-_OUT_OF_FUNDS = re.compile(
-    r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded|usage_not_included|billing_hard_limit"
+_OVER_QUOTA = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|(?:spend|usage)_limit_(?:exceeded|reached)|usage_not_included"
+    r"|billing_hard_limit|Request too large for "
 )
+_LOST_PARENT = re.compile(r"previous.response", re.IGNORECASE)
+_SLOW_IMAGE = "Timeout while downloading"
 _SEARCHED_BYTES = 64 * 1024
 _ESCAPE = re.compile(r"\\+(?:u(00[2-7][0-9a-fA-F])|([nrt]))?")
 _NUMBER = r"\d{1,9}(?:\.\d{1,9})?"
@@ -39,6 +45,8 @@ class ApiError:
     """The seconds that upstream asks to wait, if it says."""
     is_transient: bool
     """Whether the same request may succeed in a moment."""
+    is_outage: bool
+    """Whether that is because upstream itself is overloaded or down, or is limiting the rate."""
 
     @classmethod
     def from_http(cls, status: int, body: bytes) -> "ApiError":
@@ -46,7 +54,9 @@ class ApiError:
 
     @classmethod
     def from_event(cls, payload: Json) -> "ApiError":
-        return cls._read(payload, encode(payload), None)
+        """Only an error on a socket has a status."""
+        status = payload.get("status")
+        return cls._read(payload, encode(payload), status if type(status) is int and status >= 400 else None)
 
     @classmethod
     def _read(cls, payload: Json, body: bytes, status: int | None) -> "ApiError":
@@ -56,13 +66,17 @@ class ApiError:
         code = as_text(given) or kind or (str(given) if type(given) is int else "")
         message = as_text(detail.get("message")) or as_text(payload.get("detail")) or as_text(payload.get("error"))
         text = _ESCAPE.sub(_unescape, body[:_SEARCHED_BYTES].decode(errors="replace"))
-        delay = delay_in_headers(as_object(detail.get("headers")))
+        headers = as_object(detail.get("headers") or payload.get("headers"))
+        delay = delay_in_headers(headers)
         delay = _delay_in_words(text) if delay is None else delay
+
+        lasts = _LASTING.search(f"{code} {kind}") or _OVER_QUOTA.search(text) or forbids_retry(headers)
         says_transient = any(_TRANSIENT.fullmatch(str(sign)) for sign in (given, kind, payload.get("status")))
-        transient = says_transient and not _LASTING.search(f"{code} {kind}") and not _OUT_OF_FUNDS.search(text)
-        transient = transient or "Timeout while downloading" in message  # an image, under the code for a bad one
-        status = status or (500 if transient else 400)
-        return cls(status, code, message, kind, as_text(detail.get("param")), text, delay, transient)
+        is_outage = not lasts and (status in _PASSING_STATUSES if status else says_transient)
+        # An image that timed out has the code for a bad one.
+        is_transient = is_outage or (says_transient and not lasts and status != 501) or _SLOW_IMAGE in message
+        status = status or (500 if is_transient else 400)
+        return cls(status, code, message, kind, as_text(detail.get("param")), text, delay, is_transient, is_outage)
 
     @property
     def is_lasting(self) -> bool:
@@ -76,8 +90,24 @@ class ApiError:
         return self.code == "websocket_connection_limit_reached"
 
     @property
+    def is_locked(self) -> bool:
+        """Another request is using the conversation."""
+        return self.code == "conversation_locked"
+
+    @property
+    def is_lost_parent(self) -> bool:
+        """Some servers give this error no code of its own."""
+        has_no_code = self.code in ("", self.kind)
+        return self.code == LOST_PARENT or (has_no_code and bool(_LOST_PARENT.search(f"{self.param} {self.message}")))
+
+    @property
     def is_out_of_funds(self) -> bool:
-        return _OUT_OF_FUNDS.search(self.text) is not None
+        """A quota is spent, or the request alone is larger than the limit per minute."""
+        return _OVER_QUOTA.search(self.text) is not None
+
+
+def forbids_retry(headers: Mapping[str, object]) -> bool:
+    return str(headers.get("x-should-retry")).lower() == "false"
 
 
 def _unescape(found: re.Match[str]) -> str:
@@ -115,3 +145,10 @@ class Problem:
 
     def body(self) -> bytes:
         return encode({"error": self.detail()})
+
+
+class Refused(Exception):
+    """The proxy will not take the request."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from proxy.wire import sse
-from proxy.wire.codec import Json, Reader, as_object, encode, read_object
+from proxy.wire.codec import Json, Reader, as_object, as_text, encode, read_object
 
 CREATED = "response.created"
 IN_PROGRESS = "response.in_progress"
@@ -21,6 +21,7 @@ PART_ADDED = "response.content_part.added"
 PART_DONE = "response.content_part.done"
 TEXT_DELTA = "response.output_text.delta"
 TEXT_DONE = "response.output_text.done"
+ANNOTATION_ADDED = "response.output_text.annotation.added"
 REFUSAL_DELTA = "response.refusal.delta"
 
 # Frames that are not events get a type that no event has.
@@ -32,6 +33,7 @@ ENVELOPE = frozenset({CREATED, IN_PROGRESS, "response.queued"})
 TERMINAL = frozenset({COMPLETED, INCOMPLETE, FAILED, "response.done"})
 ERRORS = frozenset({ERROR, "response.error"})
 ENDINGS = TERMINAL | ERRORS
+FAILURES = ERRORS | {FAILED}
 
 
 class Response(msgspec.Struct, gc=False):
@@ -61,11 +63,20 @@ class Event(msgspec.Struct, gc=False):
     data: bytes = msgspec.field(default=b"", name=":data")
     """The JSON."""
     frame: bytes = msgspec.field(default=b"", name=":frame")
-    """The bytes that arrived. Empty if the proxy wrote or changed the event, which its driver then has to frame."""
+    """The bytes that arrived. Empty if the proxy wrote or changed the event."""
 
     def payload(self) -> Json:
         """Every field, for the rare event that is looked into or rewritten."""
         return read_object(self.data) or {}
+
+    @property
+    def is_of_an_item(self) -> bool:
+        return any(field is not None for field in (self.output_index, self.item_id, self.item, self.delta, self.text))
+
+    @property
+    def named_response(self) -> str:
+        """The id of the response that the event says it belongs to. Most events do not say."""
+        return as_text(self.response.id if self.response else self.response_id)
 
 
 _FIELD_TYPES: dict[str, Any] = {"type": str, "item_id": str, "delta": str, "item": dict, "response": dict}
@@ -124,6 +135,16 @@ def _from_sse_lines(frame: bytes) -> Event:
 
 def to_sse(event: Event) -> bytes:
     return event.frame or sse.frame(event.type, event.data)
+
+
+def from_socket(frame: bytes) -> Event:
+    event = read(frame)
+    event.frame = frame
+    return event
+
+
+def to_socket(event: Event, lane: str) -> bytes:
+    return event.frame or (rewrite(event, stream_id=lane) if lane else event).data
 
 
 def write(kind: str, **fields: object) -> Event:

@@ -80,6 +80,12 @@ INERT_TYPES = frozenset(
         "compaction_summary",
         "current_time_reminder",
         "reasoning_deadline",
+        "additional_tools",
+        "configuration_update",
+        "video_read_call",
+        "video_read_call_output",
+        "video_metadata_call",
+        "video_metadata_call_output",
         "clock_call",
         "clock_call_output",
     }
@@ -123,10 +129,19 @@ def is_whole(call: Json) -> bool:
 
 
 def is_surely_whole(call: Json) -> bool:
-    """The stricter test for the last item of a truncated response, where servers close a cut call with `{}`."""
-    arguments = call.get("arguments", call.get("input", "none expected"))
-    empty = not arguments or (isinstance(arguments, str) and "".join(arguments.split()) in ("", "{}"))
-    return is_whole(call) and call.get("status") == "completed" and not empty
+    """The stricter test for the last item of a response that broke off, where servers close a cut call with `{}`."""
+    return is_whole(call) and call.get("status") == "completed" and not is_emptied(call)
+
+
+def arguments_of(call: Json) -> object:
+    """What a call is to be run with. Built-in tools have fields of their own for that."""
+    own_fields = {name: value for name, value in call.items() if name not in ("id", "status")}
+    return call.get("arguments", call.get("input", own_fields))
+
+
+def is_emptied(call: Json) -> bool:
+    arguments = arguments_of(call)
+    return not arguments or (isinstance(arguments, str) and "".join(arguments.split()) in ("", "{}"))
 
 
 def text_part(text: str) -> Json:

@@ -18,6 +18,8 @@ _Scalar = str | int | float | bool | None
 _LARGE_BYTES = 1024 * 1024
 _NONCHARACTER = b"\xef\xb7"
 _LONGEST_MASK = 20
+_REFERENCE_TYPES = ("item_reference", "")
+_BUFFER_ID = re.compile(rb'"buffer_id"\s*:\s*"([^"]*)"')
 _INPUT_OPENING = re.compile(rb'"input"\s*:\s*(.)')
 
 
@@ -59,6 +61,7 @@ class _Fields(msgspec.Struct, gc=False):
     previous_response_id: Any = None
     max_output_tokens: Any = None
     prompt: Any = None
+    multi_agent: Any = None
     tools: list[_Tool | list[Raw] | _Scalar] | None = None
     input: list[Outline] | str | None = None
 
@@ -95,8 +98,13 @@ class Request:
         self.previous_response_id = as_text(fields.previous_response_id)
         self.max_output_tokens = fields.max_output_tokens if isinstance(fields.max_output_tokens, int) else None
         self.outline = fields.input if isinstance(fields.input, list) else []
+        self.is_multi_agent = as_object(fields.multi_agent).get("enabled") is True
+        self.buffer_ids = _buffer_ids(body) if self.type else []
+        """The audio buffers of its socket that the request uses up."""
         self.prompt_id = as_text(as_object(fields.prompt).get("id"))
-        self.referenced_messages = [item.id for item in self.outline if _refers_to_a_message(item)]
+        references = [as_text(item.id) for item in self.outline if item.type in _REFERENCE_TYPES and not item.role]
+        self.has_references = bool(references)
+        self.referenced_messages = [item_id for item_id in references if item_id.startswith("msg_")]
         self.tools = list(_declared_tools(fields.tools or [], self.outline))
         """The `type` and `name` of every tool: at the top level, inside `input`, and within namespaces."""
         self.declares_tools = bool(self.tools or fields.prompt)
@@ -106,9 +114,16 @@ class Request:
         """Whether upstream holds the earlier part of the history."""
         return self.in_conversation or bool(self.previous_response_id)
 
+    @property
+    def has_effects(self) -> bool:
+        """Whether sending the request again could do something again."""
+        uses_hosted_mcp = any(tool.get("type") == "mcp" for tool in self.tools)
+        return self.in_conversation or self.background or uses_hosted_mcp or bool(self.buffer_ids) or not self.readable
 
-def _refers_to_a_message(item: Outline) -> bool:
-    return item.type in ("item_reference", "") and not item.role and as_text(item.id).startswith("msg_")
+
+def _buffer_ids(body: Bytes) -> list[str]:
+    is_used = b'"content_part_buffer_reference"' in body
+    return [found.decode(errors="replace") for found in _BUFFER_ID.findall(body)] if is_used else []
 
 
 def _has_long_text_input(body: Bytes) -> bool:
@@ -156,6 +171,27 @@ def read_body(body: Bytes) -> Json | None:
         return None
     # A view of a short field would keep all that was read alive, which can be a masked copy of the body.
     return {name: raw.copy() if len(raw) < _LARGE_BYTES else raw for name, raw in fields.items()} | {"input": items}
+
+
+def items_of(body: Bytes) -> list[Raw | bytes]:
+    """The JSON of each item of `input`."""
+    return _as_items((read_body(body) or {}).get("input"))
+
+
+def with_items(body: Bytes, items: list[Json]) -> Bytes:
+    """The body with these at the end of its `input`. One that the API could not accept stays as it is."""
+    fields = read_body(body)
+    if fields is None:
+        return body
+    return write_body(fields | {"input": [*_as_items(fields.get("input")), *map(msgspec.json.encode, items)]})
+
+
+def _as_items(given: list[Raw | bytes] | Raw | None) -> list[Raw | bytes]:
+    """A string stands for one message from the user."""
+    if isinstance(given, list):
+        return given
+    is_text = given is not None and opening_of(given) == '"' and len(given) > len('""')
+    return [msgspec.json.encode({"type": "message", "role": "user", "content": given})] if is_text else []
 
 
 def write_body(fields: Json) -> Bytes:

@@ -1,29 +1,18 @@
-"""Drives the real turn with plain values: no socket, and a clock that moves only when told."""
+"""Runs the real turn between a fake upstream and a fake client, on an event loop whose clock moves only when told."""
 
+import asyncio
 import json
+import selectors
+from collections import deque
+from unittest.mock import Mock
 
-from proxy.guard.policy import Policy
-from proxy.guard.verdict import NO_TERMINAL_EVENT
-from proxy.record.record import Record
-from proxy.repair.pending import PendingRequest
 from proxy.settings import Settings
-from proxy.turn.observer import Observer
-from proxy.turn.signals import (
-    NEVER,
-    Amend,
-    Broke,
-    Done,
-    Emit,
-    Events,
-    Finish,
-    Opened,
-    SaveAlias,
-    Send,
-    Tick,
-    WakeAt,
-    WholeReply,
-)
-from proxy.turn.turn import Turn
+from proxy.turn.admission import admit, reported
+from proxy.turn.loop import run_turn
+from proxy.turn.memory import MemoryShare
+from proxy.turn.services import Services
+from proxy.upstream.errors import Cut
+from proxy.upstream.interface import RequestHead
 from proxy.wire import events
 from proxy.wire.request import Request
 from proxy.wire.sse import Framer
@@ -31,102 +20,237 @@ from tests.support.promises import Seen
 from tests.support.script import request, sse
 
 DEFAULTS = Settings.model_construct()
+_INSTANT = 1e-8
+
+
+class _Clock(selectors.SelectSelector):
+    """Where the loop would sleep, time jumps."""
+
+    now = 0.0
+
+    def select(self, timeout=None):
+        self.now += timeout
+        return []
+
+
+class _VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        self._clock = _Clock()
+        super().__init__(self._clock)
+
+    def time(self):
+        return self._clock.now
+
+
+_loop = None
+
+
+def loop():
+    global _loop
+    _loop = _loop or _VirtualLoop()
+    return _loop
+
+
+def pass_time(seconds=0.0):
+    """Returns when the time has passed and every task is waiting."""
+    loop().run_until_complete(asyncio.sleep(seconds + _INSTANT))
+
+
+def cancel_open_turns():
+    global _loop
+    if _loop:
+        for task in asyncio.all_tasks(_loop):
+            task.cancel()
+        pass_time()
+        _loop.close()
+    _loop = None
+
+
+class FakeRecorder(Mock):
+    def __init__(self):
+        super().__init__()
+        self.aliases = {}
+
+    def _get_child_mock(self, **options):
+        return Mock(**options)
+
+    async def map_id(self, shown_id, real_id):
+        self.aliases[shown_id] = real_id
+
+    async def real_ids(self, shown_ids):
+        return {shown: self.aliases[shown] for shown in shown_ids if shown in self.aliases}
+
+    async def flush(self):
+        pass
+
+
+class FakeServices(Services):
+    """Several turns may share one, as they share a proxy."""
+
+    def __init__(self, **settings):
+        super().__init__(DEFAULTS.model_copy(update=settings), FakeRecorder())
+
+    async def work_on(self, size, work):
+        return work()
+
+
+class FakeReply:
+    def __init__(self, status, headers, form, on_socket):
+        self.status, self.headers, self.form = status, headers, form
+        self.closed_at = None
+        self.inbox = asyncio.Queue()
+        self._framer, self._on_socket = Framer(), on_socket
+
+    @property
+    def unfinished_bytes(self):
+        return len(self._framer.pending)
+
+    async def read_events(self):
+        heard = map(events.from_sse, self._framer.feed(await self.read_bytes()))
+        return [events.from_socket(each.data.strip()) for each in heard if each.data] if self._on_socket else [*heard]
+
+    async def read_bytes(self):
+        if isinstance(piece := await self.inbox.get(), Exception):
+            raise piece
+        return piece
+
+    def close(self):
+        self.closed_at = self.closed_at or loop().time()
 
 
 class Playbook:
-    """A turn that is told what happens, one step at a time. Each step returns what it released."""
+    """A turn whose upstream does one step at a time. Each step returns what the client got from it."""
 
-    def __init__(
-        self, fields=None, *, alias_answer=None, memory=None, on_socket=False, parent_is_unstored=False, **settings
-    ):
-        settings = DEFAULTS.model_copy(update=settings)
-        self.pending = PendingRequest(Request(json.dumps(request(**(fields or {}))).encode()), cache=memory)
-        policy = Policy.of(settings, self.pending.request, on_socket=on_socket, parent_is_unstored=parent_is_unstored)
-        self.record, self.now, self.wakes_at, self.finish = Record(id="turn_1"), 0.0, NEVER, None
-        self.sent, self.delays, self.aliases, self.raw = [], [], {}, b""
-        self.flowed = []
-        self._alias_answer = alias_answer or Done(True)
-        self._turn = (Observer if settings.mode == "observe" else Turn)(policy, self.pending, self.record, self.now)
-        self._perform(self._turn.start(self.now))
+    def __init__(self, fields=None, *, services=None, headers=None, on_socket=False, chain=None, **settings):
+        self.services = services or FakeServices(**settings)
+        self.aliases = self.services.recorder.aliases
+        self.sent, self.sent_at, self.raw, self.finish = [], [], b"", None
+        self.interrupted = asyncio.Event()
+        self._on_socket, self._replies, self._answer = on_socket, deque(), None
+        self._body = json.dumps(request(**(fields or {}))).encode()
+        pairs = [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
+        self._task = loop().create_task(self._run(RequestHead("POST", "/responses", "", pairs), chain))
+        self._settle()
 
     @property
-    def flow(self):
-        return self._turn.flow
+    def delays(self):
+        """The seconds between the end of each attempt and the next request."""
+        return [round(sent - reply.closed_at, 3) for reply, sent in zip(self._replies, self.sent_at[1:], strict=False)]
 
-    def tell(self, happening):
-        before = len(self.raw)
-        self._perform(self._turn.handle(happening, self.now))
-        return Seen(self.raw[before:])
+    def open(self, form="stream", status=200, **headers):
+        """Upstream's headers arrive. If the turn is waiting to send its request again, that time passes first."""
+        self._until_sent()
+        pairs = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
+        self._replies.append(FakeReply(status, pairs, form, self._on_socket))
+        self._answer.set_result(self._replies[-1])
+        return self._settle()
 
     def read(self, steps):
         """These events, or bytes, arrive in one read."""
-        if self._framer is None:
-            self._framer = Framer()
-            self.tell(Opened("stream"))
-        frames = self._framer.feed(sse(steps))
-        heard = list(map(events.from_sse, frames))
-        if self.flow and self.flow.takes(heard, self.now):
-            self.raw += b"".join(frames)
-            self.flowed += heard
-            return Seen(b"".join(frames))
-        return self.tell(Events(heard, len(self._framer.pending)))
+        if not self._is_open:
+            self.open()
+        self._replies[-1].inbox.put_nowait(sse(steps))
+        return self._settle()
 
-    def wait(self, seconds):
-        before, until = len(self.raw), self.now + seconds
-        while self.wakes_at <= until and not self.finish:
-            self.now, self.wakes_at = max(self.now, self.wakes_at), NEVER
-            self.tell(Tick())
-        self.now = until
-        return Seen(self.raw[before:])
+    def fail(self, error=None):
+        """The request or its reply breaks off."""
+        error = error or Cut("upstream ended the stream with no terminal event")
+        if self._is_open:
+            self._replies[-1].inbox.put_nowait(error)
+        else:
+            self._until_sent()
+            self._replies.append(FakeReply(0, [], "whole", False))
+            self._replies[-1].close()
+            self._answer.set_exception(error)
+        return self._settle()
 
     def reply(self, reply):
-        """All of one attempt: a list of steps that arrive one by one, a response, or a status and an error body."""
-        requests = len(self.sent)
-        if isinstance(reply, list):
-            for step in reply or [b""]:
-                if not self.finish and len(self.sent) == requests:
+        """All of one attempt: a list of steps that arrive one by one, a response, a status with a body and any
+        headers, or an exception."""
+        if isinstance(reply, Exception):
+            self.fail(reply)
+        elif isinstance(reply, list):
+            if not self._is_open:
+                self.open()
+            for step in reply:
+                if self._is_open:
                     self.read([step])
-            if not self.finish and len(self.sent) == requests:
-                self.tell(Broke(NO_TERMINAL_EVENT))
+            if self._is_open:
+                self.fail()
         else:
-            status, body = reply if isinstance(reply, tuple) else (200, reply)
-            self.tell(Opened("whole"))
-            self.tell(WholeReply(status, json.dumps(body).encode()))
+            status, body, *headers = reply if isinstance(reply, tuple) else (200, reply)
+            self.open("whole", status, **dict(*headers))
+            self.read([body if isinstance(body, bytes) else json.dumps(body).encode()])
+            self.read([b""])
 
-    def _perform(self, actions):
-        assert not self.finish, "the turn has ended"
-        for action in actions:
-            match action:
-                case Send(delay):
-                    self.sent.append(json.loads(self.pending.body))
-                    self.delays.append(delay)
-                    self._framer = None
-                case Emit(released) | Finish(released):
-                    self.raw += b"".join(map(events.to_sse, released))
-                    self.finish = action if isinstance(action, Finish) else None
-                case WakeAt(time):
-                    self.wakes_at = time
-                case Amend(work):
-                    self.tell(Done(work()))
-                case SaveAlias(shown_id, real_id):
-                    self.aliases[shown_id] = real_id
-                    self.tell(self._alias_answer)
+    def wait(self, seconds):
+        return self._settle(seconds)
+
+    def interrupt(self):
+        self.interrupted.set()
+        self._settle()
+
+    def hang_up(self):
+        self._task.cancel()
+        self._settle()
+
+    @property
+    def _is_open(self):
+        return bool(self._replies) and not self._replies[-1].closed_at
+
+    def _until_sent(self):
+        while self._answer.done():
+            assert not self.finish, "the turn has ended"
+            self._settle(0.25)
+
+    def _settle(self, seconds=0.0):
+        before = len(self.raw)
+        pass_time(seconds)
+        if self._task.done() and not self._task.cancelled():
+            self._task.result()
+        return Seen(self.raw[before:])
+
+    async def _run(self, head, chain):
+        upstream, client = Mock(send=self._send_upstream), self
+        with MemoryShare(self.services.memory) as share:
+            transport = "websocket" if self._on_socket else "http"
+            async with reported(self.services, head.headers, client, transport) as report:
+                self.record = report.record
+                parts = {"upstream": upstream, "client": client, "share": share, "chain": chain}
+                await run_turn(await admit(self.services, head, Request(self._body), report, **parts))
+
+    async def _send_upstream(self, body):
+        self.sent.append(json.loads(body or self._body))
+        self.sent_at.append(loop().time())
+        self._answer = loop().create_future()
+        return await self._answer
+
+    # The turn's `Client`.
+
+    async def send(self, reply, frames, record):
+        for frame in frames:
+            self.raw += events.to_sse(events.read(frame)) if self._on_socket else frame
+
+    def status_of(self, finish):
+        return finish.problem.status if finish.problem else finish.reply.status
+
+    async def end(self, finish, record):
+        self.finish = finish
+        await self.send(finish.reply, finish.frames, record)
 
 
 class Played(Seen):
     """A whole turn, which may retry once for each reply after the first."""
 
     def __init__(self, *replies, **options):
-        playbook = Playbook(**{"max_retries": len(replies) - 1} | options)
+        playbook = Playbook(**({} if "services" in options else {"max_retries": len(replies) - 1}) | options)
         for reply in replies:
             if not playbook.finish:
                 playbook.reply(reply)
+        assert playbook.finish, "the turn wants another reply"
         super().__init__(playbook.raw)
         self.record, self.sent, self.aliases = playbook.record, playbook.sent, playbook.aliases
-        self.delays, self.problem = playbook.delays, playbook.finish.problem
+        self.delays, self.problem, self.status = playbook.delays, playbook.finish.problem, playbook.record.status
         self.body = playbook.finish.body and json.loads(playbook.finish.body)
-        self.reason, self.retried, self.dropped = (
-            self.record.finish_reason,
-            self.record.retried,
-            self.record.dropped_calls,
-        )
+        self.reason, self.retried = self.record.finish_reason, self.record.retried
+        self.dropped = self.record.dropped_calls

@@ -4,7 +4,8 @@ import json
 import secrets
 
 MODEL = "gpt-5.4"
-TOOLS = [{"type": "function", "name": "save_note", "parameters": {"type": "object"}}]
+TOOLS = [{"type": "function", "name": name, "parameters": {"type": "object"}} for name in ("save_note", "deploy")]
+TOOLS += [{"type": "custom", "name": "shell"}]
 ARGUMENTS = '{"text":"Water the plants on Friday"}'
 HALF_ARGUMENTS = ARGUMENTS[:-11]
 TEXT = "Of course. The plants need water twice a week, so I am putting down Friday."

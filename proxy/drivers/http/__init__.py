@@ -1,1 +1,0 @@
-"""The HTTP driver: `turn` for what is guarded, and `relay` for everything else."""

@@ -1,1 +1,0 @@
-"""The WebSocket driver. `upgrade` opens both sockets, and then runs a `session` of turns or a plain `tunnel`."""

@@ -1,0 +1,86 @@
+"""Which requests are turns, which only pass through, and which are refused."""
+
+import re
+from functools import partial
+
+from fastapi import FastAPI, Request, Response, WebSocket
+from fastapi.responses import RedirectResponse
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from proxy.server import admin
+from proxy.server.http.connection import LiveResponse, response_of
+from proxy.server.http.relay import relay
+from proxy.server.http.turn import http_turn
+from proxy.server.origins import is_foreign_page, is_loopback
+from proxy.server.socket.upgrade import no_websocket, upgrade
+from proxy.turn.services import Services
+from proxy.upstream.headers import header
+from proxy.upstream.http.pool import HttpPool
+from proxy.upstream.interface import RequestHead
+from proxy.wire.errors import Problem
+
+_DOT_SEGMENT = re.compile(r"[/\\]\.\.?(?:[/\\;]|\Z)")
+_BAD_PATH = Problem(400, "invalid_path", "Turnguard: a path must start with '/' and have no '.' or '..' segment.")
+_FOREIGN_PAGE = Problem(403, "forbidden_origin", "Turnguard: a page from another site may not use this proxy.")
+# FastAPI would otherwise trace every route, to wherever the OpenTelemetry settings of the agent beside it say.
+_NO_TELEMETRY = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
+
+
+def create_app(services: Services, pool: HttpPool) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=_NO_TELEMETRY)  # type: ignore[arg-type]
+    app.add_middleware(_refusing_bad_requests)
+    own_routes = admin.admin_app(services.recorder, services.settings)
+    app.router.routes += [Route(admin.PREFIX, own_routes), Route(admin.PREFIX + "/{rest:path}", own_routes)]
+
+    @app.post("{base:path}/responses/")
+    @app.post("{base:path}/responses")
+    async def turn(request: Request) -> Response:
+        return LiveResponse(partial(http_turn, services, pool, _head_of(request.scope)))
+
+    @app.post("{base:path}/responses/input_tokens")
+    @app.post("{base:path}/responses/compact")
+    async def work_on_a_history(request: Request) -> Response:
+        return LiveResponse(partial(http_turn, services, pool, _head_of(request.scope), is_generation=False))
+
+    @app.websocket("/{path:path}")
+    async def socket(websocket: WebSocket) -> None:
+        await upgrade(services, pool.endpoint, _head_of(websocket.scope), websocket)
+
+    async def anything_else(scope: Scope, receive: Receive, send: Send) -> None:
+        head = _head_of(scope)
+        if head.method == "GET" and scope["path"] == "/" and "text/html" in header(head.headers, b"accept"):
+            await RedirectResponse(f".{admin.PREFIX}/", 302)(scope, receive, send)
+        else:
+            await LiveResponse(partial(relay, services, pool, head))(scope, receive, send)
+
+    app.mount("", anything_else)
+    return app
+
+
+def _head_of(scope: Scope) -> RequestHead:
+    """The path goes upstream with its escapes as they came."""
+    raw_path = scope["raw_path"].decode("ascii")
+    path = raw_path[3:] if raw_path == "/v1" or raw_path.startswith("/v1/") else raw_path
+    return RequestHead(scope.get("method", "GET"), path, scope["query_string"].decode("latin-1"), scope["headers"])
+
+
+def _refusing_bad_requests(app: ASGIApp) -> ASGIApp:
+    async def screened(scope: Scope, receive: Receive, send: Send) -> None:
+        problem = _problem_with(scope)
+        await (response_of(problem) if problem else app)(scope, receive, send)
+
+    return screened
+
+
+def _problem_with(scope: Scope) -> Problem | None:
+    headers = scope["headers"]
+    if not scope["raw_path"].startswith(b"/") or _DOT_SEGMENT.search(scope["path"]):
+        return _BAD_PATH
+    if header(headers, b"origin") and not scope["path"].startswith(admin.PREFIX):
+        on_loopback = is_loopback(scope["server"][0])
+        if is_foreign_page(scope.get("method", "GET"), headers, on_loopback=on_loopback):
+            return _FOREIGN_PAGE
+    if scope["type"] == "http" and header(headers, b"upgrade").lower() == "websocket":
+        return no_websocket("WebSockets are not served")
+    return None

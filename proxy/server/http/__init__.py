@@ -1,0 +1,1 @@
+"""Clients over HTTP: turns, and everything else, which is relayed."""

@@ -1,0 +1,98 @@
+"""A client's HTTP request while it is being answered. The answer is cancelled when the client hangs up."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from proxy.upstream.errors import TooLarge, UpstreamError
+from proxy.upstream.headers import Headers
+from proxy.wire.codec import Bytes
+from proxy.wire.errors import Problem
+
+# Codex takes a 502 with no delay for a reason to stop after half a minute. With one, it goes on.
+_RETRY_AFTER = {503: b"1", 502: b"10"}
+
+
+def headers_of(problem: Problem, *, is_unreachable: bool = False) -> Headers:
+    is_busy = problem.status == 503 or is_unreachable
+    advice = [(b"retry-after", _RETRY_AFTER[problem.status])] if is_busy else []
+    return [*advice, (b"content-type", b"application/json")]
+
+
+def response_of(problem: Problem, *, is_unreachable: bool = False) -> Response:
+    headers = headers_of(problem, is_unreachable=is_unreachable)
+    return Response(problem.body(), problem.status, {name.decode(): value.decode() for name, value in headers})
+
+
+class Connection:
+    """A reply that is left without `end` makes uvicorn drop the connection, so the client cannot take it for whole."""
+
+    def __init__(self, receive: Receive, send: Send, hang_up: Callable[[], None]) -> None:
+        self.status: int | None = None
+        """Set once the headers have left."""
+        self._receive = receive
+        self._send = send
+        self._hang_up = hang_up
+        self._watcher: asyncio.Task[None] | None = None
+
+    async def body(self) -> AsyncIterator[bytes]:
+        """The request's body. The watch for a hang-up starts at its end."""
+        while (message := await self._receive())["type"] == "http.request":
+            if not message.get("more_body"):
+                self._watcher = asyncio.create_task(self._watch())
+                yield message["body"]
+                return
+            yield message["body"]
+        self._hang_up()
+        await asyncio.Future()  # half a body must not look whole to upstream
+
+    async def start(self, status: int, headers: Headers) -> None:
+        self.status = status
+        await self._send({"type": "http.response.start", "status": status, "headers": headers})
+
+    def write(self, data: Bytes) -> Awaitable[None]:
+        return self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def end(self, data: Bytes = b"") -> None:
+        self.close()
+        await self._send({"type": "http.response.body", "body": data})
+
+    async def reply(self, status: int, headers: Headers, body: Bytes) -> None:
+        await self.start(status, [*headers, (b"content-length", b"%d" % len(body))])
+        await self.end(body)
+
+    async def pipe(self, read: Callable[[], Awaitable[bytes]]) -> None:
+        """Passes on the rest of upstream's reply. If that breaks off, so does the client's."""
+        with suppress(UpstreamError, TooLarge):
+            while piece := await read():
+                await self.write(piece)
+            await self.end()
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+
+    async def _watch(self) -> None:
+        await self._receive()  # after the body, the only message is the disconnect
+        self._hang_up()
+
+
+class LiveResponse(Response):
+    """A response whose status and headers are not known yet, since they depend on what upstream does."""
+
+    def __init__(self, answer: Callable[[Connection], Awaitable[None]]) -> None:
+        super().__init__()
+        self._answer = answer
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A timeout with no deadline serves as a cancel scope, and a hang-up makes it due.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(None) as until_hang_up:
+                connection = Connection(receive, send, lambda: until_hang_up.reschedule(0))
+                try:
+                    await self._answer(connection)
+                finally:
+                    connection.close()

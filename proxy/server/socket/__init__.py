@@ -1,0 +1,1 @@
+"""Clients over a WebSocket: sessions of turns, and everything else, which is tunnelled."""

@@ -1,0 +1,86 @@
+"""The client's socket, and one turn's view of it."""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec import Raw
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from proxy.guard.failures import socket_error_fields
+from proxy.record.record import Record
+from proxy.turn.client import Finish
+from proxy.upstream.interface import Reply
+from proxy.upstream.socket.connection import Close, Frame
+from proxy.wire import events
+from proxy.wire.events import Event
+
+# uvicorn raises the last if it has begun to close the socket itself.
+_GONE = (WebSocketDisconnect, OSError, RuntimeError)
+
+
+class ClientSocket:
+    """A frame for a client that has gone is dropped. Whoever is receiving learns of that, and ends the rest."""
+
+    def __init__(self, websocket: WebSocket) -> None:
+        self.closed: Close | None = None
+        self._websocket = websocket
+
+    async def receive(self) -> Frame | None:
+        """None once the socket is closed, by either side."""
+        message = await self._websocket.receive()
+        if message["type"] == "websocket.disconnect":
+            self.closed = self.closed or Close.mirroring(message.get("code"), message.get("reason"))
+            return None
+        frame: Frame = message["text"] if "text" in message else message["bytes"]
+        return frame
+
+    async def send(self, frame: Frame) -> None:
+        if not self.closed:
+            try:
+                await self._websocket.send({"type": "websocket.send", "text" if type(frame) is str else "bytes": frame})
+            except _GONE:
+                return
+
+    async def close(self, close: Close) -> None:
+        if not self.closed:
+            self.closed = close
+            with suppress(*_GONE):
+                await self._websocket.close(int(close.code), close.reason)
+
+
+class SocketClient:
+    def __init__(self, socket: ClientSocket, lane: str, *, wants_record: bool) -> None:
+        self.interrupted = asyncio.Event()
+        self.ending: Event | None = None
+        """The last event that the client got, once the turn has ended."""
+        self._socket = socket
+        self._lane = lane
+        self._wants_record = wants_record
+
+    async def send(self, reply: Reply | None, frames: list[bytes], record: Record | None) -> None:
+        for frame in frames:
+            await self._socket.send(frame.decode())
+
+    def status_of(self, finish: Finish) -> int | None:
+        """That of the error frame, or else 200, so that the records of both transports read alike."""
+        ending = _ending_of(finish)
+        status = ending.payload().get("status") if ending and ending.type in events.ERRORS else 200
+        return status if isinstance(status, int) else None
+
+    async def end(self, finish: Finish, record: Record | None) -> None:
+        """An observed turn that has lost its upstream has no ending, and the proxy adds none."""
+        self.ending = _ending_of(finish)
+        if self.ending:
+            told = (
+                [events.write("turnguard.record", record=Raw(record.json()))] if record and self._wants_record else []
+            )
+            last = [events.to_socket(event, self._lane) for event in (*told, self.ending)]
+            await self.send(None, [*finish.frames[:-1], *last], record)
+
+
+def _ending_of(finish: Finish) -> Event | None:
+    if finish.frames:
+        return events.from_socket(finish.frames[-1])
+    return (
+        events.write(events.ERROR, sequence_number=0, **socket_error_fields(finish.problem)) if finish.problem else None
+    )

@@ -1,0 +1,64 @@
+"""What a socket remembers of its responses: the real ids of retried ones, and each lane's unstored chain."""
+
+import re
+from collections.abc import Mapping
+
+from cachetools import LRUCache
+
+from proxy.turn.chain import Chain
+from proxy.turn.services import Services
+from proxy.turn.turn import Turn
+from proxy.wire import events
+from proxy.wire.codec import encode, objects_in
+from proxy.wire.events import Event, Response
+from proxy.wire.request import items_of
+
+_MOST_IDS = 4096
+_RESPONSE_ID = re.compile(rb'("(?:previous_)?response_id"\s*:\s*")([^"\\]+)')
+
+
+def response_ids_in(frame: bytes) -> set[str]:
+    return {found.decode() for _, found in _RESPONSE_ID.findall(frame)}
+
+
+def with_ids(frame: bytes, new_by_old: Mapping[str, str]) -> bytes:
+    if not new_by_old:
+        return frame
+    return _RESPONSE_ID.sub(lambda found: found[1] + encode(new_by_old.get(old := found[2].decode(), old))[1:-1], frame)
+
+
+class Responses:
+    def __init__(self, services: Services) -> None:
+        self.real_ids: LRUCache[str, str] = LRUCache(_MOST_IDS)
+        """By the id that the client was shown."""
+        self._services = services
+        self._chains: dict[str, Chain] = {}
+
+    def chain_of(self, response_id: str) -> Chain | None:
+        return next((chain for chain in self._chains.values() if chain.response_id == response_id), None)
+
+    async def remember(self, turn: Turn, ending: Event | None) -> None:
+        """Only a response that has ended well can be continued."""
+        record, request = turn.report.record, turn.policy.request
+        if record.response_id and record.upstream_response_id:
+            self.real_ids[record.response_id] = record.upstream_response_id
+        if not (ending and ending.response) or ending.type in events.FAILURES or record.mode == "observe":
+            return
+        pieces = None if request.stored else await self._history_of(turn, ending.response)
+        if earlier := self._chains.pop(request.stream_id, None):
+            earlier.forget()
+        if not request.stored:
+            root = turn.chain.root if turn.chain else self.real_ids.get(parent := request.previous_response_id, parent)
+            self._chains[request.stream_id] = Chain(self._services.memory, ending.named_response, root, pieces)
+
+    def forget(self) -> None:
+        for chain in self._chains.values():
+            chain.forget()
+
+    async def _history_of(self, turn: Turn, response: Response) -> tuple[bytes, ...] | None:
+        """None if part of it is lost, or is an audio buffer, which upstream has used up."""
+        earlier, body = turn.chain.pieces if turn.chain else (), turn.pending.body
+        if earlier is None or turn.policy.request.buffer_ids:
+            return None
+        sent = await self._services.work_on(len(body), lambda: b",".join(items_of(body)))
+        return (*earlier, sent, encode(objects_in(response.output))[1:-1])

@@ -1,0 +1,44 @@
+"""What a turn needs of its client. HTTP, the socket and the tests' fakes implement it."""
+
+import asyncio
+from typing import Protocol
+
+from msgspec import Struct
+
+from proxy.record.record import Record
+from proxy.upstream.interface import Reply
+from proxy.wire.codec import Bytes
+from proxy.wire.errors import Problem
+from proxy.wire.events import Event
+
+
+class Finish(Struct):
+    """The last that the client gets of a turn."""
+
+    reply: Reply | None = None
+    """The reply whose status and headers the client is to have, unless it has some already."""
+    frames: list[bytes] = []
+    """The rest of a stream. The last is its ending."""
+    body: Bytes | None = None
+    """A reply in one piece."""
+    problem: Problem | None = None
+    """The failure that the frames tell of. With no frames, it is the whole reply."""
+    untouched: bool = False
+    """Whether the reply, and whatever is still to come of it, passes as it is."""
+    trailing: list[Event] = []
+    """What upstream sent after its ending, in the same read."""
+
+
+class Client(Protocol):
+    """A client that hangs up cancels its turn."""
+
+    interrupted: asyncio.Event
+    """Set once the client has told upstream to stop or to change course."""
+
+    async def send(self, reply: Reply | None, frames: list[bytes], record: Record | None) -> None:
+        """Sends part of a stream, which begins with the headers of this reply."""
+
+    def status_of(self, finish: Finish) -> int | None:
+        """The status that the client will have seen, for the record."""
+
+    async def end(self, finish: Finish, record: Record | None) -> None: ...

@@ -1,0 +1,92 @@
+"""Ends a guarded turn: with which attempt, in which form, and with the record handed in before the last frame."""
+
+from msgspec.structs import replace
+
+from proxy.guard import failures
+from proxy.guard.assistant_message import AssistantMessage
+from proxy.guard.endings import Ending
+from proxy.guard.items import Call
+from proxy.guard.judge import failure_of_cut
+from proxy.guard.verdict import Verdict
+from proxy.turn.client import Finish
+from proxy.turn.turn import Turn
+from proxy.wire.reasons import NotRetried, Reason
+
+_NOT_A_STREAM = Verdict(Reason.UPSTREAM_ERROR, "upstream answered the retry of a stream in one piece")
+_PARENT_LOST = "upstream has lost the response that this one continues. Send the whole history."
+
+
+async def end_turn(turn: Turn, verdict: Verdict) -> None:
+    writer, report = turn.writer, turn.report
+    turn.note_acceptance(verdict)
+    report.spent(turn.attempt)
+    must_stream = writer.has_begun or writer.event_count > 0 or turn.policy.on_socket
+    if must_stream and not turn.attempt.is_stream and not verdict.failure:
+        verdict = _NOT_A_STREAM
+    verdict = _with_any_earlier_cut(turn, _after_any_fallback(turn, verdict))
+    attempt = turn.attempt
+    if not verdict.has_failed:
+        await _map_ids(turn)
+
+    is_deliverable = not verdict.has_failed and (verdict.is_tolerable or not (verdict.retryable or verdict.cut_a_call))
+    if report.record.not_retried == NotRetried.PARENT_LOST and not is_deliverable:
+        words = f" Upstream said: {verdict.error.message}" if verdict.error and verdict.error.message else ""
+        ending = attempt.endings.of_failure(failures.inviting_a_retry(f"{verdict.reason}: {_PARENT_LOST}{words}"))
+    elif must_stream or (attempt.is_stream and attempt.inspector.response and not attempt.passes_untouched):
+        ending = attempt.endings.of_stream(verdict, turn.cut_calls)
+    elif attempt.passes_untouched:
+        report.ended(attempt, verdict, Ending(), writer)
+        return await report.finish(
+            Finish(attempt.reply, body=attempt.body if attempt.has_whole_body else None, untouched=True)
+        )
+    else:
+        ending = attempt.endings.of_whole_reply(verdict, turn.cut_calls, attempt.body)
+    report.ended(attempt, verdict, ending, writer)
+    await report.finish(Finish(attempt.reply, writer.take(), ending.body, ending.problem, trailing=[*attempt.unread]))
+
+
+def _after_any_fallback(turn: Turn, verdict: Verdict) -> Verdict:
+    """A recovery must not make things worse. So the turn goes back to the attempt before it, while it still can."""
+    fallback, attempt = turn.fallback, turn.attempt
+    if not fallback or not verdict.has_failed or attempt.endings.can_salvage_calls(verdict):
+        return verdict
+    was_refused = verdict.error and not attempt.output.items and turn.report.record.not_retried != NotRetried.OUTAGE
+    if not (was_refused or fallback.on_any_failure):
+        return verdict
+    since = turn.writer.items.keys() - fallback.released
+    has_answered = any(isinstance(item, AssistantMessage) and item.is_answer for item in since)
+    if (
+        has_answered
+        or any(isinstance(item, Call) for item in since)
+        or (attempt.resumption and attempt.resumption.is_proved)
+    ):
+        return verdict
+    attempt.endings.make_way_for_retry(left_open=attempt.resumption.answer if attempt.resumption else None)
+    attempt.close()
+    turn.writer.begin_attempt()
+    turn.attempt = fallback.attempt
+    if attempt.resumption:
+        turn.report.not_retried(NotRetried.ANSWER_RELEASED)
+    return fallback.verdict
+
+
+def _with_any_earlier_cut(turn: Turn, verdict: Verdict) -> Verdict:
+    """If the limit stopped the model before it could make its call again, that call is still cut."""
+    if turn.cut_calls and verdict.truncated and not turn.attempt.output.calls:
+        return replace(verdict, failure=failure_of_cut(verdict.reason, turn.policy, agent_can_go_on=False))
+    return verdict
+
+
+async def _map_ids(turn: Turn) -> None:
+    """Later requests will name a stored response, and a resumed message, by the id that the client was shown."""
+    attempt, writer, services = turn.attempt, turn.writer, turn.services
+    if not turn.policy.request.stored:
+        return
+    shown_id = (writer.is_spliced and writer.response_id) or attempt.response_id
+    services.outages.note_stored(turn.account, attempt.response_id)
+    real_ids: dict[object, object] = {shown_id: attempt.response_id}
+    if attempt.resumption and attempt.resumption.rewrite:
+        real_ids[writer.items[attempt.resumption.answer].body.get("id")] = attempt.resumption.rewrite.body.get("id")
+    for shown, real in real_ids.items():
+        if isinstance(shown, str) and isinstance(real, str) and real not in ("", shown):
+            await services.recorder.map_id(shown, real)

@@ -1,0 +1,53 @@
+"""The whole of a turn: send, read until there is a verdict, and then recover or end."""
+
+import asyncio
+
+from proxy.guard.verdict import Verdict
+from proxy.turn.ending import end_turn
+from proxy.turn.observing import watch_to_the_end
+from proxy.turn.recoveries import first_that_applies
+from proxy.turn.turn import Turn
+from proxy.upstream.errors import TooLarge, UpstreamError
+
+
+async def run_turn(turn: Turn) -> None:
+    with turn:
+        while True:
+            verdict = await next_verdict(turn)
+            retry = await first_that_applies(turn, verdict)
+            if retry is None and verdict.provisional:
+                turn.attempt.go_on()
+            elif turn.policy.is_observing:
+                return await watch_to_the_end(turn, verdict, retry)
+            elif retry and await turn.wait_before(retry):
+                await turn.begin_again(retry, verdict)
+            else:
+                return await end_turn(turn, verdict)
+
+
+async def next_verdict(turn: Turn) -> Verdict:
+    """Sends the request if it has not gone yet, and passes on what the guards release until they have a verdict."""
+    attempt = turn.attempt
+    try:
+        if attempt.reply is None:
+            await turn.send()
+        while not (verdict := attempt.inspect() or turn.count_memory()):
+            await turn.flush()
+            await read(turn)
+        return verdict
+    except (UpstreamError, TooLarge, TimeoutError) as error:
+        return attempt.broke(error)
+
+
+async def read(turn: Turn) -> None:
+    """Waits for upstream's next word, with any heartbeat that falls due. Raises `TimeoutError` on a stall."""
+    attempt, heartbeat = turn.attempt, turn.heartbeat
+    stalls_at = turn.now() + attempt.patience
+    if heartbeat.due_at < stalls_at:
+        try:
+            async with asyncio.timeout_at(heartbeat.due_at):
+                return await attempt.read()
+        except TimeoutError:
+            await turn.beat()
+    async with asyncio.timeout_at(stalls_at):
+        await attempt.read()

@@ -1,0 +1,58 @@
+"""The same request would go wrong in the same way, but one that tells the model what happened may not."""
+
+from proxy.guard import failures
+from proxy.guard.judge import unknown_calls
+from proxy.guard.verdict import Verdict
+from proxy.turn.recoveries.obstacles import obstacle_to_a_new_answer
+from proxy.turn.retry import Retry
+from proxy.turn.turn import Turn
+from proxy.wire.items import tool_name
+from proxy.wire.reasons import NotRetried, Reason
+
+_MOST_TOOLS_NAMED = 128
+# Each is more insistent than the one before, so that a model at temperature 0 does not write the same again.
+_ADVICE_ON_A_CUT = (
+    "Make the call again, but write less in it, or split the work over several calls.",
+    "This is the second time. Make the call again with half as much in it, and leave the rest for later calls.",
+    "This is the last try. Make the shortest call that gets the work started, and write nothing before it.",
+)
+
+
+async def tell_of_cut(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
+    """The token limit has cut a call off, or has stopped the model before it could make that call again."""
+    settings = turn.policy.settings
+    if verdict.reason != Reason.MAX_OUTPUT_TOKENS or verdict.retryable or settings.on_cut_call != "retry":
+        return None
+    names = [tool_name(call.body) for call in verdict.unfinished_calls]
+    if not (names or (turn.cut_calls and not turn.attempt.output.calls)):
+        return None
+    times_told = turn.count(verdict.reason)
+    if obstacle := obstacle_to_a_new_answer(turn, verdict, is_free=settings.max_retries > 0):
+        return obstacle
+    if times_told >= len(_ADVICE_ON_A_CUT):
+        return NotRetried.LASTING
+    turn.cut_calls = names or turn.cut_calls
+    note = (
+        f"[turnguard] The output token limit cut off your call of {failures.listed(turn.cut_calls)}, "
+        f"and no call of that response ran. {_ADVICE_ON_A_CUT[times_told]}"
+    )
+    has_whole_calls = any(call.whole and call not in verdict.unfinished_calls for call in turn.attempt.output.calls)
+    if has_whole_calls:  # they let the agent go on, which is better than any failure
+        return Retry("retry", verdict.reason, note=note, falls_back_on="failure")
+    return Retry("retry", verdict.reason, note=note, falls_back_on=None if times_told else "refusal")
+
+
+async def tell_of_unknown_tool(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
+    """If the model insists, the call is delivered, as clients answer such a call themselves."""
+    if verdict.reason != Reason.UNKNOWN_TOOL:
+        return None
+    if turn.count(verdict.reason):
+        return NotRetried.LASTING
+    if obstacle := obstacle_to_a_new_answer(turn, verdict):
+        return obstacle
+    unknown = failures.listed([tool_name(call.body) for call in unknown_calls(turn.attempt.output, turn.policy)])
+    tools = sorted(turn.policy.tool_names)
+    known = ", ".join(tools[:_MOST_TOOLS_NAMED]) + (", and others" if len(tools) > _MOST_TOOLS_NAMED else "")
+    offer = f"Use one of these tools, as it is declared: {known}." if tools else "Answer without a tool."
+    note = f"[turnguard] There is no tool {unknown}, so no call of your last response ran. {offer}"
+    return Retry("retry", verdict.reason, is_free=False, note=note, falls_back_on="failure")

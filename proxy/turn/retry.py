@@ -1,0 +1,26 @@
+"""What a recovery decides: why the request goes again, what that costs, and what is sent."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from proxy.guard.assistant_message import AssistantMessage
+
+
+class Retry(Struct, frozen=True):
+    kind: Literal["heal", "wait", "retry", "resume"]
+    """After a heal or a wait, the request goes again for the same attempt, since nothing was generated."""
+    cause: str
+    is_free: bool = True
+    """Whether it leaves MAX_RETRIES alone."""
+    delay: float = 0
+    note: str = ""
+    """What the model is told, at the end of the request."""
+    answer: AssistantMessage | None = None
+    """The message that is to be resumed."""
+    falls_back_on: Literal["refusal", "failure"] | None = None
+    """If what follows is refused, or fails in any way, the turn ends with the present attempt instead."""
+
+    @property
+    def generates_again(self) -> bool:
+        return self.kind in ("retry", "resume")

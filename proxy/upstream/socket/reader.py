@@ -1,0 +1,196 @@
+"""One socket to upstream. It is always read, and each frame goes to its owner."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from typing import NamedTuple, Protocol
+
+from websockets import ConnectionClosed
+from websockets.asyncio.client import ClientConnection
+from websockets.frames import CloseCode
+
+from proxy.upstream.errors import Cut, TooLarge, UpstreamError
+from proxy.upstream.socket.connection import Close, Frame
+from proxy.upstream.socket.exchange import Exchange
+from proxy.upstream.socket.routing import Lanes, is_aside, is_expiry, owners_of
+from proxy.wire import events
+from proxy.wire.codec import as_text
+from proxy.wire.events import Event
+
+# How long a new turn has to show that a failure which names no response was not its own.
+_DOUBT_SECONDS = 1
+
+
+class Listener(Protocol):
+    is_observing: bool
+
+    async def pass_on(self, frame: Frame) -> None:
+        """The frame belongs to no turn."""
+
+    def adopt(self, exchange: Exchange) -> None:
+        """A response has begun that no create asked for."""
+
+    async def mirror(self, close: Close) -> None:
+        """Upstream has closed the socket, and the client is to learn of it."""
+
+
+class _Failure(NamedTuple):
+    """A failure can come as both `error` and `response.failed`. Clients take the second for the next turn's answer."""
+
+    first_was_error: bool
+    response_id: str
+    lane: str
+
+
+class UpstreamSocket:
+    def __init__(self, connection: ClientConnection, listener: Listener) -> None:
+        self.connection = connection
+        self.is_retired = False
+        """Whether it takes no more turns."""
+        self.lanes_with_state: set[str] = set()
+        """Those with an unstored response or an audio buffer, which would be lost with the socket."""
+        self.closed: Close | None = None
+        self._listener = listener
+        self._lanes = Lanes()
+        self._unfinished: dict[Exchange, asyncio.Event] = {}
+        """Until upstream has ended them and their turns have closed them."""
+        self._failures: dict[str, _Failure] = {}
+        """The latest on each lane, until the next response begins there."""
+        self._doubts: dict[Exchange, asyncio.Task[None]] = {}
+        self._closing: asyncio.Task[None] | None = None
+
+    async def open_exchange(self, lane: str, buffer_ids: Collection[str], on_id: Callable[[], None]) -> Exchange:
+        """Waits for the response before it on the lane, even one that is being thrown away."""
+        while earlier := next((done for each, done in self._unfinished.items() if each.lane == lane), None):
+            await earlier.wait()
+        if self.closed:
+            raise Cut("upstream closed the socket")
+        return self._add(lane, buffer_ids, on_id)
+
+    def retire_unless_in_use(self, lane: str) -> None:
+        """Closing a socket is the quick way to stop a generation, but it costs other lanes their work and chains."""
+        is_running = any(not each.is_closed for each in self._lanes.running.values())
+        has_state = not self.is_retired and self.lanes_with_state - {lane}
+        if not (is_running or has_state or self._listener.is_observing or self._closing):
+            self.is_retired, self._closing = True, asyncio.create_task(self.connection.close())
+
+    def fail(self, error: Exception) -> None:
+        for exchange in list(self._lanes.running.values()):
+            exchange.fail(error)
+            self._end(exchange)
+
+    async def read(self) -> None:
+        try:
+            while True:
+                await self._route(await self.connection.recv())
+        except ConnectionClosed as closed:
+            close, error = Close.of(closed), _error_of(closed)
+        was_idle = not any(not each.is_closed for each in self._lanes.running.values())
+        if isinstance(error, TooLarge) and not was_idle:
+            close = Close(CloseCode.INTERNAL_ERROR)  # a 1009 would tell the client that its request was too large
+        was_retired, self.is_retired, self.closed = self.is_retired, True, close
+        self.fail(error)
+        # After a fault the proxy has answered for the turn, and the client's socket goes on.
+        between_turns = was_idle and not (was_retired or self._failures)
+        if between_turns or self._listener.is_observing or close.code == CloseCode.MESSAGE_TOO_BIG:
+            await self._listener.mirror(close)
+
+    async def _route(self, frame: Frame) -> None:
+        if not isinstance(frame, str):
+            return await self._pass_on(frame)
+        event = events.from_socket(frame.encode())
+        if event.stream_id:
+            self._lanes.are_named_by_upstream = True
+        owners = owners_of(event, self._lanes)
+        if self._failures and not is_aside(event) and self._is_left_over(event, owners):
+            return await self._pass_on(frame) if self._listener.is_observing else None
+        if not owners and event.type == events.CREATED:
+            await self._caught_up()
+            owners = owners_of(event, self._lanes) or [self._adopt(as_text(event.stream_id))]
+        # An observing proxy repeats nothing, not even an error that concerns every lane.
+        for exchange in owners[:1] if self._listener.is_observing else owners:
+            await self._deliver(exchange, event)
+        if not owners:
+            await self._pass_on(frame)
+
+    async def _deliver(self, exchange: Exchange, event: Event) -> None:
+        if self._doubts and (doubt := self._doubts.pop(exchange, None)):
+            doubt.cancel()
+        if event.type in events.FAILURES:
+            self.is_retired |= is_expiry(event)
+            is_error, named = event.type in events.ERRORS, event.named_response or exchange.response_id
+            is_second = exchange.lane in self._failures and exchange.has_had_any
+            self._failures[as_text(event.stream_id)] = _Failure(is_error, named, exchange.lane)
+            cause_may_follow = not (is_error or is_second or (event.response and event.response.error))
+            if self._listener.is_observing or not cause_may_follow:
+                self._end(exchange)
+        elif event.type in events.TERMINAL:
+            self._end(exchange)
+        await exchange.put(event)
+
+    def _is_left_over(self, event: Event, owners: list[Exchange]) -> bool:
+        """Whether the frame is the rest of a response that has failed."""
+        lane, named = as_text(event.stream_id), event.named_response
+        if any(each.has_had_any and each.lane == lane for each in owners):
+            return False
+        is_ending = event.type in events.ENDINGS
+        if named and is_ending and any(named == each.response_id for each in self._failures.values()):
+            return True
+        failure = self._failures.get(lane)
+        if failure is None or event.type == events.KEEPALIVE:
+            return False
+        if event.is_of_an_item:
+            return not any(each.has_had_any for each in owners)
+        del self._failures[lane]
+        is_other_half = event.type in events.FAILURES and (event.type in events.ERRORS) != failure.first_was_error
+        if not is_other_half or (named and failure.response_id):
+            return False
+        if owners and owners[0].lane == failure.lane:
+            if self._listener.is_observing:
+                return False
+            self._doubts[owners[0]] = asyncio.create_task(self._deliver_unless_disproved(owners[0], event))
+        return True
+
+    async def _deliver_unless_disproved(self, exchange: Exchange, event: Event) -> None:
+        await asyncio.sleep(_DOUBT_SECONDS)
+        del self._doubts[exchange]
+        if not exchange.has_ended:
+            await self._deliver(exchange, event)
+
+    async def _pass_on(self, frame: Frame) -> None:
+        """It waits for no held event, but does not overtake one that is on its way."""
+        await self._caught_up()
+        if not self.is_retired or self._lanes.running or self._listener.is_observing:
+            await self._listener.pass_on(frame)
+
+    async def _caught_up(self) -> None:
+        for exchange in list(self._unfinished):
+            await exchange.caught_up()
+
+    def _adopt(self, lane: str) -> Exchange:
+        self._listener.adopt(exchange := self._add(lane, (), lambda: None))
+        return exchange
+
+    def _add(self, lane: str, buffer_ids: Collection[str], on_id: Callable[[], None]) -> Exchange:
+        exchange = self._lanes.running[lane] = Exchange(lane, buffer_ids, on_id, self._on_close)
+        self._unfinished[exchange] = asyncio.Event()
+        return exchange
+
+    def _end(self, exchange: Exchange) -> None:
+        exchange.has_ended = True
+        if self._lanes.running.get(exchange.lane) is exchange:
+            del self._lanes.running[exchange.lane]
+        if exchange.is_closed and (done := self._unfinished.pop(exchange, None)):
+            done.set()
+
+    def _on_close(self, exchange: Exchange) -> None:
+        has_failed = any(each.lane == exchange.lane for each in self._failures.values()) and exchange.has_had_any
+        if exchange.has_ended or has_failed:
+            self._end(exchange)
+        if not exchange.has_ended or self.is_retired:
+            self.retire_unless_in_use(exchange.lane)
+
+
+def _error_of(closed: ConnectionClosed) -> Exception:
+    if Close.of(closed).code != CloseCode.MESSAGE_TOO_BIG:
+        return Cut(f"upstream closed the socket ({closed.rcvd.code if closed.rcvd else 'with no close frame'})")
+    return UpstreamError("upstream found the request too large") if closed.rcvd_then_sent else TooLarge()

@@ -1,0 +1,99 @@
+"""Whose a frame from upstream is. The first rule that has an answer decides.
+
+An answer is the exchanges that get the frame. If it is empty, the frame belongs to no response, and is the client's.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from proxy.upstream.socket.exchange import Exchange
+from proxy.wire import events
+from proxy.wire.codec import as_object, as_text
+from proxy.wire.errors import ApiError
+from proxy.wire.events import Event
+
+# Answers to the client's other commands, and news of the socket.
+_ASIDES = tuple(
+    f"response.{name}" for name in ("steer", "interrupt", "inject", "metadata", "content_part_buffer", "rate_limits")
+)
+
+
+@dataclass
+class Lanes:
+    running: dict[str, Exchange] = field(default_factory=dict)
+    """Those that upstream has not ended, in the order in which they were sent. A lane has one at a time."""
+    are_named_by_upstream: bool = False
+
+
+Owners = list[Exchange] | None
+
+
+def is_aside(event: Event) -> bool:
+    kind = event.type
+    is_of_a_response = kind.startswith("response.") and not kind.startswith(_ASIDES)
+    return not (is_of_a_response or kind in (events.ERROR, events.KEEPALIVE))
+
+
+def is_expiry(event: Event) -> bool:
+    return event.type in events.ERRORS and ApiError.from_event(event.payload()).is_socket_expiry
+
+
+def _aside(event: Event, lanes: Lanes) -> Owners:
+    return [] if is_aside(event) else None
+
+
+def _error_of_an_audio_buffer(event: Event, lanes: Lanes) -> Owners:
+    buffer_id = event.error and as_object(as_object(event.error).get("details")).get("buffer_id")
+    return [each for each in lanes.running.values() if buffer_id in each.buffer_ids] if buffer_id else None
+
+
+def _names_a_running_response(event: Event, lanes: Lanes) -> Owners:
+    named = (event.response or event.response_id) and event.named_response
+    return [each for each in lanes.running.values() if each.response_id == named][:1] or None if named else None
+
+
+def _names_a_running_lane(event: Event, lanes: Lanes) -> Owners:
+    exchange = lanes.running.get(as_text(event.stream_id)) if event.stream_id else None
+    return [exchange] if exchange else None
+
+
+def _ends_the_socket(event: Event, lanes: Lanes) -> Owners:
+    return list(lanes.running.values()) if is_expiry(event) else None
+
+
+def _names_an_idle_lane(event: Event, lanes: Lanes) -> Owners:
+    return [] if event.stream_id else None
+
+
+def _default_lane(event: Event, lanes: Lanes) -> Owners:
+    return [lanes.running[""]] if "" in lanes.running else None
+
+
+def _upstream_has_no_lanes(event: Event, lanes: Lanes) -> Owners:
+    """So it answers in order."""
+    return None if lanes.are_named_by_upstream else list(lanes.running.values())[:1]
+
+
+def _refuses_a_lanes_name(event: Event, lanes: Lanes) -> Owners:
+    unanswered = [each for each in lanes.running.values() if not each.has_had_any]
+    return unanswered[-1:] if event.type in events.ERRORS else None
+
+
+_RULES: tuple[Callable[[Event, Lanes], Owners], ...] = (
+    _aside,
+    _error_of_an_audio_buffer,
+    _names_a_running_response,
+    _names_a_running_lane,
+    _ends_the_socket,
+    _names_an_idle_lane,
+    _default_lane,
+    _upstream_has_no_lanes,
+    _refuses_a_lanes_name,
+)
+
+
+def owners_of(event: Event, lanes: Lanes) -> list[Exchange]:
+    for rule in _RULES:
+        if (owners := rule(event, lanes)) is not None:
+            return owners
+    return []

@@ -1,0 +1,115 @@
+"""The upstream side of one client's socket: the socket that turns go to, and a new one when that will not do."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from websockets import ConnectionClosed
+from websockets.asyncio.client import ClientConnection
+
+from proxy.upstream.errors import Stopped
+from proxy.upstream.socket.connection import Close, send_text
+from proxy.upstream.socket.exchange import Exchange
+from proxy.upstream.socket.reader import Listener, UpstreamSocket
+from proxy.wire.codec import Bytes
+from proxy.wire.request import Request
+
+
+class SocketPool:
+    def __init__(
+        self,
+        first: ClientConnection,
+        connect: Callable[[], Awaitable[ClientConnection]],
+        listener: Listener,
+        tasks: asyncio.TaskGroup,
+    ) -> None:
+        self._connect = connect
+        self._listener = listener
+        self._tasks = tasks
+        self._connecting = asyncio.Lock()
+        self._is_stopped = False
+        self._open: set[UpstreamSocket] = set()
+        self.current = self._begin(first)
+
+    async def socket(self) -> UpstreamSocket:
+        async with self._connecting:
+            if self._is_stopped:
+                raise Stopped
+            if self.current.is_retired:
+                self.current = self._begin(await self._connect())
+        return self.current
+
+    def stop(self) -> None:
+        """Every turn that is still open raises `Stopped`."""
+        self._is_stopped = True
+        for socket in self._open:
+            socket.fail(Stopped())
+
+    async def close(self, close: Close) -> None:
+        await asyncio.gather(*(socket.connection.close(*close) for socket in self._open))
+
+    def _begin(self, connection: ClientConnection) -> UpstreamSocket:
+        socket = UpstreamSocket(connection, self._listener)
+        self._open.add(socket)
+        self._tasks.create_task(self._read(socket))
+        return socket
+
+    async def _read(self, socket: UpstreamSocket) -> None:
+        await socket.read()
+        self._open.remove(socket)
+
+
+class SocketUpstream:
+    """One turn's requests."""
+
+    def __init__(self, pool: SocketPool, request: Request, adopted: Exchange | None = None) -> None:
+        self.exchange = adopted
+        """Of the latest request."""
+        self._requests = 0
+        self._has_ended = False
+        self._has_changed = asyncio.Event()
+        self.has_sent = asyncio.Event()
+        self._pool = pool
+        self._request = request
+        self._socket: UpstreamSocket | None = None
+
+    @property
+    def is_between_responses(self) -> bool:
+        """Whether a response has been given up, and upstream has not yet named the one that replaces it."""
+        exchange = self.exchange
+        return exchange is not None and (exchange.is_closed or (self._requests > 1 and not exchange.response_id))
+
+    async def next_response(self) -> bool:
+        """Waits until that is over. False if no response has followed."""
+        while self.is_between_responses and not self._has_ended:
+            self._has_changed.clear()
+            await self._has_changed.wait()
+        return not self._has_ended
+
+    def close(self) -> None:
+        self._has_ended = True
+        self._has_changed.set()
+        self.has_sent.set()
+        if self.exchange:
+            self.exchange.close()
+
+    async def send(self, body: Bytes | None) -> Exchange:
+        request, lane = self._request, self._request.stream_id
+        self._requests += 1
+        if self.exchange and not self.exchange.is_closed:
+            self.has_sent.set()
+            return self.exchange  # upstream began it unasked
+        if self._socket:
+            # After an error ChatGPT's backend ignores the next create, so another try gets a socket of its own.
+            self._socket.retire_unless_in_use(lane)
+        socket = self._socket = await self._pool.socket()
+        exchange = self.exchange = await socket.open_exchange(lane, request.buffer_ids, self._has_changed.set)
+        (socket.lanes_with_state.discard if request.stored else socket.lanes_with_state.add)(lane)
+        try:
+            with suppress(ConnectionClosed):  # the socket's reader tells the exchange why
+                await send_text(socket.connection, body or request.body)
+        except BaseException:
+            exchange.close()
+            raise
+        self.has_sent.set()
+        return exchange
