@@ -404,6 +404,18 @@ def test_the_focus_stays_on_its_link_through_an_update(busy_proxy, upstream, vis
     assert chosen.bounding_box()["y"] == pytest.approx(top, abs=1)
 
 
+def test_a_focused_link_that_an_update_would_remove_stays_and_the_page_says_so(busy_proxy, upstream, visit):
+    page = visit(busy_proxy)
+    oldest = page.locator(f"#{rows(page).last.get_attribute('id')} td.time a")
+    oldest.focus()
+    upstream.will_send(whole(say()))
+    busy_proxy.turn(stream=False)
+    expect(page.get_by_text("kept as it is while you read it")).to_be_visible(**SOON)
+    expect(oldest).to_be_focused()
+    oldest.blur()
+    expect(page.locator(".tile strong").first).to_have_text("501", **SOON)
+
+
 def test_updates_can_be_paused(busy_proxy, upstream, visit):
     page = visit(busy_proxy)
     page.clock.install()

@@ -3,6 +3,7 @@ const main = document.querySelector("main");
 const stale = document.querySelector("#stale");
 const updates = document.querySelector("#updates");
 const updatedAt = updates.querySelector("time");
+const kept = document.querySelector("#kept");
 const pause = updates.querySelector("button");
 let shown = main.innerHTML;
 let paused = false;
@@ -21,13 +22,13 @@ function counterpart(link, root) {
   return alike(root)[alike(main).indexOf(link)];
 }
 
-// Returns false, and leaves the page as it is, if the reader would lose their selection or their focus.
+// Returns false, and leaves the page as it is, if the reader would lose their selection or their place on the keyboard.
 function swapIn(fresh) {
   const html = fresh.innerHTML;
   if (html === shown) return true;
   const focused = main.contains(document.activeElement) && document.activeElement;
   const successor = focused && counterpart(focused, document.adoptNode(fresh));
-  if (!getSelection().isCollapsed || (focused && !successor)) return false;
+  if (!getSelection().isCollapsed || (focused && !successor && focused.matches(":focus-visible"))) return false;
   const top = focused && focused.getBoundingClientRect().top;
   shown = html;
   main.replaceChildren(...fresh.childNodes);
@@ -41,7 +42,9 @@ function swapIn(fresh) {
 async function refresh() {
   const reply = await fetch(location.href, { headers: { accept: "text/html" }, signal: AbortSignal.timeout(15000) });
   const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-  if (!paused && swapIn(page.querySelector("main"))) updatedAt.textContent = page.querySelector("time").textContent;
+  if (paused) return;
+  kept.hidden = swapIn(page.querySelector("main"));
+  if (kept.hidden) updatedAt.textContent = page.querySelector("time").textContent;
 }
 
 (async () => {
