@@ -1,6 +1,6 @@
 import click
 
-from proxy.cli.demo.command import demo
+from proxy.cli.check.command import check, demo
 from proxy.cli.history import log, show
 from proxy.cli.options import setting_flags
 from proxy.cli.run import run
@@ -9,7 +9,7 @@ from proxy.cli.stderr import reserve_standard_descriptors
 
 
 @click.group(
-    commands=[serve, run, demo, log, show],
+    commands=[serve, run, demo, check, log, show],
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )

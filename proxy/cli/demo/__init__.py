@@ -1,1 +1,0 @@
-"""`turnguard demo`: the four faults, with and without the proxy."""
