@@ -45,7 +45,9 @@ def peek(path: Path) -> dict[str, str]:
 
 def loaded_by(command: Iterable[str]) -> Iterable[Path]:
     """The files that a command may load for itself. Loaders look upwards from the working folder or the script."""
-    starts = [Path.cwd(), *(Path(word).absolute().parent for word in command if os.path.isfile(word))]
+    files = [Path(name).absolute() for word in command if os.path.isfile(name := word.rpartition("=")[2])]
+    yield from (file for file in files if ".env" in file.name)  # as in `uv run --env-file prod.env`
+    starts = [Path.cwd(), *(file.parent for file in files)]
     for start, name in product(starts, (".env", ".env.local")):
         yield from [folder / name for folder in (start, *start.parents) if os.path.exists(folder / name)][:1]
 

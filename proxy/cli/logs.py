@@ -1,4 +1,4 @@
-"""The server's log: readable on a terminal, and JSON lines anywhere else."""
+"""The log. That of `serve` is readable on a terminal, and JSON lines anywhere else. That of `run` is held back."""
 
 import io
 import json
@@ -12,6 +12,9 @@ from rich.console import Console
 from proxy.cli.display import json_line, turn_line
 from proxy.cli.stderr import Stderr
 from proxy.record.record import Record, timestamp
+from proxy.record.story import printable
+
+_MOST_HELD = 10
 
 
 class _JsonLines(logging.Formatter):
@@ -20,21 +23,11 @@ class _JsonLines(logging.Formatter):
         return json.dumps({"time": time, "level": record.levelname.lower(), "message": super().format(record)})
 
 
-class _Handler(logging.Handler):
-    def __init__(self, stderr: Stderr) -> None:
-        super().__init__()
-        self._stderr = stderr
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._stderr.write_line(self.format(record))
-
-
 def start_logging(stderr: Stderr) -> Callable[[Record], None]:
     """Send the log to stderr. Returns what logs a turn."""
     on_terminal = os.isatty(2)
-    handler = _Handler(stderr)
-    handler.setFormatter(logging.Formatter() if on_terminal else _JsonLines())
-    logging.basicConfig(handlers=[handler])
+    stderr.setFormatter(logging.Formatter() if on_terminal else _JsonLines())
+    logging.basicConfig(handlers=[stderr])
     logging.captureWarnings(True)
     logging.getLogger("turnguard").setLevel(logging.INFO)
     if not on_terminal:
@@ -48,3 +41,29 @@ def start_logging(stderr: Stderr) -> Callable[[Record], None]:
         stderr.write_line(rendered.get())
 
     return log_readably
+
+
+class RunLog(logging.Handler):
+    """The terminal is the command's, so warnings are held for the end. Only a wait, which looks like a hang, is not."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.held: list[str] = []
+        self._stderr = Stderr()
+        logging.basicConfig(handlers=[self])
+        logging.captureWarnings(True)
+
+    def say(self, *lines: str) -> None:
+        for line in lines:
+            self._write(line)
+        self._stderr.drain()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.name == "turnguard.waiting":
+            self._write(message)
+        elif len(self.held) < _MOST_HELD and message not in self.held:
+            self.held.append(message)
+
+    def _write(self, line: str) -> None:
+        self._stderr.write_line(f"turnguard: {printable(line)}")

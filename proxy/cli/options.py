@@ -1,7 +1,7 @@
 """Settings as flags, and one clear line for a bad one."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -101,12 +101,12 @@ def settings_from_file() -> dict[str, str]:
     return {name: value for name, value in in_file.items() if name in Settings.model_fields.keys() - overridden}
 
 
-def unknown_settings() -> list[str]:
-    """A warning for each name that looks like a setting and is none."""
-    unknown = _settings_in({**os.environ, **(named_file() or {})}).keys() - Settings.model_fields
-    return [
-        f"{PREFIX + name.upper()!r} is not a setting, and is ignored; see turnguard --help" for name in sorted(unknown)
-    ]
+def warnings_about(settings: Settings) -> Iterator[str]:
+    """What is said at the start: each name that looks like a setting and is none, and a fire drill."""
+    for name in sorted(_settings_in({**os.environ, **(named_file() or {})}).keys() - Settings.model_fields):
+        yield f"{PREFIX + name.upper()!r} is not a setting, and is ignored; see turnguard --help"
+    if settings.inject:
+        yield f"FIRE DRILL: INJECT is set, so these faults will strike real turns: {', '.join(settings.inject)}"
 
 
 def _settings_in(variables: Mapping[str, str]) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """The proxies of one `turnguard run`: one for each upstream, so that no key can reach another's host."""
 
+import os
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 from proxy.cli.options import cause_of, settings_with
 from proxy.cli.serve import open_proxy
 from proxy.record.record import Record
+from proxy.server.login import Login
 from proxy.settings import PREFIX, Settings
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class Address:
 
 
 OPENAI_API = Address(Settings.model_fields["upstream"].default, "the default")
+OUTBOUND_PROXIES = ("http_proxy", "https_proxy", "all_proxy")
 UPSTREAM_SETTING = f"{PREFIX}UPSTREAM"
 
 
@@ -42,12 +45,18 @@ class Proxies(ExitStack):
         self._settings = settings
         self._on_record = on_record
         self._by_upstream: dict[str, Proxy] = {}
+        self.reach_upstream_as(os.environ)
 
-    def in_front_of(self, address: Address) -> str:
+    def reach_upstream_as(self, environment: Mapping[str, str], extra_ca: str | None = None) -> None:
+        """Use the outbound proxy and the certificate authorities of a command that has this environment."""
+        self._environment, self._extra_ca = environment, extra_ca
+
+    def in_front_of(self, address: Address, login: Login | None = None) -> str:
         """The origin of the proxy that forwards to this address."""
         upstream = _as_upstream(address)
         if upstream not in self._by_upstream:
-            proxy = open_proxy(self._settings.model_copy(update={"upstream": upstream}), self._on_record)
+            settings = self._settings.model_copy(update={"upstream": upstream})
+            proxy = open_proxy(settings, self._on_record, self._environment, self._extra_ca, login)
             self.enter_context(proxy.in_background())
             self._by_upstream[upstream] = proxy
         return self._by_upstream[upstream].url
@@ -59,6 +68,18 @@ class Proxies(ExitStack):
     @property
     def unguarded(self) -> Counter[str]:
         return sum((proxy.recorder.unguarded for proxy in self._by_upstream.values()), Counter())
+
+
+def exempt_loopback(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables to set, so that a command does not hand its key to an outbound proxy on the way to ours."""
+    if not any(value for name, value in environment.items() if name.lower() in OUTBOUND_PROXIES):
+        return {}
+    variables = {}
+    for name, other in [("no_proxy", "NO_PROXY"), ("NO_PROXY", "no_proxy")]:
+        hosts = environment.get(name) or environment.get(other) or ""
+        is_exempt = hosts == "*" or "127.0.0.1" in hosts.replace(",", " ").split()
+        variables[name] = hosts if is_exempt else f"{hosts},127.0.0.1".lstrip(",")
+    return variables
 
 
 def _as_upstream(address: Address) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 
 from proxy.cli import env_files
-from proxy.cli.proxies import OPENAI_API, Address, BadAddress, Proxies
+from proxy.cli.proxies import OPENAI_API, OUTBOUND_PROXIES, Address, BadAddress, Proxies, exempt_loopback
 
 BASE_URL, API_BASE, AZURE_ENDPOINT = "OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT"
 _KEY = "OPENAI_API_KEY"
@@ -21,15 +21,23 @@ def point_sdks(
     say: Callable[[str], None],
 ) -> dict[str, str]:
     """The variables to set. Each leads where it led before, unless the user has `chosen` an upstream."""
-    has_key = bool(os.environ.get(_KEY) or (env_file or {}).get(_KEY))
-    if env_file is None:
-        _refuse_unnamed_addresses(command, chosen, has_key)
-    variables, targets = {}, _targets(command, env_file or {}, chosen, has_key)
+    named = env_file or {}
+    unnamed = {path: env_files.peek(path) for path in env_files.loaded_by(command)} if env_file is None else {}
+    has_key = any(variables.get(_KEY) for variables in (os.environ, named, *unnamed.values()))
+    targets = _targets(command, named, chosen, has_key)
+    for path, loaded in unnamed.items():
+        # Our variables would override the file's, while the command would still load the file's key.
+        if _urls(_targets(command, loaded, chosen, has_key)) != _urls(targets):
+            raise env_files.not_named(path, next(name for name, own in _own(loaded).items() if own.from_file))
+    outbound = {
+        name: url for each in unnamed.values() for name, url in each.items() if name.lower() in OUTBOUND_PROXIES
+    }
+    variables = exempt_loopback({**outbound, **named, **os.environ})
     for name, address in targets.items():
         try:
             # Some callers add a path to Azure's endpoint with no slash of their own.
-            path = "/" * _own(env_file or {})[name].url.endswith("/") if name == AZURE_ENDPOINT else "/v1"
-            variables[name] = proxies.in_front_of(address) + path
+            suffix = "/" * _own(named)[name].url.endswith("/") if name == AZURE_ENDPOINT else "/v1"
+            variables[name] = proxies.in_front_of(address) + suffix
         except BadAddress as error:
             if name != AZURE_ENDPOINT:
                 raise
@@ -39,16 +47,8 @@ def point_sdks(
     return variables
 
 
-def _refuse_unnamed_addresses(command: Sequence[str], chosen: Address | None, has_key: bool) -> None:
-    """Our variables would override those that the command loads for itself, and it would still load their key."""
-
-    def urls(env_file: Mapping[str, str]) -> dict[str, str]:
-        return {name: address.url.rstrip("/") for name, address in _targets(command, env_file, chosen, has_key).items()}
-
-    for path in env_files.loaded_by(command):
-        env_file = env_files.peek(path)
-        if urls(env_file) != urls({}):
-            raise env_files.not_named(path, next(name for name, own in _own(env_file).items() if own.from_file))
+def _urls(targets: dict[str, Address]) -> dict[str, str]:
+    return {name: address.url.rstrip("/") for name, address in targets.items()}
 
 
 def _own(env_file: Mapping[str, str]) -> dict[str, Address]:

@@ -1,20 +1,21 @@
 """`turnguard serve`"""
 
-import gc
 import logging
+import os
 import resource
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from proxy.cli.logs import start_logging
-from proxy.cli.options import load_settings, setting_flags, unknown_settings
+from proxy.cli.options import load_settings, setting_flags, warnings_about
 from proxy.cli.stderr import Stderr
 from proxy.record.database import LedgerError
 from proxy.record.record import Record
+from proxy.server.login import Login
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def serve() -> None:
     log.info("Turnguard is listening on %s, in front of %s", proxy.address, settings.upstream.partition("?")[0])
     log.info("What it has done: %s/_turnguard/", proxy.url)
     log.info("export OPENAI_BASE_URL=%s/v1", proxy.url)
-    for warning in unknown_settings():
+    for warning in warnings_about(settings):
         log.warning("%s", warning)
     try:
         proxy.serve_forever()
@@ -43,13 +44,20 @@ def serve() -> None:
         stderr.drain()
 
 
-def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> "Proxy":
+def open_proxy(
+    settings: Settings,
+    on_record: Callable[[Record], None],
+    environment: Mapping[str, str] = os.environ,
+    extra_ca: str | None = None,
+    login: Login | None = None,
+) -> "Proxy":
     # Imported late: the server's libraries take most of a second to load, and `log` and `show` need none of them.
     from proxy.server.runner import Proxy
-    from proxy.server.startup import StartError
+    from proxy.server.startup import StartError, reach_upstream
 
     try:
-        return Proxy(settings, on_record)
+        endpoint = reach_upstream(settings.upstream, environment, extra_ca)
+        return Proxy(settings, on_record, endpoint, login.middleware if login else None)
     except (StartError, LedgerError) as error:
         raise click.ClickException(str(error)) from None
 
@@ -57,15 +65,8 @@ def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> "Prox
 def prepare_for_load() -> None:
     """These changes are to the whole process, and a command that is started later would inherit the limit."""
     _allow_many_connections()
-    _favour_latency()
-
-
-def _favour_latency() -> None:
     # A thread that reads a large body has to hand the GIL back at this interval, and the loop needs it for every token.
     sys.setswitchinterval(0.0002)
-    # A full collection would walk every imported module while all streams wait.
-    gc.freeze()
-    gc.set_threshold(5000)
 
 
 def _allow_many_connections() -> None:

@@ -6,13 +6,12 @@ import select
 import stat
 import sys
 import threading
-import time
-from collections import deque
+from logging.handlers import QueueHandler, QueueListener
+from queue import Full, Queue
 
 from prometheus_client import Counter
 
 MOST_WAITING_LINES = 1000
-_BATCH_SECONDS = 0.1
 _DRAIN_SECONDS = 1
 
 log = logging.getLogger("turnguard")
@@ -25,70 +24,63 @@ def reserve_standard_descriptors() -> None:
     os.close(descriptor)
 
 
-class Stderr:
+class Stderr(QueueHandler):
     """A file is written at once. A pipe or a terminal can block, so a thread writes it from a bounded queue."""
 
     def __init__(self, descriptor: int = 2) -> None:
-        self.dropped = Counter("turnguard_log_lines_dropped", "Log lines that stderr did not take.", registry=None)
-        self._descriptor = descriptor
-        self._encoding = sys.stderr.encoding if sys.stderr else "utf-8"
+        self._writer = _Writer(descriptor)
+        super().__init__(self._writer.waiting)
+        self.dropped = self._writer.dropped
         self._is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
-        self._waiting: deque[bytes] = deque()
-        self._has_lines = threading.Event()
-        self._unreported = 0
-        self._unreported_lock = threading.Lock()
-        if not self._is_file:
-            threading.Thread(target=self._write_batches, name="stderr", daemon=True).start()
+        self._writer.start()
 
     def write_line(self, text: str) -> None:
-        line = f"{text}\n".encode(self._encoding, "backslashreplace")
+        self.enqueue(logging.makeLogRecord({"msg": text}))
+
+    def enqueue(self, record: logging.LogRecord) -> None:
         if self._is_file:
-            if self._send(line):
-                self._report_dropped()
-        elif len(self._waiting) >= MOST_WAITING_LINES:
-            self._count_dropped(1)
-        else:
-            self._waiting.append(line)
-            if not self._has_lines.is_set():
-                self._has_lines.set()
+            self._writer.handle(record)
+            return
+        try:
+            super().enqueue(record)
+        except Full:
+            self._writer.count_dropped()
 
     def drain(self) -> None:
         """Wait, though not for long, until every line so far has been written."""
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        while self._waiting and time.monotonic() < deadline:
-            time.sleep(0.002)
+        waiter = threading.Thread(target=self._writer.waiting.join, daemon=True)
+        waiter.start()
+        waiter.join(_DRAIN_SECONDS)
 
-    def _write_batches(self) -> None:
-        while self._has_lines.wait():
-            self._has_lines.clear()
-            batch = self._waiting.copy()
-            written = self._send(b"".join(batch))
-            for _ in batch:
-                self._waiting.popleft()
-            if written and batch:
-                self._report_dropped()
-            # Waking for every line would cost a busy proxy more than writing it does.
-            time.sleep(_BATCH_SECONDS)
 
-    def _send(self, lines: bytes) -> bool:
-        """Whether all of them were written."""
-        while lines:
+class _Writer(QueueListener):
+    """It uses no `StreamHandler`, whose lock a blocked write would hold when the process tries to exit."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.waiting: Queue[logging.LogRecord] = Queue(MOST_WAITING_LINES)
+        super().__init__(self.waiting)
+        self.dropped = Counter("turnguard_log_lines_dropped", "Log lines that stderr did not take.", registry=None)
+        self._descriptor = descriptor
+        self._encoding = sys.stderr.encoding if sys.stderr else "utf-8"
+        self._unreported = 0
+        self._unreported_lock = threading.Lock()
+
+    def handle(self, record: logging.LogRecord) -> None:
+        line = f"{record.msg}\n".encode(self._encoding, "backslashreplace")
+        while line:
             try:
-                lines = lines[os.write(self._descriptor, lines) :]
+                line = line[os.write(self._descriptor, line) :]
             except BlockingIOError:  # whoever shares the pipe has made it non-blocking
                 select.select([], [self._descriptor], [])
             except OSError:
-                self._count_dropped(lines.count(b"\n"))
-                return False
-        return True
-
-    def _count_dropped(self, count: int) -> None:
-        self.dropped.inc(count)
-        with self._unreported_lock:
-            self._unreported += count
-
-    def _report_dropped(self) -> None:
-        if self._unreported:
+                self.count_dropped()
+                return
+        if self._unreported and self.waiting.empty():
             with self._unreported_lock:
                 count, self._unreported = self._unreported, 0
             log.warning("%d log lines were dropped while stderr could not be written", count)
+
+    def count_dropped(self) -> None:
+        self.dropped.inc()
+        with self._unreported_lock:
+            self._unreported += 1

@@ -1,9 +1,8 @@
 """What `turnguard run` says when its command has ended."""
 
-import logging
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from proxy.record.record import Record
@@ -16,25 +15,13 @@ _OVERLAP = timedelta(milliseconds=250)
 _GOOD_ENDINGS = (Reason.STOP, Reason.TOOL_CALLS)
 
 
-class HeldLog(logging.Handler):
-    """Keeps the first warnings for the end: until then, the terminal is the command's."""
-
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.messages: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if len(self.messages) < _MOST_LISTED and record.getMessage() not in self.messages:
-            self.messages.append(record.getMessage())
-
-
 class Summary:
     def __init__(self) -> None:
-        self.last_lost_a_call = False
+        self._last: Record | None = None
         self._lock = threading.Lock()  # each proxy has a thread of its own
         self._turns = 0
         self._background_turns = 0
-        self._observed = False
+        self._observed_turns = 0
         self._problems: list[Record] = []
         self._last_good_start: dict[str | None, str] = {}
         """For each session, when the latest turn began that ended well."""
@@ -43,12 +30,23 @@ class Summary:
         with self._lock:
             self._turns += 1
             self._background_turns += record.finish_reason == Reason.BACKGROUND
-            self._observed = record.mode == "observe"
-            self.last_lost_a_call = record.lost_a_call
-            if record.is_problem:
+            self._observed_turns += record.mode == "observe"
+            self._last = record
+            if record.is_problem or record.injected:
                 self._problems.append(record)
             if record.finish_reason in _GOOD_ENDINGS and not record.lost_a_call:
                 self._last_good_start[record.session] = max(record.time, self._last_good_start.get(record.session, ""))
+
+    def silent_failure(self) -> str | None:
+        """Why a command that exits 0 has not finished its work, if its last turn shows that."""
+        last = self._last
+        if last is None or last.mode == "observe":
+            return None
+        if last.lost_a_call:
+            return "the last turn lost a call"
+        if last.outcome == "truncated" and last.empty:
+            return "the last turn was cut off before it said or called anything"
+        return None
 
     def covers_all(self, unguarded: Counter[str]) -> bool:
         """Whether there was a turn, and no generation escaped the guard."""
@@ -67,10 +65,20 @@ class Summary:
         if escaped := escaped + Counter({"background turns": self._background_turns}):
             yield f"unguarded: {', '.join(f'{kind} ×{count}' for kind, count in escaped.items())}"
 
+    def drill(self, faults: Sequence[str]) -> Iterator[str]:
+        """What became of each injected fault."""
+        struck = sorted((record for record in self._problems if record.injected), key=lambda record: record.time)
+        for record in struck:
+            yield f"injected {record.injected}: the turn's outcome is {record.outcome}; see turnguard show {record.id}"
+        for fault in (Counter(faults) - Counter(str(record.injected) for record in struck)).elements():
+            yield f"injected {fault}: it never struck"
+
     def _headline(self, all_clear: bool) -> str:
-        turns = "1 turn" if self._turns == 1 else f"{self._turns} turns"
-        if self._observed:
+        turns = _turns(self._turns)
+        if self._observed_turns == self._turns:
             return f"{turns} observed" + "; guarding would have changed nothing" * all_clear
+        if self._observed_turns:
+            turns += f", {self._observed_turns} of them only observed"
         return turns + "; nothing was repaired, retried or lost" * all_clear
 
     def _totals(self) -> dict[str, str]:
@@ -80,9 +88,16 @@ class Summary:
         del repairs["notice"], would["notice"]  # the proxy's own words coming back are no sign of trouble
         retries = Counter(reason for record in problems for reason in record.retried)
         failed = [record for record in problems if record.outcome == "failed"]
+        waits = [record for record in problems if record.waited_ms]
+        seconds = sum(record.waited_ms for record in waits) / 1000
+        causes = tally(record.waited_for or "an outage" for record in waits)
         return {
             "guarding would have made these changes": tally(would),
             "repaired": _of_tools(repairs, [name for record in problems for name in record.repaired_calls]),
+            "simplified": tally(step for record in problems for step in record.simplified),
+            "waited": causes and f"{seconds:.1f} s in all, for {causes}",
+            "gave up waiting": _turns(sum(record.not_retried == "outage" for record in problems)),
+            "resumed": _turns(sum(record.resumed for record in problems)),
             "retried": _of_tools(retries, [name for record in problems for name in record.retried_calls]),
             "salvaged": tally(record.finish_reason for record in problems if record.salvaged),
             "written as text": tally(name for record in problems for name in record.leaked_calls),
@@ -117,6 +132,10 @@ class Summary:
         ended = max(began, began + timedelta(milliseconds=bad.duration_ms) - _OVERLAP)
         latest = self._last_good_start.get(bad.session)
         return latest is not None and datetime.fromisoformat(latest) > ended
+
+
+def _turns(count: int) -> str:
+    return "" if count == 0 else "1 turn" if count == 1 else f"{count} turns"
 
 
 def _of_tools(counts: Counter[str], tools: list[str]) -> str:

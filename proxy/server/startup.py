@@ -2,7 +2,9 @@
 
 import errno
 import ipaddress
+import os
 import socket
+from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from proxy.settings import PREFIX
@@ -55,8 +57,8 @@ def _is_this_machine(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> 
     return True
 
 
-def reach_upstream(url: str) -> Endpoint:
+def reach_upstream(url: str, environment: Mapping[str, str] = os.environ, extra_ca: str | None = None) -> Endpoint:
     try:
-        return Endpoint(url)
+        return Endpoint(url, environment, extra_ca)
     except ValueError as error:
         raise StartError(str(error)) from None

@@ -5,8 +5,9 @@ import os
 import ssl
 import sys
 import urllib.request
+from collections.abc import Mapping
 from contextlib import suppress
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import certifi
 import truststore
@@ -17,13 +18,18 @@ CONNECT_SECONDS = 10
 class Endpoint:
     """Raises `ValueError`, with a line that names the variable, if the environment cannot be followed."""
 
-    def __init__(self, base_url: str) -> None:
+    def __init__(self, base_url: str, environment: Mapping[str, str] = os.environ, extra_ca: str | None = None) -> None:
         url = urlsplit(base_url)
         self.host = url.netloc
         self.has_answered = False
         """An upstream that cannot be reached and never has answered is more likely a typo than an outage."""
-        self.tls = _tls_context()
-        self.proxy = _outbound_proxy(url.scheme, url.netloc, url.hostname or "")
+        self.tls = _tls_context(environment)
+        if extra_ca:
+            try:
+                self.tls.load_verify_locations(extra_ca)
+            except OSError as error:
+                raise ValueError(f"the certificates in {extra_ca} cannot be loaded: {error}") from None
+        self.proxy = _outbound_proxy(url, environment)
         self._origin, self._path, self._query = f"{url.scheme}://{url.netloc}", url.path, url.query
 
     def url(self, path: str, query: str) -> str:
@@ -45,8 +51,8 @@ class Endpoint:
         return "" if upstream_is_a_bare_host and is_for_azure else self._path
 
 
-def _tls_context() -> ssl.SSLContext:
-    file, folder = os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
+def _tls_context(environment: Mapping[str, str]) -> ssl.SSLContext:
+    file, folder = environment.get("SSL_CERT_FILE") or None, environment.get("SSL_CERT_DIR") or None
     if file or folder:
         try:
             return ssl.create_default_context(cafile=file, capath=folder)
@@ -59,10 +65,11 @@ def _tls_context() -> ssl.SSLContext:
     return context
 
 
-def _outbound_proxy(scheme: str, netloc: str, hostname: str) -> str | None:
-    proxies = urllib.request.getproxies()
+def _outbound_proxy(upstream: SplitResult, environment: Mapping[str, str]) -> str | None:
+    scheme = upstream.scheme
+    proxies = urllib.request.getproxies() if environment == os.environ else _proxies_in(environment)
     name = next((name for name in (scheme, "all") if name in proxies), None)
-    if name is None or urllib.request.proxy_bypass(netloc) or _is_in_a_network(hostname, proxies.get("no", "")):
+    if name is None or _is_exempt(upstream, proxies.get("no", "")):
         return None
     address = proxies[name] if "://" in proxies[name] else f"http://{proxies[name]}"
     with suppress(ValueError):
@@ -75,9 +82,22 @@ def _outbound_proxy(scheme: str, netloc: str, hostname: str) -> str | None:
     )
 
 
-def _is_in_a_network(hostname: str, no_proxy: str) -> bool:
-    for entry in no_proxy.split(","):
+def _proxies_in(environment: Mapping[str, str]) -> dict[str, str]:
+    """In Codex's order, in which the name in capitals wins."""
+    return {
+        scheme: value
+        for scheme in ("http", "https", "all", "no")
+        if (value := environment.get(f"{scheme.upper()}_PROXY", environment.get(f"{scheme}_proxy")))
+    }
+
+
+def _is_exempt(upstream: SplitResult, no_proxy: str) -> bool:
+    hostname = upstream.hostname or ""
+    for entry in map(str.strip, no_proxy.lower().split(",")):
+        domain = "." + entry.lstrip(".")
+        if entry == "*" or any(f".{host}".endswith(domain) for host in (hostname, upstream.netloc.lower())):
+            return True
         with suppress(ValueError):
-            if entry.strip() == "*" or ipaddress.ip_address(hostname) in ipaddress.ip_network(entry.strip(), False):
+            if ipaddress.ip_address(hostname) in ipaddress.ip_network(entry, strict=False):
                 return True
-    return False
+    return sys.platform == "darwin" and bool(urllib.request.proxy_bypass(upstream.netloc))  # the system's own list

@@ -116,6 +116,17 @@ def test_an_address_that_the_command_would_load_from_elsewhere_stops_it_too(turn
 
 
 @pytest.mark.usefixtures("no_upstream")
+def test_so_does_one_in_a_file_that_the_command_names(turnguard, upstream, tmp_path):
+    (tmp_path / "prod.env").write_text(f"OPENAI_BASE_URL={upstream.url}")
+    assert "--env-file prod.env to obey it" in only_error(turnguard("run", "echo", "--env-file=prod.env"))
+
+
+def test_an_outbound_proxy_that_the_command_may_load_does_not_get_its_requests(turnguard, tmp_path):
+    (tmp_path / ".env").write_text("HTTP_PROXY=http://127.0.0.1:1\nNO_PROXY=*")
+    assert turnguard("run", "printenv", "no_proxy", "NO_PROXY").stdout.split() == ["127.0.0.1", "127.0.0.1"]
+
+
+@pytest.mark.usefixtures("no_upstream")
 @pytest.mark.parametrize(
     ("exported", "in_file"),
     [

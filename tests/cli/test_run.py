@@ -62,11 +62,12 @@ def test_the_summary_comes_after_the_commands_own_output(turnguard, upstream):
     upstream.will_send(LOSES_A_CALL, whole(call("{", name="edit")), whole(say()))
     result = run_agent(turnguard, request(), request(call()))
     own, turns, repaired, retried, lost = result.stderr.splitlines()
-    assert (result.returncode, result.stdout, own, turns) == (0, "out\n", "err", "turnguard: 2 turns")
-    assert (repaired, retried) == (
-        "turnguard: repaired: orphan_call (save_note)",
-        "turnguard: retried: malformed_call (edit)",
-    )
+    assert result.returncode == 0
+    assert result.stdout == "out\n"
+    assert own == "err"
+    assert turns == "turnguard: 2 turns"
+    assert repaired == "turnguard: repaired: orphan_call (save_note)"
+    assert retried == "turnguard: retried: malformed_call (edit)"
     assert lost.startswith("turnguard: lost: deploy (content_filter), but the client went on")
     assert "deploy" in turnguard("show", lost.split()[-1]).stdout
 
@@ -100,7 +101,9 @@ def test_the_callers_base_url_becomes_the_upstream_as_it_is(turnguard, environme
 )
 def test_exit_status(turnguard, command, status, remark):
     result = turnguard("run", *command)
-    assert (result.returncode, result.stdout, remark in result.stderr) == (status, "", True)
+    assert result.returncode == status
+    assert result.stdout == ""
+    assert remark in result.stderr
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -146,14 +149,16 @@ def default_sigint():
 def test_strict_needs_a_turn_and_nothing_unguarded(turnguard, upstream, own_status, paths, status):
     upstream.answer = lambda received: whole(say())
     result = turnguard("run", "--strict", "--", sys.executable, "-c", POSTS, own_status, *paths)
-    assert (result.returncode, "nothing was repaired" in result.stderr) == (status, status == 0)
+    assert result.returncode == status
+    assert ("nothing was repaired" in result.stderr) is (status == 0)
     assert ("unguarded: Chat Completions requests ×1" in result.stderr) is ("/chat/completions" in paths)
 
 
 def test_observing_leaves_the_exit_status_alone(turnguard, upstream):
     upstream.will_send(LOSES_A_CALL)
     result = run_agent(turnguard, request(), flags=["--mode", "observe"])
-    assert (result.returncode, "guarding would have made these changes: drop" in result.stderr) == (0, True)
+    assert result.returncode == 0
+    assert "guarding would have made these changes: drop" in result.stderr
 
 
 @pytest.mark.parametrize(("flags", "label"), [([], os.path.basename(sys.executable)), (["--label", "ci"], "ci")])
@@ -177,7 +182,8 @@ def test_many_streams_while_the_command_keeps_its_own_limit(environment, upstrea
     upstream.answer = answer
     command = [*TURNGUARD, "run", "--", sys.executable, "-c", STREAMS, "150", json.dumps(request())]
     ran = subprocess.run(command, env=environment, preexec_fn=few_descriptors, capture_output=True, timeout=40)
-    assert (ran.stdout.count(b"event: response.completed"), ran.stdout.splitlines()[-1]) == (150, b"limit 256")
+    assert ran.stdout.count(b"event: response.completed") == 150
+    assert ran.stdout.splitlines()[-1] == b"limit 256"
 
 
 def test_a_hangup_ends_the_command_and_then_each_open_turn(environment, turnguard, upstream):
@@ -190,3 +196,24 @@ def test_a_hangup_ends_the_command_and_then_each_open_turn(environment, turnguar
         assert wrapper.wait(30) == 128 + signal.SIGHUP
         assert b"event: response.failed" in wrapper.stdout.read()
     assert json.loads(turnguard("log", "--json").stdout)["dropped_calls"] == ["deploy"]
+
+
+def test_a_drill_is_announced_and_accounted_for(turnguard):
+    first, started, *_, last = turnguard("run", "--inject", "Leak", "sh", "-c", "echo started >&2").stderr.splitlines()
+    assert first.startswith("turnguard: FIRE DRILL")
+    assert started == "started"
+    assert last == "turnguard: injected leak: it never struck"
+
+
+def test_only_a_wait_is_said_while_the_command_runs(environment):
+    warns = """
+import logging, sys
+from proxy.cli.logs import RunLog
+RunLog()
+logging.getLogger("turnguard").warning("the ledger is down")
+logging.getLogger("turnguard.waiting").warning("waiting for %s", "\\x1b[2J")
+sys.stdin.read()
+"""
+    options = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", warns], env=environment, **options) as process:
+        assert process.stderr.readline() == "turnguard: waiting for \\x1b[2J\n"

@@ -138,3 +138,7 @@ def test_windows_is_refused_in_one_line(environment):
 def test_a_ledger_url_that_cannot_be_used_is_one_line_without_its_password(turnguard, environment, command):
     environment["TURNGUARD_LEDGER"] = "postgresql://turnguard:hunter2@[127.0.0.1/turns"
     assert "hunter2" not in only_error(turnguard(*command))
+
+
+def test_serve_announces_a_drill(start_proxy):
+    assert "FIRE DRILL" in start_proxy(inject="leak").log

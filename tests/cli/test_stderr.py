@@ -122,15 +122,18 @@ def test_lines_past_the_queue_are_dropped_counted_and_reported(caplog, blocking)
     def read_more():
         while select.select([reader], [], [], 0)[0]:
             read.extend(os.read(reader, 65536))
-        return caplog.messages and len(read.split()) >= MOST_WAITING_LINES
+        return caplog.messages
 
     reader, writer = full_pipe(blocking)
-    stderr, read = Stderr(writer), bytearray()
-    for number in range(MOST_WAITING_LINES + 25):
+    stderr, read, written = Stderr(writer), bytearray(), MOST_WAITING_LINES + 25
+    for number in range(written):
         stderr.write_line(str(number))
     wait_for(read_more)
-    assert list(map(int, read.split())) == list(range(MOST_WAITING_LINES))
-    assert stderr.dropped.collect()[0].samples[0].value == 25
-    assert caplog.messages == ["25 log lines were dropped while stderr could not be written"]
+    read_more()
+    kept = list(map(int, read.split()))
+    assert kept[:MOST_WAITING_LINES] == list(range(MOST_WAITING_LINES))
+    assert len(kept) <= MOST_WAITING_LINES + 1  # the thread holds the one that it is trying to write
+    assert stderr.dropped.collect()[0].samples[0].value == written - len(kept)
+    assert caplog.messages == [f"{written - len(kept)} log lines were dropped while stderr could not be written"]
     os.close(reader)
     os.close(writer)

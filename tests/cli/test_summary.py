@@ -13,11 +13,15 @@ def turn(second, finish_reason="tool_calls", **fields):
     return Record(id="turn_1", time=time, finish_reason=finish_reason, **{"duration_ms": 2000} | fields)
 
 
-def told(*records, **unguarded):
+def summary_of(*records):
     summary = Summary()
     for record in records:
         summary.add(record)
-    return list(summary.lines(len(records), Counter(unguarded)))
+    return summary
+
+
+def told(*records, **unguarded):
+    return list(summary_of(*records).lines(len(records), Counter(unguarded)))
 
 
 def test_the_notice_coming_back_is_no_problem():
@@ -41,7 +45,8 @@ def test_unguarded_traffic_gets_no_all_clear():
 )
 def test_a_loss_says_whether_the_client_recovered(later, recovered):
     loss = told(turn(0, "stream_cut", dropped_calls=["deploy"]), later)[-1]
-    assert (loss.startswith("lost: deploy (stream_cut)"), "the client recovered" in loss) == (True, recovered)
+    assert loss.startswith("lost: deploy (stream_cut)")
+    assert ("the client recovered" in loss) is recovered
 
 
 def test_a_failure_says_whether_the_client_recovered():
@@ -58,3 +63,48 @@ def test_observing_says_what_guarding_would_have_changed():
     assert told(turn(0, mode="observe", would=["notice"])) == ["1 turn observed; guarding would have changed nothing"]
     lines = told(turn(0, mode="observe", would=["orphan_call", "retry"]), turn(5, mode="observe", would=["retry"]))
     assert lines == ["2 turns observed", "guarding would have made these changes: orphan_call, retry ×2"]
+
+
+def test_observed_turns_among_guarded_ones_are_counted():
+    lines = told(turn(0), turn(5, mode="observe", would=["wait", "resume"]))
+    assert lines == ["2 turns, 1 of them only observed", "guarding would have made these changes: wait, resume"]
+
+
+def test_waits_are_told_with_their_causes():
+    outlasted = turn(5, "upstream_error", waited_ms=90_000, waited_for="503", not_retried="outage")
+    lines = told(turn(0, waited_ms=1500, waited_for="429"), outlasted)
+    assert lines[1:3] == ["waited: 91.5 s in all, for 429, 503", "gave up waiting: 1 turn"]
+
+
+def test_resuming_and_simplifying_are_told():
+    lines = told(
+        turn(0, resumed=True, retried=["stream_cut"]), turn(5, simplified=["respell"], repairs={"simplified": 1})
+    )
+    assert "resumed: 1 turn" in lines
+    assert "simplified: respell" in lines
+
+
+def test_a_drill_tells_of_each_fault():
+    summary = summary_of(turn(5, injected="limit"), turn(0, injected="leak", retried=["scaffolding_leak"]))
+    assert list(summary.drill(["leak", "limit", "leak"])) == [
+        "injected leak: the turn's outcome is saved; see turnguard show turn_1",
+        "injected limit: the turn's outcome is ok; see turnguard show turn_1",
+        "injected leak: it never struck",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("last", "is_a_failure"),
+    [
+        (turn(5, "max_output_tokens", empty=True), True),
+        (turn(5, "content_filter", empty=True), True),
+        (turn(5, "max_output_tokens"), False),
+        (turn(5, "stop", empty=True), False),
+        (turn(5, "max_output_tokens", empty=True, mode="observe"), False),
+        (turn(5, "stream_cut", dropped_calls=["deploy"]), True),
+        (turn(5, "stream_cut", dropped_calls=["deploy"], mode="observe"), False),
+    ],
+)
+def test_only_the_last_turn_can_make_success_a_failure(last, is_a_failure):
+    earlier = turn(0, "max_output_tokens", empty=True)
+    assert bool(summary_of(earlier, last).silent_failure()) is is_a_failure

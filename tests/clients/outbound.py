@@ -18,6 +18,9 @@ def impersonating(folder, *hosts):
 
     class Tunnel(socketserver.StreamRequestHandler):
         def handle(self):
+            if not (line := self.rfile.readline()).startswith(b"CONNECT"):
+                upstream.in_clear_text.append(line)
+                return
             while self.rfile.readline().strip():
                 pass
             with suppress(OSError), socket.create_connection(("127.0.0.1", upstream.port)) as far:
@@ -30,6 +33,7 @@ def impersonating(folder, *hosts):
     authority.issue_cert(*hosts).configure_cert(tls)
     authority.cert_pem.write_to_path(folder / "ca.pem")
     upstream = Upstream(tls)
+    upstream.in_clear_text = []
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as server:
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, daemon=True).start()

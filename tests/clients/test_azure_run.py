@@ -24,6 +24,8 @@ def test_nodes_azure_client_is_guarded_though_an_openai_key_is_set(upstream, tmp
     agent = ["node", "--input-type=module", "--eval", AGENT % endpoint]
     command = [*TURNGUARD, "run", "--strict", "--ledger", tmp_path / "turns.db", "--", *agent]
     ran = subprocess.run(command, env=environment, cwd=HERE, capture_output=True, text=True, timeout=60)
-    assert (ran.returncode, ran.stdout) == (0, "Hello.\n"), ran.stderr
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout == "Hello.\n"
     (received,) = upstream.received
-    assert (received.target, received.header("api-key")) == ("/openai/responses?api-version=preview", ["azure-key"])
+    assert received.target == "/openai/responses?api-version=preview"
+    assert received.header("api-key") == ["azure-key"]

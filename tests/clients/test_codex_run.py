@@ -46,6 +46,9 @@ LOGIN = {
     "tokens": {"id_token": TOKEN, "access_token": TOKEN, "refresh_token": "refresh", "account_id": "account"},
     "last_refresh": datetime.now(UTC).isoformat(),
 }
+REGION, AZURE = "us.chatgpt.com", "team.openai.azure.com"
+HOSTS = ("api.openai.com", "gov.api.openai.com", "chatgpt.com", "gov.chatgpt.com", "gateway.test", REGION, AZURE)
+ROUTING = "x-openai-account-routing-override"
 API = "api.openai.com/v1/responses"
 CHATGPT = "chatgpt.com/backend-api/codex/responses"
 GATEWAY = "gateway.test/team/v1/responses?api-version=preview"
@@ -66,23 +69,39 @@ class Machine:
         keys = {"OPENAI_API_KEY": "sk-personal", "GATEWAY_KEY": "sk-gateway", "GATEWAY_USER": "gardener"}
         own = {"CODEX_HOME": self.home, "TURNGUARD_LEDGER": folder / "turns.db"}
         self.environment = clean_environment(**keys, **own, **outbound, OPENAI_BASE_URL="https://gateway.test/unused")
-        internet.answer = answer
+        self.account, self.launcher, internet.answer = ACCOUNT, [], self.answer
 
     def configure(self, settings):
         (self.home / "config.toml").write_text(f"{QUIET}{settings}\n{PROVIDERS}")
 
-    def codex(self, *arguments, wrapped, prompt="Hello."):
+    def pin(self, routing):
+        self.account = ACCOUNT | {"workspace_backend_origin": f"https://{REGION}", "account_routing_override": routing}
+
+    def answer(self, received):
+        if received.target.endswith("/accounts/check"):
+            return {"accounts": [self.account]} if self.account else plain({}, 500)
+        return answer(received)
+
+    def start(self, *arguments, wrapped, prompt="Hello."):
         self.internet.received.clear()
         wrapper = [*TURNGUARD, "run", "--strict", "--"] if wrapped else []
-        command = [*wrapper, CODEX, *arguments, "--skip-git-repo-check", prompt]
-        ran = subprocess.run(
+        command = [*self.launcher, *wrapper, CODEX, *arguments, "--skip-git-repo-check", prompt]
+        return subprocess.run(
             command, env=self.environment, cwd=self.folder, input="", capture_output=True, text=True, timeout=120
         )
-        assert (ran.returncode, ran.stdout.strip()) == (0, ANSWER), ran.stderr
+
+    def codex(self, *arguments, **options):
+        ran = self.start(*arguments, **options)
+        assert ran.returncode == 0, ran.stderr
+        assert ran.stdout.strip() == ANSWER
         return ran.stderr
 
     def turns(self):
         return [each for each in self.internet.received if each.method == "POST" and "/responses" in each.target]
+
+    def upgrades(self):
+        upgrades = (each for each in self.internet.received if each.header("upgrade"))
+        return {(*each.header("host"), *each.header(ROUTING)) for each in upgrades}
 
     def credentials_by_host(self):
         return {(*each.header("host"), key) for each in self.internet.received for key in each.header("authorization")}
@@ -93,7 +112,7 @@ def answer(received):
         return plain({}, 426)
     if "/responses" in received.target:
         return stream(think(), say(ANSWER))
-    return {"accounts": [ACCOUNT]} if received.target.endswith("/accounts/check") else plain({}, 404)
+    return plain({}, 404)
 
 
 def body_of(received):
@@ -113,18 +132,29 @@ def comparable(received):
 
 @pytest.fixture
 def machine(tmp_path):
-    with impersonating(tmp_path, "api.openai.com", "chatgpt.com", "gateway.test") as (internet, outbound):
+    with impersonating(tmp_path, *HOSTS) as (internet, outbound):
         yield Machine(tmp_path, internet, outbound)
 
 
 def assert_unchanged(machine, arguments, url, key):
     machine.codex(*arguments, wrapped=False)
     (direct,), credentials = machine.turns(), machine.credentials_by_host()
+    upgrades = machine.upgrades()
     assert "1 turn; nothing was repaired" in machine.codex(*arguments, wrapped=True)
     (proxied,) = machine.turns()
-    assert (proxied.header("host")[0] + proxied.target, proxied.header("authorization")) == (url, [f"Bearer {key}"])
+    assert proxied.header("host")[0] + proxied.target == url
+    assert proxied.header("authorization") == [f"Bearer {key}"]
+    assert machine.upgrades() == upgrades
     assert comparable(proxied) == comparable(direct)
     assert machine.credentials_by_host() <= credentials
+
+
+def assert_not_wrapped(machine, cause, *arguments):
+    ran = machine.start("exec", *arguments, wrapped=True)
+    assert ran.returncode == 4
+    (line,) = ran.stderr.splitlines()
+    assert cause in line
+    assert not machine.turns()
 
 
 @pytest.mark.parametrize(
@@ -134,6 +164,12 @@ def assert_unchanged(machine, arguments, url, key):
         ('cli_auth_credentials_store = "auto"', "exec", CHATGPT, TOKEN),
         ('openai_base_url = "https://gateway.test/own"', "exec", "gateway.test/own/responses", TOKEN),
         ("", "exec -c openai_base_url=https://gateway.test/own", "gateway.test/own/responses", TOKEN),
+        (
+            'chatgpt_base_url = "https://gateway.test/site/backend-api/"',
+            "exec",
+            "gateway.test/backend-api/codex/responses",
+            TOKEN,
+        ),
         (USE_GATEWAY, "exec", GATEWAY, "sk-gateway"),
         ("", "-p work exec", GATEWAY, "sk-gateway"),
         ("", "exec --profile=work", GATEWAY, "sk-gateway"),
@@ -154,14 +190,145 @@ def test_the_same_request_reaches_the_same_host(machine, settings, arguments, ur
     assert_unchanged(machine, arguments.split(), url, key)
 
 
+@pytest.mark.parametrize(("key", "url"), [("sk-codex", API), ("sk-proj-fedramp-codex", f"gov.{API}")])
 @pytest.mark.parametrize("place", ["environment", "file", "auto"])
-def test_the_built_in_provider_with_a_key(machine, place):
+def test_the_built_in_provider_with_a_key(machine, place, key, url):
     if place == "environment":
-        machine.environment["CODEX_API_KEY"] = "sk-codex"
+        machine.environment["CODEX_API_KEY"] = key
     else:
         machine.configure(f'cli_auth_credentials_store = "{place}"')
-        (machine.home / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": "sk-codex"}))
-    assert_unchanged(machine, ["exec"], API, "sk-codex")
+        (machine.home / "auth.json").write_text(json.dumps({"OPENAI_API_KEY": key}))
+    assert_unchanged(machine, ["exec"], url, key)
+
+
+def test_asking_codex_does_not_send_a_login_that_the_command_will_not_use(machine):
+    machine.configure('openai_base_url = "https://gateway.test/own"')
+    machine.environment["CODEX_API_KEY"] = "sk-codex"
+    assert_unchanged(machine, ["exec"], "gateway.test/own/responses", "sk-codex")
+
+
+@pytest.mark.parametrize(
+    ("routing", "settings"),
+    [
+        ("us", ""),
+        ("NO_CONSTRAINT", ""),
+        ("us_cr", 'openai_base_url = "https://chatgpt.com/backend-api/codex"'),
+        ("us", f'openai_base_url = "https://{REGION}/backend-api/codex"'),
+    ],
+)
+def test_a_pinned_workspace_stays_in_its_region(machine, routing, settings):
+    machine.pin(routing)
+    machine.configure(settings)
+    assert_unchanged(machine, ["exec"], f"{REGION}/backend-api/codex/responses", TOKEN)
+    header = [] if routing == "NO_CONSTRAINT" else [routing]
+    assert machine.turns()[0].header(ROUTING) == header
+    assert machine.upgrades() == {(REGION, *header)}
+
+
+def test_a_pinned_workspace_is_not_routed_at_a_gateway(machine):
+    machine.pin("us")
+    machine.configure('openai_base_url = "https://gateway.test/own"')
+    assert_unchanged(machine, ["exec"], "gateway.test/own/responses", TOKEN)
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_a_redirect_out_of_the_region_is_not_followed(machine, wrapped):
+    def redirect(received):
+        moved = plain({}, 307, [("location", "https://gateway.test/responses")])
+        return moved if received.method == "POST" and received.header("host") == [REGION] else machine.answer(received)
+
+    machine.pin("us")
+    machine.internet.answer = redirect
+    assert machine.start("exec", wrapped=wrapped).returncode == 1
+    assert {each.header("host")[0] for each in machine.turns()} == {REGION}
+
+
+def test_codex_is_not_wrapped_when_its_region_cannot_be_found(machine):
+    machine.account = None
+    assert_not_wrapped(machine, "discovery failed")
+
+
+def test_codex_is_not_wrapped_before_it_is_logged_in(machine):
+    (machine.home / "auth.json").unlink()
+    assert_not_wrapped(machine, "not logged in")
+
+
+def test_a_federated_identity_is_not_taken_for_an_api_key(machine):
+    (machine.home / "auth.json").unlink()
+    (machine.folder / "identity").write_text(TOKEN)
+    machine.environment |= {
+        "OPENAI_FEDERATION_RULE_ID": "rule",
+        "OPENAI_IDENTITY_TOKEN_FILE": machine.folder / "identity",
+    }
+    assert_not_wrapped(machine, "`codex app-server`")
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "cause"),
+    [
+        ("gcp", '{ project_id = "garden", location = "us-central1" }', "makes its own address"),
+        ("keyed", '{ name = "Keyed", env_key = "GATEWAY_KEY" }', "has no base_url"),
+    ],
+)
+def test_the_address_of_another_provider_is_never_guessed(machine, name, table, cause):
+    machine.configure(f'model_provider = "{name}"\nmodel_providers.{name} = {table}')
+    assert_not_wrapped(machine, cause)
+
+
+def test_a_configuration_that_the_command_ignores_is_not_followed(machine):
+    machine.configure(USE_GATEWAY)
+    assert_not_wrapped(machine, "config.toml sets model_provider", "--ignore-user-config")
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("managed_config.toml", 'openai_base_url = "https://gateway.test/managed"'),
+        ("requirements.toml", f"{USE_GATEWAY}\n{PROVIDERS}"),
+    ],
+    ids=["managed", "required"],
+)
+def test_an_address_that_an_administrator_has_set_is_noticed_before_the_start(machine, file, text):
+    etc = machine.folder / "etc"
+    (etc / "codex").mkdir(parents=True)
+    (etc / "codex" / file).write_text(text)
+    mount = f'mount -t overlay none -o lowerdir={etc}:/etc /etc && exec "$@"'
+    machine.launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    if subprocess.run([*machine.launcher, "true"], check=False).returncode:
+        pytest.skip("no private /etc can be mounted here")
+    assert_not_wrapped(machine, "an administrator has set its address")
+
+
+def test_codexs_own_certificate_authority_is_trusted(machine):
+    machine.environment["CODEX_CA_CERTIFICATE"] = machine.environment.pop("SSL_CERT_FILE")
+    assert_unchanged(machine, ["exec"], CHATGPT, TOKEN)
+
+
+def test_the_outbound_proxy_in_codexs_own_env_file_is_used_upstream_only(machine):
+    outbound = machine.environment.pop("HTTPS_PROXY")
+    (machine.home / ".env").write_text(f"HTTP_PROXY={outbound}\nHTTPS_PROXY={outbound}\n")
+    assert_unchanged(machine, ["exec"], CHATGPT, TOKEN)
+    assert not machine.internet.in_clear_text
+
+
+def test_codex_is_not_wrapped_if_it_would_reach_us_through_an_outbound_proxy(machine):
+    (machine.home / ".env").write_text(f"HTTP_PROXY={machine.environment['HTTPS_PROXY']}\nNO_PROXY=intranet.test\n")
+    assert_not_wrapped(machine, "NO_PROXY must be intranet.test,127.0.0.1")
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_azure_under_another_name_still_compacts_remotely(machine, wrapped):
+    def compact(received):
+        if received.method == "POST" and body_of(received)["input"][-1]["type"] == "compaction_trigger":
+            return stream({"type": "compaction", "id": "cmp_1", "encrypted_content": "summary"})
+        return answer(received)
+
+    machine.configure(f"{USE_GATEWAY}\nmodel_auto_compact_token_limit = 1")
+    machine.internet.answer = compact
+    address = ["-c", f"model_providers.gateway.base_url=https://{AZURE}/openai"]
+    machine.codex("exec", *address, wrapped=False)
+    machine.codex("exec", *address, "resume", "--last", wrapped=wrapped)
+    assert "compaction_trigger" in [body_of(each)["input"][-1]["type"] for each in machine.turns()]
 
 
 def test_ollamas_own_routes_work_too(machine, upstream):
@@ -190,7 +357,8 @@ def test_a_leak_is_retried_on_the_way_to_the_chosen_upstream(machine, upstream):
     machine.environment["TURNGUARD_UPSTREAM"] = upstream.url
     upstream.will_send(stream(think(), say(LEAK)), stream(think(), codex_call()), stream(say(ANSWER)))
     assert "turnguard: retried: scaffolding_leak" in machine.codex("exec", wrapped=True)
-    assert ((machine.folder / "notes.txt").read_text().strip(), machine.turns()) == (NOTE, [])
+    assert (machine.folder / "notes.txt").read_text().strip() == NOTE
+    assert not machine.turns()
 
 
 @pytest.fixture

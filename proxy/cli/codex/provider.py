@@ -1,69 +1,99 @@
-"""Moves the address of Codex's provider to the proxy. Its name, key, headers and sessions stay as they are."""
+"""Moves the address of Codex's provider to the proxy. Its key, headers and sessions stay as they are."""
 
-import json
+import os
+import re
 from dataclasses import replace
-from urllib.parse import urljoin
 
-from proxy.cli.codex.config import Table, UnknownAddress, read_config, table_at, uses_chatgpt_login
+from proxy.cli.codex.app_server import CannotWrap, Table, app_server, as_toml
 from proxy.cli.codex.invocation import Invocation
-from proxy.cli.proxies import OPENAI_API, Address, Proxies
+from proxy.cli.codex.login import follow_login
+from proxy.cli.proxies import Address, Proxies, exempt_loopback
 
 _LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
-_PROVIDER_KEYS = ("env_key", "experimental_bearer_token", "auth")
+_CLOUDS = ("amazon-bedrock", "gcp")
+_PROVIDER_KEYS = ("env_key", "experimental_bearer_token", "auth", "gateway_oauth")
+_AZURE = re.compile(r"(?:openai|cognitiveservices|aoai)\.azure\.|azure-api\.|azurefd\.|windows\.net/openai", re.I)
+_NOWHERE = "http://127.0.0.1:0"
 
 
 def point_codex(codex: Invocation, chosen: Address | None, proxies: Proxies) -> tuple[list[str], dict[str, str]]:
     """The command to run, and the variables to set. The upstream is the provider's own unless one was `chosen`."""
-    config = read_config(codex)
-    name = _provider_name(codex, config)
-    if name in _LOCAL_PORTS:
-        return codex.command, {"CODEX_OSS_BASE_URL": _local_proxy(codex, name, chosen, proxies)}
-    provider = {"base_url": config.get("openai_base_url")} if name == "openai" else _custom_provider(config, name)
-    own = Address(str(url), f"the base URL of Codex's provider {name!r}") if (url := provider.get("base_url")) else None
-    address = _preferred(chosen, own) or _default_address(codex, config, provider)
-    base_url = json.dumps(f"{proxies.in_front_of(address)}/v1")
+    if codex.values("--remote") or codex.values("--cloud"):
+        raise CannotWrap("with --remote or --cloud, its turns are made elsewhere")
+    environment = codex.environment(os.environ)
+    variables = _accepted(codex, exempt_loopback(environment))
+    # Codex prefers this variable, and trusts what it names beside the usual authorities.
+    proxies.reach_upstream_as(environment, extra_ca=environment.get("CODEX_CA_CERTIFICATE"))
+    selection = [f"model_provider={as_toml(_oss_provider(codex))}"] if codex.values("--oss") else []
+    with app_server(codex, {}, *selection) as server:
+        config = server.config()
+        name = config.get("model_provider") or "openai"
+        if name in _LOCAL_PORTS:
+            return codex.command, variables | _point_local(codex, name, chosen, proxies)
+        provider, login = _provider(config, name), None
+        address = _given_address(provider, name, chosen)
+        if provider.get("requires_openai_auth") and not any(map(provider.get, _PROVIDER_KEYS)):
+            address, login = follow_login(codex, server, address, config.get("chatgpt_base_url") or "")
+    if address is None:
+        raise CannotWrap(f"the provider {name!r} has no base_url")
+    # Codex knows Azure by its address or by this name, and compacts a history differently there.
+    is_azure = name != "openai" and provider.get("name") != "OpenAI" and _AZURE.search(provider.get("base_url") or "")
+    renamed = {"name": "Azure"} if is_azure else {}
+    trial = renamed | {"base_url": _NOWHERE}
+    with app_server(codex, variables, *selection, *_assignments(name, trial)) as server:
+        if _provider(server.config(), name) != provider | trial:
+            raise CannotWrap(f"a flag cannot move the provider {name!r}, as when an administrator has set its address")
+    base_url = f"{proxies.in_front_of(address, login)}/v1"
+    return codex.with_config(_assignments(name, renamed | {"base_url": base_url})), variables
+
+
+def _accepted(codex: Invocation, variables: dict[str, str]) -> dict[str, str]:
+    found = codex.environment({**os.environ, **variables})
+    for name, value in variables.items():
+        if found.get(name) != value:
+            raise CannotWrap(f"{name} must be {value}, but `env` or the .env in CODEX_HOME overrides that")
+    return variables
+
+
+def _oss_provider(codex: Invocation) -> str:
+    if names := codex.values("--local-provider"):
+        return names[-1]
+    with app_server(codex, {}, "model_provider=ollama") as server:  # so that it does not call a hosted provider
+        if name := server.config().get("oss_provider"):
+            return str(name)
+    raise CannotWrap("--oss names no provider; add --local-provider")
+
+
+def _provider(config: Table, name: str) -> Table:
     if name == "openai":
-        return codex.with_config(f"openai_base_url={base_url}"), {}
-    if "." in name:  # `-c` splits a key at every dot, even inside quotes
-        return codex.with_config(f"model_providers={{{json.dumps(name)}={{base_url={base_url}}}}}"), {}
-    return codex.with_config(f"model_providers.{name}.base_url={base_url}"), {}
-
-
-def _provider_name(codex: Invocation, config: Table) -> str:
-    if not codex.values("--oss"):
-        return str(config.get("model_provider", "openai"))
-    if name := [config.get("oss_provider"), *codex.values("--local-provider")][-1]:
-        return str(name)
-    raise UnknownAddress("--oss names no provider; add --local-provider")
-
-
-def _custom_provider(config: Table, name: str) -> Table:
-    provider = table_at(config, "model_providers", name)
-    if "aws" in provider or (name.startswith("amazon-bedrock") and not provider.keys() >= {"base_url", "auth"}):
-        raise UnknownAddress(f"the provider {name!r} signs each request for its own host")
-    if not provider:
-        raise UnknownAddress(f"the provider {name!r} is not in its configuration files")
+        return {"base_url": config.get("openai_base_url"), "requires_openai_auth": True}
+    provider: Table = (config.get("model_providers") or {}).get(name) or {}
+    if provider.get("aws") or (name.startswith(_CLOUDS) and not (provider.get("base_url") and provider.get("auth"))):
+        raise CannotWrap(f"the provider {name!r} makes its own address, or signs each request for it")
     return provider
 
 
-def _preferred(chosen: Address | None, own: Address | None) -> Address | None:
+def _given_address(provider: Table, name: str, chosen: Address | None) -> Address | None:
     """Like the environment, the user's own configuration beats an env file."""
-    return own if own and chosen and chosen.from_file else chosen or own
+    if (url := provider.get("base_url")) and (not chosen or chosen.from_file):
+        return Address(url, f"the base URL of Codex's provider {name!r}")
+    return chosen
 
 
-def _default_address(codex: Invocation, config: Table, provider: Table) -> Address:
-    if any(key in provider for key in _PROVIDER_KEYS) or not uses_chatgpt_login(codex, config):
-        return OPENAI_API
-    site = str(config.get("chatgpt_base_url", "https://chatgpt.com"))
-    return Address(urljoin(site, "/backend-api/codex"), "Codex's chatgpt_base_url")
+def _assignments(name: str, changes: dict[str, str]) -> list[str]:
+    if name == "openai":
+        return [f"openai_base_url={as_toml(changes['base_url'])}"]
+    if "." in name:  # `-c` splits a key at every dot, even inside quotes
+        return [f"model_providers={as_toml({name: changes})}"]
+    return [f"model_providers.{name}.{key}={as_toml(value)}" for key, value in changes.items()]
 
 
-def _local_proxy(codex: Invocation, name: str, chosen: Address | None, proxies: Proxies) -> str:
-    url, port = (codex.environment.get(f"CODEX_OSS_{part}", "").strip() for part in ("BASE_URL", "PORT"))
-    usual = f"http://localhost:{port or _LOCAL_PORTS[name]}/v1"
-    own = Address(url or usual, "CODEX_OSS_BASE_URL")
-    address = _preferred(chosen, own) or own
+def _point_local(codex: Invocation, name: str, chosen: Address | None, proxies: Proxies) -> dict[str, str]:
+    url, port = (codex.environment(os.environ).get(f"CODEX_OSS_{part}", "").strip() for part in ("BASE_URL", "PORT"))
+    own = Address(url or f"http://localhost:{port or _LOCAL_PORTS[name]}/v1", "CODEX_OSS_BASE_URL")
+    address = chosen if chosen and not chosen.from_file else own
     root = address.url.rstrip("/").removesuffix("/v1")
     # Codex also calls Ollama's routes outside `/v1`, so the proxy stands in front of the whole server, whose root is
     # the proxy's `/v1`. Codex finds that root by stripping every `/v1` from the end, and the dot stops it at ours.
-    return f"{proxies.in_front_of(replace(address, url=root))}/v1/.{address.url.removeprefix(root).rstrip('/')}"
+    moved = f"{proxies.in_front_of(replace(address, url=root))}/v1/.{address.url.removeprefix(root).rstrip('/')}"
+    return _accepted(codex, {"CODEX_OSS_BASE_URL": moved})
