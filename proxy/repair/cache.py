@@ -13,6 +13,7 @@ from proxy.repair.rules import Rule
 
 MOST_PIECES = 20_000
 TTL_SECONDS = 3600
+FAILURE_TTL_SECONDS = 300
 _MOST_SCOPES = 1000
 _MOST_REPAIRS_EACH = 8
 _SIZE_CLASSES = 1024
@@ -24,7 +25,8 @@ class CachedRepair(NamedTuple):
     order: int
     """A repair can work on what an earlier one left, so they are repeated in the order in which they were made."""
     expires: float
-    rule: Rule
+    rule: Rule | None
+    """None if the request was simplified. The detail is then the plan."""
     detail: Any
     chain: bytes | None = None
     """Set if the damage depends on what upstream holds. The repair then applies to this chain alone."""
@@ -43,10 +45,11 @@ class RepairCache:
         self._orders = itertools.count()
         self._repairs = TTLCache[tuple[bytes, Fingerprint], tuple[CachedRepair, ...]](capacity, TTL_SECONDS, **options)
         self._sizes = TTLCache[bytes, set[int]](_MOST_SCOPES, TTL_SECONDS, **options)
+        self._failures = TTLCache[tuple[bytes, Fingerprint], bytes](_MOST_SCOPES, FAILURE_TTL_SECONDS, **options)
 
-    def new_repair(self, rule: Rule, detail: Any = None, chain: bytes | None = None) -> CachedRepair:
+    def new_repair(self, rule: Rule | None, detail: Any = None, chain: bytes | None = None) -> CachedRepair:
         with self._lock:
-            expires = self._repairs.timer() + TTL_SECONDS if rule.expires else math.inf
+            expires = self._repairs.timer() + TTL_SECONDS if rule is None or rule.expires else math.inf
             return CachedRepair(next(self._orders), expires, rule, detail, chain)
 
     def knows(self, scope: bytes) -> bool:
@@ -71,3 +74,15 @@ class RepairCache:
                 self._repairs[scope, fingerprint] = (*others, repair)[-_MOST_REPAIRS_EACH:]
                 self._sizes[scope] = sizes = self._sizes.get(scope, set())
                 sizes.add(fingerprint[0] % _SIZE_CLASSES)
+
+    def put_failure(self, scope: bytes, session: Fingerprint, error: bytes) -> None:
+        """Note that no step of simplifying cured the error with this hash."""
+        with self._lock:
+            self._failures[scope, session] = error
+
+    def has_failed(self, scope: bytes, sessions: Iterable[Fingerprint], error: bytes) -> bool:
+        for session in sessions:
+            with self._lock:
+                if self._failures.get((scope, session)) == error:
+                    return True
+        return False

@@ -43,11 +43,11 @@ def _hashed(seed: str) -> str:
     return "call_" + hashlib.sha256(seed.encode()).hexdigest()[:32]
 
 
-def fill_empty(history: History, _: Defect) -> int:
+def fill_empty(history: History, _: Defect | None = None) -> int:
     return _pair_anew(history, "", list(history.where(lambda item: _is_half(item) and not _key(item))))
 
 
-def separate_reused(history: History, _: Defect) -> int:
+def separate_reused(history: History, _: Defect | None = None) -> int:
     calls: set[str] = set()
     outputs: set[str] = set()
     reused = set()

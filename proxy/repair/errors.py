@@ -1,10 +1,12 @@
 """The error with which upstream refuses a request, read for its kind and for the place in `input` that it names."""
 
+import hashlib
 import re
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 
+from proxy.wire.codec import encode
 from proxy.wire.errors import ApiError
 
 _ID = r"""['"`]?(?P<id>[^\s'"`,]{0,511}[^\s'"`,.)\]}])"""
@@ -62,7 +64,6 @@ class ErrorKind(Enum):
         r"""(?:(?:invalid|unsupported) value|unknown variant):? ['"`](?P<value>[\w-]{0,64})['"`]""",
         r"(?:invalid|unsupported)[ _](?:value|content|part)|supported values|input should be|must be one of",
     )
-    NO_TYPE = (r"Invalid value: ''",)
     EMPTY = (r"empty|missing|required|minimum length|at least 1|(?:got|be|is) null|: ''",)
     MISSPELT = (r"pattern|contains letters|characters",)
     TOO_LONG = (r"too[ _]long|above_max_length|maximum (?:allowed )?length|at most \d+ char|exceeds.{0,40}?\d",)
@@ -115,11 +116,20 @@ _LIMIT = re.compile(
 _CHARACTERS_PER = {"": 1, "k": 1000, "m": 1000 * 1000, "t": 4}
 _PREFIX = re.compile(r"(?:begins?|starts?) with \W(\w{1,16})")
 _SUPPORTED = re.compile(r"(?:supported values|expected|should be)\b(.{0,600})", re.IGNORECASE | re.DOTALL)
-_OVERFLOW = re.compile(r"context_length_exceeded|context (?:window|length)", re.IGNORECASE)
-_NOT_THE_HISTORY = re.compile(
-    r"previous_response_not_found|Previous response with id|invalid_prompt|_policy|content_filter|moderation"
-    r"|safety system|ResponsibleAI"
+_OVERFLOW = r"context.(?:window|length|size|limit)|prompt (?:is )?too long|prompt length"
+# OpenRouter gives the code `invalid_prompt` to a request that does not fit its schema.
+_POLICY = (
+    r"invalid_prompt(?!.*(?:Responses API request|invalid_union))|policy|content.?(?:filter|management)|moderation"
+    r"|\bsafety\b|ResponsibleAI|flagged|\brisk|inappropriate|(?<!case.)(?<!in)sensitive|prohibited|guardrail|\bblocked"
+    r"|敏感|违规|不安全"
 )
+# Where a message goes on to repeat the request, or to list what it would take. Either can hold any word.
+_ECHO = re.compile(
+    r"""['"](?:input|content|text)['"]: ?['"\[{]|input_value=|supported values|expected one of""", re.IGNORECASE
+)
+_WRAPPED = re.compile(r'"(?:raw|details?)": ?(.*)', re.DOTALL)
+_BOILERPLATE = re.compile(r'"\w+":|invalid_request(?:_error)?')
+_START_CHARACTERS = 600
 _GONE = re.compile(r"(?:status|HTTP)\b.{0,12}?\b4(?:0[0134]|10)\b", re.IGNORECASE)
 _READ_CHARACTERS = 8_000
 _FAULTY_REQUEST = (400, 404, 413, 415, 422, 500)
@@ -131,6 +141,8 @@ class ParsedError:
     text: str
     words: str
     """The text without URLs and places, which can be spelt like anything."""
+    start: str
+    """The code and the first words of the message, which say what the error is about."""
     position: int | None
     """Of the item that is named."""
     path: tuple[str, ...]
@@ -153,6 +165,7 @@ class ParsedError:
             status=error.status,
             text=text,
             words=_PLACE.sub(" ", without_urls),
+            start=_start_of(error),
             position=int(steps[0]) if steps else None,
             path=tuple(steps[1:]),
             limit=int(limit["number"].replace(",", "")) * _CHARACTERS_PER[limit["unit"][:1].lower()] if limit else None,
@@ -160,6 +173,18 @@ class ParsedError:
             supported=frozenset(re.findall(r"\w+", supported[1])) if supported else frozenset(),
             kinds={each: said for each in ErrorKind if (said := each.search(text)) is not None},
         )
+
+    @property
+    def digest(self) -> bytes:
+        """The same for the same error. Words with digits are left out, as they are often ids or positions."""
+        return hashlib.sha256(encode([self.status, re.findall(r"\b[^\W\d]+\b", self.start)])).digest()
+
+    def says(self, pattern: str) -> bool:
+        return re.search(pattern, self.start, re.IGNORECASE | re.DOTALL) is not None
+
+    def mentions(self, pattern: str) -> bool:
+        """Whether it says this, or names a place that is spelt so."""
+        return self.says(pattern) or re.search(pattern, " ".join(self.path)) is not None
 
     def names_field(self, field: str) -> bool:
         """Whether it is about this field of an item, by its place or in its words."""
@@ -170,7 +195,11 @@ class ParsedError:
     @property
     def is_overflow(self) -> bool:
         """A client that is told of it can compact, which no repair does as well."""
-        return _OVERFLOW.search(self.words) is not None
+        return self.says(_OVERFLOW)
+
+    @property
+    def is_policy(self) -> bool:
+        return self.says(_POLICY)
 
     @property
     def may_pass(self) -> bool:
@@ -181,4 +210,12 @@ class ParsedError:
     def may_be_damage(self) -> bool:
         """Whether loose wording may be taken for damage in the history. A refusal on grounds of policy never is."""
         blames_the_request = self.status in _FAULTY_REQUEST or self.position is not None
-        return blames_the_request and not _NOT_THE_HISTORY.search(self.words)
+        return blames_the_request and not self.is_policy and not self.says("previous.response")
+
+
+def _start_of(error: ApiError) -> str:
+    wrapped = _WRAPPED.search(error.text) if error.message else None
+    messages = error.message or error.text, wrapped[1] if wrapped else ""
+    starts = (_ECHO.split(message[:_START_CHARACTERS])[0] for message in messages)
+    start = " ".join((error.code, error.kind, error.param[:_START_CHARACTERS], *starts))
+    return _BOILERPLATE.sub(" ", _PLACE.sub(" ", _URL.sub(" ", start)))

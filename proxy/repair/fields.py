@@ -9,12 +9,12 @@ from proxy.repair.match import Defect
 from proxy.wire.codec import Json, encode, read_object
 from proxy.wire.items import CALL_TYPES, is_output, type_of
 
-_CONTENT = frozenset(
+CONTENT = frozenset(
     {"content", "text", "refusal", "summary", "encrypted_content", "output", "outputs", "result", "results"}
     | {"arguments", "input", "code", "action", "actions", "operation", "stdout", "stderr", "outcome", "approve"}
     | {"tools", "tool_calls", "function_call", "image_url", "file_data", "file_id", "file_url", "input_audio"}
 )
-_EMPTY: dict[str, Any] = {
+EMPTY: dict[str, Any] = {
     **dict.fromkeys(("output", "content", "text", "refusal", "input", "code", "stdout", "stderr", "query"), ""),
     **dict.fromkeys(("summary", "annotations", "logprobs", "queries", "outputs", "results", "tools"), ()),
     "pending_safety_checks": (),
@@ -51,12 +51,12 @@ def _edit_places(history: History, defect: Defect, edit: Callable[[Json, Json], 
     return history.edit_each(lambda item: sum(edit(item, holder) for holder in defect.places_in(item)))
 
 
-def _can_go(holder: Json, field: str) -> bool:
+def can_go(holder: Json, field: str) -> bool:
     kind = type_of(holder)
     is_paired = kind in CALL_TYPES or is_output(holder)
     identifies = {"type": True, "id": True, "role": kind == "message", "name": kind in CALL_TYPES}
     identifies |= dict.fromkeys(("call_id", "approval_request_id"), is_paired)
-    return field in holder and not identifies.get(field) and not (field in _CONTENT and _holds_something(holder[field]))
+    return field in holder and not identifies.get(field) and not (field in CONTENT and _holds_something(holder[field]))
 
 
 def _holds_something(value: object) -> bool:
@@ -64,9 +64,9 @@ def _holds_something(value: object) -> bool:
 
 
 def _drop(holder: Json, field: str) -> bool:
-    if can_go := _can_go(holder, field):
+    if is_dropped := can_go(holder, field):
         del holder[field]
-    return can_go
+    return is_dropped
 
 
 def drop_unknown(history: History, defect: Defect) -> int:
@@ -82,7 +82,7 @@ def drop_null(history: History, defect: Defect) -> int:
 
 def drop_refused_value(history: History, defect: Defect) -> int:
     field, refused = defect.field, defect.refused_value
-    if field in _CONTENT:
+    if field in CONTENT:
         return 0
     return _edit_places(history, defect, lambda _, holder: holder.get(field) == refused and _drop(holder, field))
 
@@ -90,8 +90,7 @@ def drop_refused_value(history: History, defect: Defect) -> int:
 def add_missing(history: History, defect: Defect) -> int:
     def add(item: Json, holder: Json) -> bool:
         is_needed = bool(defect.kind) or type_of(holder) in _NEEDED_BY.get(defect.field, ())
-        # Azure says of a message with no type that it has the invalid value '', and names no field.
-        return is_needed and _fill(item, holder, defect.field or "type")
+        return is_needed and _fill(item, holder, defect.field)
 
     return _edit_places(history, defect, add)
 
@@ -103,31 +102,31 @@ def fill_null(history: History, defect: Defect) -> int:
 
 def _fill(item: Json, holder: Json, field: str) -> bool:
     is_search_action = type_of(item) == "web_search_call" and holder is item.get("action")
-    empty = _EMPTY_BY_TYPE.get(("search action" if is_search_action else type_of(holder), field), _EMPTY.get(field))
+    empty = _EMPTY_BY_TYPE.get(("search action" if is_search_action else type_of(holder), field), EMPTY.get(field))
     if can_fill := holder.get(field) is None and empty is not None:
         holder[field] = empty
     return can_fill
 
 
-def convert_types(history: History, defect: Defect) -> int:
-    """The same value, in the type that its field takes."""
+def converted(holder: Json, field: str) -> object:
+    """The field's value in the type that the field takes, or None if it needs no conversion."""
+    kind, value = type_of(holder), holder.get(field)
+    if (kind, field) == ("tool_search_call", "arguments"):
+        return read_object(text.as_utf8(value)) if text.is_text(value) else None
+    if field in ("arguments", "output", "input", "text") and value is not None and not text.is_text(value):
+        takes_text = kind not in ("computer_call_output", "shell_call_output")
+        has_parts = isinstance(value, list) and any(isinstance(part, dict) and "type" in part for part in value)
+        return text.in_words(value) if takes_text and not has_parts else None
+    if field == "image_url" and isinstance(value, dict):
+        return value.get("url") if text.is_text(value.get("url")) else None
+    return [value] if field == "content" and isinstance(value, dict) else None
 
+
+def convert_types(history: History, defect: Defect) -> int:
     def convert(_: Json, holder: Json) -> bool:
-        kind, field, value = type_of(holder), defect.field, holder.get(defect.field)
-        converted: object = None
-        if (kind, field) == ("tool_search_call", "arguments"):
-            converted = read_object(text.as_utf8(value)) if text.is_text(value) else None
-        elif field in ("arguments", "output", "input", "text") and value is not None and not text.is_text(value):
-            takes_text = kind not in ("computer_call_output", "shell_call_output")
-            has_parts = isinstance(value, list) and any(isinstance(part, dict) and "type" in part for part in value)
-            converted = text.in_words(value) if takes_text and not has_parts else None
-        elif field == "image_url" and isinstance(value, dict):
-            converted = value.get("url") if text.is_text(value.get("url")) else None
-        elif field == "content" and isinstance(value, dict):
-            converted = [value]
-        if converted is not None:
-            holder[field] = converted
-        return converted is not None
+        if (value := converted(holder, defect.field)) is not None:
+            holder[defect.field] = value
+        return value is not None
 
     return _edit_places(history, defect, convert)
 

@@ -72,6 +72,15 @@ class History:
                 edited += 1
         return edited
 
+    def map(self, change: Callable[[Json], Json]) -> int:
+        """Put back what `change` makes of each item, if that differs, and count those."""
+        changed = 0
+        for position, item in enumerate(self):
+            if (new := change(item)) != item:
+                self.put(position, new)
+                changed += 1
+        return changed
+
     def drop(self, position: int) -> None:
         self._replace(position, _DROPPED)
 
@@ -82,13 +91,14 @@ class History:
         self._insertions.setdefault(before, []).append(self._pieces[position])
         self.drop(position)
 
-    def make_list(self) -> None:
-        """Items can only be added to a list, and `input` may be a string, or absent."""
+    def make_list(self) -> bool:
+        """Items can only be added to a list, and `input` may be a string, or absent. True if it was a string."""
         given = self._fields.get("input")
-        if not isinstance(given, list):
-            if given is not None and opening_of(given) == '"' and len(given) > len('""'):
-                self._pieces.append(msgspec.json.encode({"type": "message", "role": "user", "content": given}))
-            self._fields["input"] = self._pieces
+        is_text = isinstance(given, Raw) and opening_of(given) == '"'
+        if is_text and len(self._fields["input"]) > len('""'):
+            self._pieces.append(msgspec.json.encode({"type": "message", "role": "user", "content": given}))
+        self._fields["input"] = self._pieces
+        return is_text
 
     def prepend(self, items: bytes) -> None:
         self.make_list()
@@ -149,6 +159,23 @@ class History:
             if isinstance(value, Raw) and is_wanted(len(value)):
                 yield -1, self._field_fingerprint(name)
         yield from ((at, self.fingerprint(at)) for at, piece in enumerate(self._pieces) if is_wanted(len(piece)))
+
+    def prefixes(self) -> Iterator[Fingerprint]:
+        """A fingerprint of the first item, of the first two, and so on. A later turn of a session shares them."""
+        given = self._fields.get("input")
+        size, digest = 0, hashlib.sha256(b"prefix")
+        for piece in [given] if isinstance(given, Raw) else self._pieces:
+            digest.update(piece)
+            yield (size := size + len(piece)), digest.digest()
+
+    def digest(self) -> Fingerprint:
+        """The last of these, which covers all the items."""
+        return max(self.prefixes(), default=(0, b""))
+
+    def size(self) -> int:
+        return sum(map(len, self._pieces)) + sum(
+            len(value) for value in self._fields.values() if isinstance(value, Raw)
+        )
 
     def write(self) -> Bytes:
         """The body. This uses the history up."""

@@ -3,6 +3,9 @@
 from proxy.wire.codec import Json, as_text
 from proxy.wire.items import CALL_TYPES, is_client_call, is_message, is_output, type_of
 
+PLAIN_TYPES = ("message", "reasoning", "function_call", "function_call_output")
+"""The types that nearly every server takes."""
+
 
 def is_reference(item: Json) -> bool:
     return type_of(item) == "item_reference"

@@ -59,6 +59,10 @@ def forget_ids(history: History, targets: Iterable[int]) -> int:
     return forgotten + hosted.quote(history, hosted_calls)
 
 
+def forget_all_ids(history: History) -> int:
+    return forget_ids(history, history.where(lambda item: is_reasoning(item) or stands_without_id(item)))
+
+
 def _drop_id(history: History, position: int, item: Json) -> bool:
     if had_one := "id" in item:
         del item["id"]

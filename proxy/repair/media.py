@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import islice
 
 from proxy.repair import text, wording
 from proxy.repair.history import History
@@ -108,10 +109,10 @@ def _media_in(history: History) -> Iterator[_Media]:
     for position, item in enumerate(history):
         for index, part in enumerate(_parts_in(item)):
             if isinstance(part, dict) and as_text(part.get("type")) in _MEDIA_TYPES:
-                yield _Media(position, index, part, _is_newest(history, position, item))
+                yield _Media(position, index, part, is_newest(history, position, item))
 
 
-def _is_newest(history: History, position: int, item: Json) -> bool:
+def is_newest(history: History, position: int, item: Json) -> bool:
     return position == len(history) - 1 and is_message(item, "user") and not wording.is_quote(item)
 
 
@@ -166,7 +167,7 @@ def pick_by_content(match: Match) -> Targets:
     }
     worst = max(damages.values(), default=_Damage.NONE)
     chosen = [place for place, damage in damages.items() if damage and damage == worst]
-    return {} if any(is_newest for *_, is_newest in chosen) else _as_targets(chosen)
+    return {} if any(newest for *_, newest in chosen) else _as_targets(chosen)
 
 
 def _widened(match: Match, named: list[_Media]) -> Targets:
@@ -191,6 +192,28 @@ def _widened(match: Match, named: list[_Media]) -> Targets:
     return _as_targets((media.position, media.index, False) for media in chosen)
 
 
+def count_older_images(history: History) -> int:
+    return sum(media.is_image and not media.is_newest for media in _media_in(history))
+
+
+def blames_newest_image(history: History, position: int | None) -> bool:
+    """Whether an error about an image, at this position or at none, is about one in the newest message."""
+    newest = [media for media in _media_in(history) if media.is_image and media.is_newest]
+    if not newest or position is not None:
+        return any(media.position == position for media in newest)
+    return any(media.damage for media in newest) or not count_older_images(history)
+
+
+def drop_oldest_images(history: History, *, count: int) -> int:
+    images = ((media.position, media.index, False) for media in _media_in(history) if media.is_image)
+    return replace(history, _as_targets(islice(images, count)))
+
+
+def drop_files(history: History) -> int:
+    files = ((media.position, media.index, False) for media in _media_in(history) if not media.is_image)
+    return replace(history, _as_targets(files))
+
+
 def _as_targets(places: Iterable[tuple[int, int, bool]]) -> Targets:
     targets: Targets = {}
     for position, index, _ in places:
@@ -202,7 +225,7 @@ def replace(history: History, targets: Targets) -> int:
     replaced = 0
     for position, indexes in targets.items():
         item = history.at(position)
-        if _is_newest(history, position, item):
+        if is_newest(history, position, item):
             continue
         if type_of(item) == "computer_call_output":
             blank = CALL_TYPES["computer_call"].failure("")

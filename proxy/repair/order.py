@@ -10,7 +10,7 @@ from proxy.wire.codec import Json
 from proxy.wire.items import is_output
 
 
-def put_outputs_first(history: History, _: Defect) -> int:
+def put_outputs_first(history: History, _: Defect | None = None) -> int:
     return _move_outputs_ahead_of(history, lambda item: not key_of(item) and not is_output(item))
 
 

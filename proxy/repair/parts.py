@@ -13,13 +13,13 @@ _ONLY_IN_OUTPUT = ("annotations", "logprobs")
 
 def retype(history: History, defect: Defect) -> int:
     def retype_in(item: Json) -> bool:
-        field, text_type = _parts_of(item)
+        field, text_type = parts_of(item)
         parts = item.get(field)
         if defect.kind not in ("", kind_of(item)) or not isinstance(parts, list):
             return False
         if defect.kind and text_type == defect.refused_value:
             text_type = defect.supported_text_type or text_type  # this server differs from OpenAI
-        item[field] = [_fitted(part, text_type, is_tool_data=field == "output") for part in parts]
+        item[field] = [fitted(part, text_type, is_tool_data=field == "output") for part in parts]
         return any(new is not old for new, old in zip(item[field], parts, strict=True))
 
     is_about_parts = (defect.path or (defect.field,))[0] in ("content", "output", "summary")
@@ -27,7 +27,7 @@ def retype(history: History, defect: Defect) -> int:
     return history.edit_each(retype_in) if is_about_parts or is_about_a_type else 0
 
 
-def _parts_of(item: Json) -> tuple[str, str]:
+def parts_of(item: Json) -> tuple[str, str]:
     """The field that holds an item's parts, and the type that text has there."""
     match type_of(item):
         case "message":
@@ -39,7 +39,7 @@ def _parts_of(item: Json) -> tuple[str, str]:
     return "", ""
 
 
-def _fitted(part: object, text_type: str, *, is_tool_data: bool) -> object:
+def fitted(part: object, text_type: str, *, is_tool_data: bool = False) -> object:
     if not isinstance(part, dict):
         return wording.part_saying(text.in_words(part), text_type)
     kind = as_text(part.get("type"))

@@ -1,23 +1,39 @@
 """The body that a turn sends, through every repair that it gets."""
 
-import hashlib
-import heapq
 from collections import Counter
 from collections.abc import Mapping
-from functools import cached_property
+from typing import NamedTuple
 
-from proxy.repair import links, order, wording
-from proxy.repair.cache import MOST_PIECES, CachedRepair, RepairCache
+from proxy.repair import links
+from proxy.repair.cache import CachedRepair, RepairCache
 from proxy.repair.errors import ParsedError
 from proxy.repair.history import Fingerprint, History
 from proxy.repair.match import Match
-from proxy.repair.rules import RULES, GlobalRule, Rule
+from proxy.repair.rules import RULES, Rule
+from proxy.repair.session import SessionRepairs
+from proxy.repair.simplify.causes import may_simplify
+from proxy.repair.simplify.steps import Plan, Simplifier
 from proxy.repair.upfront import may_need_repair, repair_up_front
-from proxy.wire.codec import Bytes, Json, encode
+from proxy.wire.codec import Bytes
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request, read_body
 
 MAX_HEAL_ROUNDS = 32
+MAX_SIMPLIFIED_REQUESTS = 10
+
+
+class _Checkpoint(NamedTuple):
+    """A request as it was when simplifying began, and the hash of the error that it got."""
+
+    simplifier: Simplifier
+    error: bytes
+    history: Fingerprint
+    body: Bytes
+    repairs: Counter[str]
+    answered_tools: list[str]
+    plan: Plan
+    firings: Counter[Rule]
+    unconfirmed: list[tuple[Fingerprint, CachedRepair]]
 
 
 class PendingRequest:
@@ -37,15 +53,16 @@ class PendingRequest:
         self.changed = False
         self.repairs: Counter[str] = Counter()
         self.answered_tools: list[str] = []
-        self.simplified: list[str] = []
-        """The steps of simplifying that are in effect."""
         self.is_rehearsal = is_rehearsal
         """Repairs are worked out and counted, but the request goes as it came."""
-        self._cache = cache or RepairCache()
-        self._account = account
+        self._session = SessionRepairs(cache or RepairCache(), account, request)
+        self._as_sent: Fingerprint | None = None
+        """Of the client's whole history, before any repair."""
         self._firings: Counter[Rule] = Counter()
         self._errors_healed: set[object] = set()
-        self._to_cache: list[tuple[Fingerprint, CachedRepair]] = []
+        self._plan: Plan = ()
+        self._checkpoint: _Checkpoint | None = None
+        self._simplified_requests = 0
         self._tools_as_text = tools_as_text
         self._unrepaired: Bytes | None = None
         self._prepare(request)
@@ -57,158 +74,133 @@ class PendingRequest:
             return self._unrepaired
         return self.body if self.changed else None
 
+    @property
+    def simplified(self) -> list[str]:
+        """The steps of simplifying that are in effect."""
+        return list(dict.fromkeys(step.name for step in self._plan))
+
     def map_ids(self, real_by_shown: Mapping[str, str]) -> None:
         """Name the parent and each referenced item by the id that upstream knows."""
         if self.is_rehearsal and (history := self._open(self._unrepaired or self.request.body)) is not None:
             self._unrepaired = history.write() if links.map_ids(history, real_by_shown) else self._unrepaired
         if (history := self._open(self.body)) is not None and links.map_ids(history, real_by_shown):
-            self._apply_cached(history)  # the cache knows a reference by its real id
+            self._session.repeat(history)  # the cache knows a reference by its real id
             self._save(history)
 
     def prepend(self, items: bytes, parent: str) -> None:
         """Put earlier items, as JSON with commas between them, before `input`, and chain to their own parent."""
+        if self._checkpoint:  # simplifying starts again, on the whole
+            self._restore(self._checkpoint)
+            self._checkpoint = None
         if (history := self._open(self.body)) is not None:
             history.prepend(items)
             history.set_field("previous_response_id", parent or None)
             self._save(history)
             whole = Request(self.body)
             self.request.previous_response_id, self.request.declares_tools = parent, whole.declares_tools
+            self._as_sent = None
             self._prepare(whole)
-
-    def simplify(self, error: ApiError) -> bool:
-        """Take the next step towards a plainer history. False if the error is of another kind, or no step is left."""
-        return False
-
-    def chain_to(self, response_id: str) -> None:
-        if (history := self._open(self.body)) is not None:
-            history.set_field("previous_response_id", response_id)
-            self._save(history)
-
-    def tell_of_cut(self, call: Json) -> bool:
-        """Add a call that the token limit cut, and an output that says so. False if that cannot be done."""
-        told = wording.cut_by_the_limit(call)
-        history = self._open(self.body) if told else None
-        if history is None:
-            return False
-        history.make_list()
-        for item in told:
-            history.insert(len(history), item)
-        self._save(history)
-        return True
 
     def heal(self, error: ApiError) -> bool:
         """Repair what the error names. False if no rule changes anything."""
         parsed = ParsedError.read(error)
         rules = [rule for rule in RULES if rule.matches(parsed)]
-        if not rules or parsed.is_overflow:
+        if not rules or parsed.is_overflow or (self._checkpoint and self._checkpoint.simplifier.blames_trial(parsed)):
             return False
         if self._firings.total() >= MAX_HEAL_ROUNDS:
-            self.accepted()  # so that the client's next try starts from here
+            self._session.confirm()  # so that the client's next try starts from here
             return False
         if (history := self._open(self.body)) is None:
             return False
         for rule in rules:
             groups = parsed.kinds[rule.kind]
             heard = (rule.kind, *groups.values())
-            if self._apply(rule, Match(history, parsed, groups, self._firings[rule], heard in self._errors_healed)):
+            match = Match(history, parsed, groups, self._firings[rule], heard in self._errors_healed)
+            if self._session.apply(rule, match):
                 self._firings[rule] += 1
                 self._errors_healed.add(heard)
+                self._simplified_requests += self._checkpoint is not None
                 self._save(history)
                 return True
         return False
 
+    def simplify(self, error: ApiError) -> bool:
+        """Take the next step towards a plainer history. False if the error has another cause, or no step is left."""
+        parsed = ParsedError.read(error)
+        if (start := self._checkpoint_for(error, parsed)) is None:
+            return False
+        self._restore(start)
+        has_room = self._simplified_requests < MAX_SIMPLIFIED_REQUESTS
+        if not (
+            found := has_room
+            and start.simplifier.next(parsed, lambda: History(self.request, read_body(start.body) or {}))
+        ):
+            self._session.cache.put_failure(self._session.scope, start.history, start.error)
+            self._checkpoint = None
+            return False
+        history, plan = found
+        self._simplified_requests += 1
+        self._plan += plan
+        self._session.note_plan(self._as_sent or start.history, plan)
+        self._save(history)
+        return True
+
     def accepted(self) -> None:
         """Upstream took the body, so the repairs that led to it are worth caching."""
-        self._cache.put(self._scope, self._to_cache)
-        self._to_cache = []
+        self._session.confirm()
+        self._checkpoint = None
 
     def _prepare(self, request: Request) -> None:
         """Make the up-front repairs and the cached ones."""
         is_suspect = may_need_repair(request, tools_as_text=self._tools_as_text)
         request.outline = []
-        if (is_suspect or self._cache.knows(self._scope)) and (history := self._open(self.body)) is not None:
+        is_known = self._session.cache.knows(self._session.scope)
+        if (is_suspect or is_known) and (history := self._open(self.body)) is not None:
+            plans = self._session.cached_plans(history) if is_known else []
             if is_suspect:
                 repair_up_front(history, tools_as_text=self._tools_as_text)
-            self._apply_cached(history)
-            if history.repairs.total():
+            self._plan += (taken := self._session.repeat(history, plans))
+            if taken or history.repairs.total():
                 self._save(history)
 
-    def _apply(self, rule: Rule, match: Match) -> bool:
-        history = match.history
-        if isinstance(rule, GlobalRule):
-            return self._apply_everywhere(history, self._cache.new_repair(rule, match.defect()))
-        if not (targets := rule.pick(match)):
-            return False
-        repair = self._cache.new_repair(rule, chain=self._chain)
-        context = rule.contexts(history)
-        named = targets.keys() & match.named or targets.keys()
-        to_cache = [
-            (
-                history.fingerprint(at),
-                repair._replace(detail=targets[at], context=context(at), is_named=at in named),
+    def _checkpoint_for(self, error: ApiError, parsed: ParsedError) -> _Checkpoint | None:
+        """Where simplifying starts from, or None if it is of no use against this error."""
+        history = self._open(self.body)
+        if history is None or not may_simplify(error, parsed, history):
+            return None
+        cache, scope = self._session.cache, self._session.scope
+        if not self._checkpoint and not cache.has_failed(scope, history.prefixes(), parsed.digest):
+            self._checkpoint = _Checkpoint(
+                Simplifier(history, parsed, self._plan),
+                parsed.digest,
+                history.digest(),
+                self.body,
+                self.repairs.copy(),
+                self.answered_tools.copy(),
+                self._plan,
+                self._firings.copy(),
+                self._session.unconfirmed.copy(),
             )
-            for at in heapq.nlargest(MOST_PIECES, targets, key=lambda at: (at in named, at))[::-1]
-            if at >= 0 and not match.error.may_pass
-        ]
-        if repaired := _count(history, rule, rule.apply(history, targets)):
-            self._to_cache += to_cache
-        return repaired
+        return self._checkpoint
 
-    def _apply_everywhere(self, history: History, repair: CachedRepair) -> bool:
-        """Any piece that it changes brings it back, for the whole history and so for new damage too."""
-        history.touched.clear()
-        if repaired := _count(history, repair.rule, repair.rule.apply(history, repair.detail)):
-            self._to_cache += [(fingerprint, repair) for fingerprint in history.touched]
-        return repaired
-
-    def _apply_cached(self, history: History) -> None:
-        done = -1
-        while due := [
-            (at, fingerprint, repair)
-            for at, fingerprint in history.fingerprints(self._cache.size_filter(self._scope))
-            for repair in self._cache.get(self._scope, fingerprint)
-            if repair.order > done and repair.chain in (None, self._chain)
-        ]:
-            first = min((repair for *_, repair in due), key=lambda repair: repair.order)
-            rule, done = first.rule, first.order
-            if isinstance(rule, GlobalRule):
-                self._apply_everywhere(history, first)
-                continue
-            context = rule.contexts(history)
-            targets = {
-                at: (fingerprint, repair)
-                for at, fingerprint, repair in due
-                if repair.order == done and repair.context == context(at)
-            }
-            if any(repair.is_named for _, repair in targets.values()):
-                _count(history, rule, rule.apply(history, {at: each.detail for at, (_, each) in targets.items()}))
-                self._to_cache += targets.values()
-
-    @cached_property
-    def _scope(self) -> bytes:
-        """What upstream takes depends on all of these, so a cached repair applies only where they are the same."""
-        request = self.request
-        return hashlib.sha256(encode([self._account, request.model, request.prompt_id, request.stored])).digest()
-
-    @property
-    def _chain(self) -> bytes:
-        return hashlib.sha256(encode([self.request.conversation_id, self.request.previous_response_id])).digest()
+    def _restore(self, start: _Checkpoint) -> None:
+        self.body, self.repairs, self.answered_tools = start.body, start.repairs.copy(), start.answered_tools.copy()
+        self._plan, self._firings = start.plan, start.firings.copy()
+        self._session.unconfirmed = start.unconfirmed.copy()
 
     def _open(self, body: Bytes) -> History | None:
         """Split a body. That is not kept between repairs: a turn can last minutes, and it is large."""
-        fields = read_body(body)
-        return None if fields is None else History(self.request, fields)
+        if (fields := read_body(body)) is None:
+            return None
+        history = History(self.request, fields)
+        self._as_sent = self._as_sent or history.digest()
+        return history
 
     def _save(self, history: History) -> None:
         self.body, self.changed = history.write(), True
         if not self.is_rehearsal:
             self.request.body = b""
         self.repairs += history.repairs
+        if self._plan:
+            self.repairs["simplified"] = 1
         self.answered_tools += history.answered_tools
-
-
-def _count(history: History, rule: Rule, repaired: int) -> bool:
-    if repaired:
-        history.repairs[rule.name] += repaired
-        order.settle(history)
-    return repaired > 0

@@ -97,10 +97,7 @@ RULES: tuple[Rule, ...] = (
     GlobalRule("too_long", ErrorKind.TOO_LONG, fields.shorten, needs_place=True),
     GlobalRule("too_long", ErrorKind.TOO_LONG, fields.replace_long_property_names, field="arguments"),
     GlobalRule("wrong_part", ErrorKind.WRONG_VALUE, parts.retype),
-    GlobalRule("wrong_part", ErrorKind.WRONG_TYPE, parts.retype, needs_place=True),
-    GlobalRule("wrong_part", ErrorKind.MISSING_FIELD, parts.retype, needs_place=True),
     GlobalRule("unknown_field", ErrorKind.WRONG_VALUE, fields.drop_refused_value, needs_place=True),
-    GlobalRule("missing_field", ErrorKind.NO_TYPE, fields.add_missing, needs_place=True),
     # Whatever else is wrong with an image, a file, reasoning or a hosted call that upstream points at.
     TargetedRule("bad_media", ErrorKind.ANYTHING, media.pick_at_place, media.replace, needs_place=True),
     TargetedRule("bad_media", ErrorKind.UNREADABLE_MEDIA, media.pick_by_address, media.replace),

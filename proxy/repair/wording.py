@@ -8,26 +8,24 @@ from collections.abc import Iterable
 
 from proxy.repair import text
 from proxy.wire.codec import Json, as_object, as_text, objects_in
-from proxy.wire.items import CALL_TYPES, tool_name, type_of
+from proxy.wire.items import CALL_TYPES, is_client_call, is_output, tool_name, type_of
 
 INTERRUPTED = "This tool call was interrupted. It has no result, and it may not have run."
 CUT_OFF = "This tool call was cut off before its arguments were complete. It did not run."
-LIMIT_REACHED = (
-    "The output token limit cut this call off, and no call of that response ran. "
-    "Write less in one call, or split the work over several."
-)
 LOST_IMAGE = "[An image was here. It could not be read, and was left out.]"
 LOST_FILE = "[A file was here. It could not be read, and was left out.]"
 LOST_SEALED = "[Encrypted content was here. It could not be read, and was left out.]"
+LOST_SUMMARY = "[A summary of the earlier conversation was here. It was lost.]"
+MOVED_MEDIA = "[What is not text follows in a message of its own.]"
+NO_MESSAGE = "[No message.]"
 LOST_MIDDLE = "\n[This output was too long to send. Its middle was left out.]\n"
 LOST_ARGUMENTS = "These arguments were too long to send, and were left out."
+MEDIA_TYPES = ("input_image", "input_file", "input_audio", "input_video")
 
 _CALL_PREFACE = "[Earlier call to the tool "
 _OUTPUT_PREFACE = "[The result of an earlier tool call"
 _MESSAGE_PREFACE = "[A message from "
-_EMPTIED = {"function_call": {"arguments": "{}"}, "custom_tool_call": {"input": ""}}
 _BOOKKEEPING = {"type", "id", "call_id", "status", "name"}
-_MEDIA_TYPES = ("input_image", "input_file", "input_audio", "input_video")
 _CIPHERTEXT = re.compile(r"[\w+/=.:-]{32,}", re.ASCII)
 
 
@@ -35,15 +33,6 @@ def failed_output(call: Json, words: str) -> Json:
     call_type = CALL_TYPES[type_of(call)]
     output = {"type": call_type.output_type, call_type.output_key: call[call_type.call_key], **call_type.failure(words)}
     return output | {"caller": call["caller"]} if call.get("caller") else output
-
-
-def cut_by_the_limit(call: Json) -> list[Json]:
-    """The call, emptied, and the output that tells the model. Nothing if the call cannot stand in a history."""
-    emptied = _EMPTIED.get(type_of(call))
-    if not emptied or not as_text(call.get("call_id")) or not as_text(call.get("name")):
-        return []
-    kept = {name: call[name] for name in ("type", "call_id", "name", "namespace", "caller") if call.get(name)}
-    return [kept | emptied, failed_output(call, LIMIT_REACHED)]
 
 
 def part_saying(words: text.Text, part_type: str = "input_text") -> Json:
@@ -59,7 +48,30 @@ def plain_content(pieces: Iterable[object]) -> text.Text | list[Json]:
     parts = [_as_part(piece) for piece in pieces]
     if any(part["type"] != "input_text" for part in parts):
         return parts
-    return text.joined(*[each for part in parts for each in ("\n", part["text"])][1:])
+    return text.joined(*[each for part in parts for each in ("\n", part["text"])][1:]) if parts else ""
+
+
+def quoted(item: Json) -> Json:
+    """Any item, as a message."""
+    kind, contents = type_of(item), _contents(item)
+    if is_client_call(item):
+        return quoted_call(item)
+    if is_output(item):
+        return quoted_output(item)
+    if "compaction" in kind and not contents:
+        return message("user", LOST_SUMMARY)
+    if not kind.endswith("message"):
+        return quoted_hosted_call(item)
+    content, role = contents.pop("content", []), as_text(contents.pop("role", None))
+    pieces = [*(content if isinstance(content, list) else [content]), *filter(None, [contents])]
+    if role in ("tool", "function"):
+        return _tool_data("", *pieces)
+    return message(role, *pieces) if role in ("user", "assistant") else _passed_on(role or "another agent", *pieces)
+
+
+def moved_media(item: Json, parts: list[Json]) -> Json:
+    role = as_text(item.get("role"))
+    return _passed_on(role, *parts) if role else _tool_data(_label(item), *parts)
 
 
 def quoted_call(call: Json) -> Json:
@@ -115,7 +127,7 @@ def _contents(item: Json) -> Json:
 def _as_part(piece: object) -> Json:
     part = as_object(piece)
     kind = as_text(part.get("type"))
-    if kind in _MEDIA_TYPES:
+    if kind in MEDIA_TYPES:
         return part
     if kind == "computer_screenshot":
         return {"detail": "auto", **part, "type": "input_image"}

@@ -32,7 +32,6 @@ REFUSALS = [
     "Invalid type for 'input[{position}].{field}'.",
     "Invalid value: 'input_text' at {place}. Supported values are: 'text'.",
     "Invalid value: 'completed' at {place}.",
-    "Invalid value: '' at input[{position}].",
     "Invalid '{place}': string too long. Expected a string with maximum length 200.",
     "Invalid 'input[{position}].output': string too long.",
     "Invalid property name in 'input[{position}].arguments': it is too long.",
@@ -51,6 +50,7 @@ REFUSALS = [
     "invalid_prompt",
     "toolConfig must be defined",
 ]
+VAGUE_ERRORS = [b"Invalid input", b"Bad role", b"Bad image", b"No status", b"Roles must alternate", b"Unsupported file"]
 
 
 def history_from(dice):
@@ -141,6 +141,18 @@ def check_heal(pending, refusal):
     assert after.get("tools") == before.get("tools") or "control_tokens" in made
 
 
+def check_simplifying(dice, body):
+    cache = RepairCache()
+    pending = PendingRequest(Request(body), cache=cache)
+    said = {text for text in said_in(json.loads(pending.body)) if text.strip()}
+    for _ in range(dice.below(11)):
+        pending.simplify(ApiError.from_http(400, dice.pick(VAGUE_ERRORS)))
+        left = json.dumps(json.loads(pending.body), ensure_ascii=False).replace("|", "¦").replace("\ud83d", "\ufffd")
+        assert [text for text in said if json.dumps(text, ensure_ascii=False)[1:-1] not in left] == []
+    pending.accepted()
+    assert json.loads(PendingRequest(Request(body), cache=cache).body) == json.loads(pending.body)
+
+
 def has_look_alikes(request):
     """A repair is remembered by the item's bytes, so it cannot tell equal items apart."""
     return len({json.dumps(item) for item in items_of(request)}) < len(items_of(request))
@@ -166,6 +178,7 @@ def repair(data):
     next_turn = PendingRequest(Request(body), tools_as_text=as_text, cache=cache)
     assert not is_remembered or json.loads(next_turn.body) == json.loads(pending.body), "the prefix did not hold"
 
-    pending.tell_of_cut(script.cut_call())
-    json.loads(pending.body)
-    PendingRequest(Request(data), cache=cache).heal(ApiError.from_http(400, data))
+    check_simplifying(dice, body)
+    garbled = PendingRequest(Request(data), cache=cache)
+    garbled.heal(ApiError.from_http(400, data))
+    garbled.simplify(ApiError.from_http(400, data))

@@ -1,4 +1,4 @@
-"""A pending, and the words in which upstream refuses it."""
+"""A pending request, and the words in which upstream refuses it."""
 
 import base64
 import json
@@ -32,6 +32,18 @@ class Healing:
         body = error_body(message, param=param) if param else SHAPES[shape](message)
         return self.items if self.pending.heal(ApiError.from_http(status, json.dumps(body).encode())) else None
 
+    def goes_on(self, rule):
+        """Whether the request gets past `rule`, which refuses a body with a message, or with a status and one."""
+        self.sent = []
+        while True:
+            self.sent.append(body := json.loads(self.pending.body))
+            if not (answer := rule(body)):
+                self.pending.accepted()
+                return True
+            error = api_error(answer)
+            if not (self.pending.heal(error) or self.pending.simplify(error)):
+                return False
+
     def uploads_until_accepted(self, refuse):
         """`refuse` gives upstream's words for the first fault in the items. None if the refusal is passed on."""
         uploads = 1
@@ -41,6 +53,11 @@ class Healing:
             uploads += 1
         self.pending.accepted()
         return uploads
+
+
+def api_error(answer):
+    status, body = (400, answer) if isinstance(answer, str) else answer
+    return ApiError.from_http(status, json.dumps(error_body(body) if isinstance(body, str) else body).encode())
 
 
 def first(complain):

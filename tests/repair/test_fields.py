@@ -91,7 +91,6 @@ CASES = {
         ),
         ([SEARCH | {"action": {"query": "rain"}}], "Missing required parameter: 'input[0].action.type'.", [SEARCH]),
         ([M | {"content": None}], wrong_type("input[0].content"), [M | {"content": ""}]),
-        ([without(ask(), "type")], "input[0]: Invalid value: ''. Supported values are: 'message'.", [ask()]),
     ],
     "wrong_part": [
         (
@@ -121,11 +120,6 @@ CASES = {
         ),
         ([ask([{"type": "refusal", "refusal": "No."}])], "Invalid value at input[0].content[0]", [ask([words("No.")])]),
         ([C, result(C, {"a": "\n"})], wrong_type("input[1].output"), [C, result(C, '{"a":"\\n"}')]),
-        (
-            [C, result(C, ["a", {"b": 1}])],
-            "Missing required parameter: 'input[1].output[1].type'.",
-            [C, result(C, [words("a"), words('{"b":1}')])],
-        ),
         (
             [FIND | {"arguments": '{"a":1}'}, FOUND],
             wrong_type("input[0].arguments"),

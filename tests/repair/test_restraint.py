@@ -9,7 +9,7 @@ from proxy.repair.pending import PendingRequest
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
 from tests.repair.healing import Healing, no_id, reference, stranded, too_long, unknown, words
-from tests.support.script import ask, call, custom_call, cut_call, request, result, say, think
+from tests.support.script import ask, call, custom_call, request, result, say, think
 
 C, HOOK = call(), {"role": "developer", "content": "A hook ran."}
 
@@ -29,12 +29,6 @@ def test_a_rehearsal_counts_its_repairs_and_replaces_nothing():
     assert rehearsal.repairs == real.repairs == {"orphan_call": 1}
 
 
-def test_chaining_changes_only_the_parents_id():
-    pending = pending_of(fields={"previous_response_id": "resp_shown"})
-    pending.chain_to("resp_real")
-    assert json.loads(pending.replacement) == request(previous_response_id="resp_real")
-
-
 def test_a_body_that_cannot_be_read_is_not_healed():
     assert not PendingRequest(Request(b"[")).heal(ApiError.from_http(400, b"Unsupported parameter: 'top_p'"))
 
@@ -42,7 +36,8 @@ def test_a_body_that_cannot_be_read_is_not_healed():
 @pytest.mark.parametrize("given", ["", None])
 def test_an_input_that_says_nothing_becomes_no_message(given):
     pending = pending_of(fields={"input": given})
-    assert (pending.tell_of_cut(cut_call()), len(json.loads(pending.body)["input"])) == (True, 2)
+    pending.prepend(json.dumps(HOOK).encode(), "")
+    assert json.loads(pending.body)["input"] == [HOOK]
 
 
 def test_a_parameter_is_remembered_with_its_value():

@@ -9,8 +9,8 @@ import pytest
 from proxy.repair.pending import PendingRequest
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
-from tests.repair.healing import NOT_AN_IMAGE, PNG_BYTES, image, quoted, too_long
-from tests.support.script import ask, call, cut_call, request, result
+from tests.repair.healing import NOT_AN_IMAGE, PNG_BYTES, image, quoted, too_long, words
+from tests.support.script import ask, call, request, result
 
 SIZE = 2_000_000
 PAGE = "a" * 9_999 + "😀"
@@ -51,6 +51,11 @@ def refused(message):
     return lambda pending: pending.heal(ApiError.from_http(400, message.encode()))
 
 
+def simplified(pending):
+    pending.simplify(ApiError.from_http(400, b"Invalid input"))
+    pending.accepted()
+
+
 REPAIRS = {
     "tiny items": (lambda: [*pairs(SIZE // 200, "a" * 25), ORPHAN], None),
     "tiny items that all change": (lambda: tiny_messages(status=1), refused("Unknown parameter: 'input[0].status'")),
@@ -60,7 +65,9 @@ REPAIRS = {
     "one long output that is cut": (lambda: pairs(1, BOOK), refused(too_long("input[1].output", 99_999))),
     "a long result that is quoted as JSON": (lambda: [result(C, [{"stdout": BOOK}])], None),
     "long arguments": (lambda: [call(f'"{BOOK}"')], None),
-    "a long string as input": (lambda: BOOK, lambda pending: pending.tell_of_cut(cut_call())),
+    "a long string as input": (lambda: BOOK, simplified),
+    "tiny items that are respelled": (lambda: tiny_messages(type="message", id=None), simplified),
+    "one long output that is respelled": (lambda: pairs(1, [words(BOOK)]), simplified),
     "a long image": (lambda: [ask([image(PNG_BYTES * 99_999), image(b"?")]), ask()], refused(NOT_AN_IMAGE)),
 }
 

@@ -1,0 +1,1 @@
+"""For an error that no rule knows: plainer and plainer spellings of the history, until upstream accepts one."""
