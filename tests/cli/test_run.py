@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import resource
+import select
 import signal
 import subprocess
 import sys
@@ -10,8 +11,8 @@ import threading
 import pytest
 
 from tests.support.running import TURNGUARD, wait_for
-from tests.support.script import call, cut_call, request, say, stream, think, unfinished, whole
-from tests.support.upstream import HANG
+from tests.support.script import call, cut_call, error_body, request, say, stream, think, unfinished, whole
+from tests.support.upstream import HANG, plain
 
 AGENT = """
 import os, sys, urllib.request
@@ -205,15 +206,26 @@ def test_a_drill_is_announced_and_accounted_for(turnguard):
     assert last == "turnguard: injected leak: it never struck"
 
 
-def test_only_a_wait_is_said_while_the_command_runs(environment):
-    warns = """
-import logging, sys
-from proxy.cli.logs import RunLog
-RunLog()
-logging.getLogger("turnguard").warning("the ledger is down")
-logging.getLogger("turnguard.waiting").warning("waiting for %s", "\\x1b[2J")
-sys.stdin.read()
-"""
-    options = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", warns], env=environment, **options) as process:
-        assert process.stderr.readline() == "turnguard: waiting for \\x1b[2J\n"
+def test_a_drill_ends_with_what_became_of_the_fault(turnguard, upstream):
+    upstream.answer = lambda received: stream(think(), say("Saving."), call(), call(name="deploy"))
+    result = turnguard("run", "--inject", "cut-call", sys.executable, "-c", STREAMS, 1, json.dumps(request()))
+    assert "turnguard: injected cut-call: the turn's outcome is saved" in result.stderr
+
+
+def test_a_wait_is_said_while_the_command_runs(environment, upstream):
+    may_answer = threading.Event()
+    upstream.will_send(plain(error_body("Overloaded."), 503), [may_answer, *stream(say("Hello."))])
+    command = [*TURNGUARD, "run", "--", sys.executable, "-c", STREAMS, "1", json.dumps(request())]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as wrapper:
+        try:
+            assert select.select([wrapper.stderr], [], [], 30)[0]
+            assert b"503" in wrapper.stderr.readline()
+        finally:
+            may_answer.set()
+        assert b"turnguard: waited: " in wrapper.stderr.read()
+
+
+@pytest.mark.parametrize(("mode", "status"), [("guard", 3), ("observe", 0)])
+def test_success_after_a_turn_that_the_limit_left_empty_is_exit_3(turnguard, upstream, mode, status):
+    upstream.answer = lambda received: whole(think(), cut_by="max_output_tokens")
+    assert run_agent(turnguard, request(), flags=["--mode", mode]).returncode == status

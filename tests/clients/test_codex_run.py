@@ -361,6 +361,26 @@ def test_a_leak_is_retried_on_the_way_to_the_chosen_upstream(machine, upstream):
     assert not machine.turns()
 
 
+@pytest.mark.parametrize(("mode", "outcome"), [("guard", "saved"), ("observe", "lost")])
+def test_a_fire_drill_shows_what_guarding_is_for(machine, upstream, mode, outcome):
+    def work(received):
+        if received.method != "POST":
+            return plain({}, 404)
+        is_done = any(item["type"] == "function_call_output" for item in body_of(received)["input"])
+        return stream(think(), say(ANSWER) if is_done else codex_call())
+
+    machine.configure(USE_GATEWAY)
+    machine.environment |= {
+        "TURNGUARD_UPSTREAM": upstream.url,
+        "TURNGUARD_INJECT": "cut-call,leak",
+        "TURNGUARD_MODE": mode,
+    }
+    upstream.answer = work
+    summary = machine.start("exec", wrapped=True).stderr
+    assert f"injected cut-call: the turn's outcome is {outcome}" in summary
+    assert f"injected leak: the turn's outcome is {outcome}" in summary
+
+
 @pytest.fixture
 def socket_upstream(machine):
     server = SocketUpstream()
@@ -382,8 +402,8 @@ def test_the_same_frames_and_headers_go_over_a_socket(machine, socket_upstream):
     assert handshake.headers["authorization"] == f"Bearer {TOKEN}"
 
 
-def test_codex_recovers_from_a_leak_on_a_socket(machine, socket_upstream):
+def test_a_leak_on_a_socket_is_retried(machine, socket_upstream):
     socket_upstream.will_send(stream(think(), say(LEAK)), stream(think(), codex_call()), stream(say(ANSWER)))
     summary = machine.codex("exec", wrapped=True)
     assert (machine.folder / "notes.txt").read_text().strip() == NOTE
-    assert "(scaffolding_leak), but the client recovered" in summary
+    assert "turnguard: retried: scaffolding_leak" in summary

@@ -51,12 +51,9 @@ class AppServer:
         config: Table = answer["config"]
         if self._codex.values("--ignore-user-config"):
             for key, origin in answer["origins"].items():
-                is_unused = key.startswith("model_providers.") and f".{config.get('model_provider')}." not in key
-                if (
-                    origin["name"]["type"] == "user"
-                    and _DECIDES_THE_ADDRESS.search(key.split(".")[0])
-                    and not is_unused
-                ):
+                table = key.partition(".")[0]
+                is_in_use = table != "model_providers" or f".{config.get('model_provider')}." in key
+                if origin["name"]["type"] == "user" and _DECIDES_THE_ADDRESS.search(table) and is_in_use:
                     raise CannotWrap(f"`codex app-server` has no --ignore-user-config, and config.toml sets {key}")
         return config
 

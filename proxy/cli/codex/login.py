@@ -34,9 +34,8 @@ def follow_login(
         return given, None
     if not answer.get("account"):
         raise CannotWrap("it is not logged in, and its login decides its address")
-    if answer["account"]["type"] == "apiKey" and (
-        key := server.ask("getAuthStatus", includeToken=True).get("authToken")
-    ):
+    has_a_key = answer["account"]["type"] == "apiKey"
+    if has_a_key and (key := server.ask("getAuthStatus", includeToken=True).get("authToken")):
         return _for_key(key, None)
     raise CannotWrap("it does not say which address its login has")
 
