@@ -26,14 +26,15 @@ ADVICE = {
     ),
     "outage": Advice(
         "Upstream had an outage",
-        "Nothing is wrong with the request. Try again later; if it lasts, give the provider upstream's request id.",
+        "Nothing is wrong with the request. If it lasts or comes back often, give the provider upstream's request id.",
     ),
     "not_ready": Advice(
         "Upstream was still busy with the turn before",
         "If this is frequent, check that two agents do not share a conversation, or have the client send its history.",
     ),
     "rate_limit": Advice(
-        "Upstream's rate limit was reached", "Run fewer agents at once, or ask the provider for a higher limit."
+        "Upstream's rate limit was reached",
+        "Run fewer agents at once, send smaller requests, or ask the provider for a higher limit.",
     ),
     "quota": Advice(
         "The account's quota is spent", "Add credit, or raise the spending limit. Trying again will not help."
@@ -122,6 +123,9 @@ ADVICE = {
         "The server does not take all that this client sends. Guarding simplifies each request of the session. If "
         "that costs the model too much, start a new session, or use a server that takes the whole API.",
     ),
+    "repeated_call": Advice(
+        "Upstream sent a call twice", "Guarding drops the copy. Without it, the agent may run the call twice."
+    ),
     "empty_output": Advice(
         "Upstream's final output was empty",
         "Guarding mends this. Without it, the answer may vanish when its stream ends.",
@@ -131,6 +135,7 @@ ADVICE = {
 PASSING_CAUSES = ("unreachable", "outage", "rate_limit", "not_ready")
 """The same request may succeed later."""
 
+_REPAIRS_OF_RESPONSES = {"empty_output", "repeated_call"}
 _HOLD_ALL = "With TURNGUARD_HOLD=all such a turn can be retried, at the cost of streaming."
 _REMEDY_FOR_NO_RETRY: dict[str | None, str] = {
     NotRetried.OUTAGE: "To wait longer for an outage to pass, set a time such as TURNGUARD_MAX_WAIT_SECONDS=300.",
@@ -156,7 +161,7 @@ def remedies(record: Record) -> list[str]:
     if record.not_retried == NotRetried.BUDGET and not was_cut_again(record):
         counted = sum(reason != Reason.MAX_OUTPUT_TOKENS for reason in record.retried)
         told.append(f"With TURNGUARD_MAX_RETRIES={counted + 1} such a turn gets one more try.")
-    if record.not_retried in _REMEDY_FOR_NO_RETRY:
+    if record.not_retried in _REMEDY_FOR_NO_RETRY and record.outcome != "saved":
         told.append(_REMEDY_FOR_NO_RETRY[record.not_retried])
     return told
 
@@ -193,7 +198,7 @@ def _cause_of_repair(record: Record) -> str:
     repairs = {*record.repairs, *record.would} - ROUTINE_REPAIRS
     if "simplified" in repairs:
         return "simplified"
-    return "empty_output" if repairs == {"empty_output"} else "damaged_request"
+    return min(repairs) if repairs and repairs <= _REPAIRS_OF_RESPONSES else "damaged_request"
 
 
 def _cause_of_wait(record: Record) -> str:

@@ -37,8 +37,8 @@ class Recorder:
     def __init__(self, settings: Settings, listener: Callable[[Record], None]) -> None:
         self.metrics = Metrics()
         self.open_turns: dict[str, Record] = {}
-        self.activities: dict[str, Activity] = {}
-        """By the id of an open turn. One with no entry has had nothing from upstream yet."""
+        self.activities: dict[str, Activity | None] = {}
+        """By the id of an open turn."""
         self.unguarded = Counter[str]()
         self._ledger = Ledger(settings.ledger)
         self.writer = LedgerWriter(self._ledger, settings, self.metrics)
@@ -64,7 +64,8 @@ class Recorder:
         if self._spans:
             self._spans.note(record, kind, name)
 
-    def note_activity(self, record: Record, activity: Activity) -> None:
+    def note_activity(self, record: Record, activity: Activity | None) -> None:
+        """None means that the request has gone upstream, which has not replied yet."""
         if record.id in self.open_turns:
             self.activities[record.id] = activity
 
@@ -102,10 +103,9 @@ class Recorder:
         """Wait until every record so far is in the ledger, or has failed to get there, for a few seconds at most."""
         await self.writer.flush()
 
-    async def map_id(self, shown_id: str, real_id: str) -> bool:
+    async def map_id(self, shown_id: str, real_id: str) -> None:
         """The mapping is in the ledger when this returns. If the ledger fails, it is kept until it can be written."""
         await self._ids.save(shown_id, real_id)
-        return True
 
     async def real_id(self, shown_id: str) -> str:
         return (await self.real_ids([shown_id])).get(shown_id, shown_id)

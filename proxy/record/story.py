@@ -61,6 +61,7 @@ REPAIRS = {
     "expired_container": "a container had expired, and its calls were quoted as text",
     "bad_text": "text held half of a character, which was replaced",
     "simplified": "upstream refused the request, and accepted a simpler one",
+    "repeated_call": "upstream sent a call twice, and the copy was dropped",
     "empty_output": "the final output was empty, and was filled with the streamed items",
 }
 # What each step does, and what it costs the model.
@@ -112,7 +113,7 @@ def summary(record: Record) -> str:
         "salvaged": "what was whole" if record.salvaged else "",
         "not retried": record.not_retried if record.not_retried != NotRetried.LASTING else "",
         "repaired": tally({kind: count for kind, count in _repairs(record).items() if kind not in ROUTINE_REPAIRS}),
-        "simplified": tally(record.simplified),
+        "simplified": tally(_steps_taken(record)),
         "guarding would": tally(_would_briefly(record)),
         "suspect": tally(record.suspect_calls),
         "error": printable(_error(record)),
@@ -158,7 +159,7 @@ def _help_given(record: Record) -> Iterator[str]:
         yield f"Repaired ({kind} ×{count}): {REPAIRS.get(kind, kind)}."
     if record.repaired_calls:
         yield f"Calls that were given an output: {tally(record.repaired_calls)}."
-    for step in dict.fromkeys(record.simplified):
+    for step in _steps_taken(record):
         change, loss = SIMPLIFICATIONS.get(step, ("the request was changed", "what that step takes out"))
         yield f"Simplified for upstream ({step}): {change}. The model lost {loss}."
     if record.waited:
@@ -191,15 +192,19 @@ def _ending(record: Record) -> Iterator[str]:
         yield f"It {tense} retried{again}: {_why_not_retried(record)}."
     if record.salvaged:
         yield "It was salvaged: the calls or the final answer that were whole were delivered as a completed response."
-    if record.finish_reason in DOUBTFUL:
+    leak_came_back = record.finish_reason == Reason.LEAK and record.not_retried == NotRetried.LASTING
+    if record.finish_reason in DOUBTFUL or (leak_came_back and not record.error_code and not record.salvaged):
         yield "The response was delivered as it came."
     yield from _calls(record)
 
 
 def _why_not_retried(record: Record) -> str:
     if record.not_retried == NotRetried.LASTING and cause_of(record) in PASSING_CAUSES:
-        return "such an error may pass, but this one went to the client at once"
-    if record.not_retried == NotRetried.BUDGET and was_cut_again(record):
+        return (
+            "the error went to the client at once. The proxy does not wait for an upstream that has never answered it, "
+            "that says not to retry, or whose rate limit is smaller than the request"
+        )
+    if record.not_retried in (NotRetried.LASTING, NotRetried.BUDGET) and was_cut_again(record):
         return "the model had been told of the limit, and its call was cut off all the same"
     return f"{NOT_RETRIED.get(record.not_retried or '', 'it was ruled out')} ({record.not_retried})"
 
@@ -233,6 +238,11 @@ def _would_briefly(record: Record) -> list[str]:
 def _repairs(record: Record) -> dict[str, int]:
     """A simplified request is told by its steps instead."""
     return {kind: count for kind, count in record.repairs.items() if not (kind == "simplified" and record.simplified)}
+
+
+def _steps_taken(record: Record) -> list[str]:
+    """An observed turn names the step that guarding would have tried first."""
+    return [] if record.mode == "observe" else list(dict.fromkeys(record.simplified))
 
 
 def _wait(record: Record) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +16,7 @@ from proxy.record.ledger import Ledger
 from proxy.record.record import Record, timestamp
 from proxy.wire.reasons import Reason
 from tests.support.running import wait_for
-from tests.support.script import call, cut_call, say, stream, think, whole
+from tests.support.script import TEXT, call, cut_call, say, stream, think, whole
 from tests.support.upstream import plain
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -26,8 +25,8 @@ SOON = {"timeout": 15_000}
 CODEX = {"label": "ci-review", "model": "gpt-5.4", "client": "codex_exec/0.130.0"}
 BOT = {"label": "support-bot", "model": "gpt-5.4-mini", "client": "OpenAI/Python 2.31.0"}
 SAMPLE_TURNS = [
-    CODEX | {"finish_reason": "max_output_tokens", "dropped_calls": ["deploy"], "not_retried": "budget"},
-    CODEX | {"finish_reason": "tool_calls", "retried": ["stream_cut"], "attempts": 2},
+    CODEX | {"finish_reason": "max_output_tokens", "dropped_calls": ["deploy"]},
+    CODEX | {"finish_reason": "tool_calls", "waited_ms": 800, "waited_for": "429 rate_limit_exceeded"},
     BOT | {"finish_reason": "stop", "repairs": {"orphan_call": 1}},
     CODEX | {"finish_reason": "stop", "retried": ["stream_cut"], "attempts": 2, "resumed": True},
     BOT | {"finish_reason": "upstream_error", "status": 429, "error_code": "rate_limit_exceeded"},
@@ -75,7 +74,7 @@ def proxy_with(start_proxy, tmp_path):
 @pytest.fixture
 def busy_proxy(proxy_with):
     chance, now = random.Random(3), datetime.now(UTC)
-    ages = sorted((chance.triangular(0, 22, 7) for _ in range(20 * len(SAMPLE_TURNS))), reverse=True)
+    ages = sorted((chance.triangular(0, 22, 5) for _ in range(20 * len(SAMPLE_TURNS))), reverse=True)
     turns = chance.sample(SAMPLE_TURNS * 19, 19 * len(SAMPLE_TURNS)) + SAMPLE_TURNS[::-1]
     records = [
         Record(time=timestamp(now - timedelta(hours=age)), duration_ms=chance.randint(900, 20_000), **turn)
@@ -126,7 +125,7 @@ def test_a_lost_call_is_two_clicks_away(busy_proxy, visit):
     expect(page.locator("td.outcome")).to_have_text(["lost"] * 20)
     keep(page, "lost")
     rows(page).first.get_by_role("link").first.click()
-    for sentence in ("were lost and did not run: deploy.", "it had no retries left", "Raise max_output_tokens"):
+    for sentence in ("were lost and did not run: deploy.", "Raise max_output_tokens"):
         expect(page.locator("main")).to_contain_text(sentence)
     keep(page, "turn")
 
@@ -204,13 +203,27 @@ def test_a_held_turn_is_seen_while_it_is_open(start_proxy, upstream, visit):
         pool.submit(proxy.turn)
         try:
             page = visit(proxy)
-            expect(page.locator("#open tbody")).to_contain_text(re.compile("held|no reply yet"), **SOON)
+            expect(page.locator("#open tbody")).to_contain_text("held until it has been checked", **SOON)
             keep(page, "open")
             page.locator("#open td.time a").click()
             expect(page.locator("main")).to_contain_text("The turn is still open")
         finally:
             go_on.set()
     expect(page.locator("main h2")).to_have_text("Outcome: ok", **SOON)
+
+
+def test_an_open_turn_is_shown_waiting_and_then_streaming(start_proxy, upstream, visit):
+    proxy, events, go_on = start_proxy(), stream(say(TEXT * 2)), threading.Event()
+    upstream.answer = lambda received: plain(b"{}", 503, [("retry-after", "1")])
+    with ThreadPoolExecutor() as pool:
+        pool.submit(proxy.turn)
+        try:
+            page = visit(proxy)
+            expect(page.locator("#open td.what")).to_contain_text("waiting out an outage", **SOON)
+            upstream.answer = lambda received: [*events[:-8], go_on, *events[-8:]]
+            expect(page.locator("#open td.what")).to_contain_text("streaming", **SOON)
+        finally:
+            go_on.set()
 
 
 def test_observing_and_unguarded_traffic_are_pointed_out(start_proxy, upstream, visit):

@@ -20,7 +20,7 @@ KILLS = int(os.environ.get("KILLS", "3"))
 
 @pytest.fixture(autouse=True)
 def every_turn_loses_a_call(upstream):
-    upstream.answer = lambda received: stream(cut_call(), cut_by="max_output_tokens")
+    upstream.answer = lambda received: stream(cut_call(), cut_by="content_filter")
 
 
 def is_told(answer):

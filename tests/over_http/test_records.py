@@ -7,12 +7,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.running import KEY
-from tests.support.script import ask, call, cut_call, error_body, say, stream, unfinished, whole
+from tests.support.script import ask, call, cut_call, error_body, real_turn, say, stream, think, unfinished, whole
 from tests.support.upstream import Reply, plain
 
 
 def test_comment_log_and_ledger_hold_the_same_record_and_no_content(start_proxy, upstream):
-    proxy, events = start_proxy(), stream(say(), cut_call(), cut_by="max_output_tokens")
+    proxy, events = start_proxy(on_cut_call="notice"), stream(say(), cut_call(), cut_by="max_output_tokens")
     upstream.will_send(unfinished(call()), Reply(events, headers=[("x-request-id", "req_7")]))
     answer = proxy.turn(ask("a private prompt"), call())
     assert answer.record == proxy.record_of(answer) == json.loads(proxy.log.splitlines()[-1])
@@ -36,13 +36,13 @@ def test_comment_log_and_ledger_hold_the_same_record_and_no_content(start_proxy,
 
 
 def test_turns_are_listed_newest_first(proxy, upstream):
-    upstream.will_send(whole(), whole())
+    upstream.will_send(whole(say()), whole(say()))
     ids = [proxy.turn(stream=False).told("id") for _ in range(2)]
     assert [record["id"] for record in proxy.records(limit=2)] == ids[::-1]
 
 
 def test_the_list_takes_filters(proxy, upstream):
-    upstream.will_send(whole(), whole())
+    upstream.will_send(whole(say()), whole(say()))
     ids = [proxy.turn(stream=False, model=model).told("id") for model in ("listed", "other")]
     found = proxy.client.get("/_turnguard/turns", params={"model": "listed", "outcome": "ok"}).json()["data"]
     assert [record["id"] for record in found] == ids[:1]
@@ -150,6 +150,26 @@ def test_show_tells_a_wrong_upstream_from_an_outage_and_a_refusal(start_proxy, u
     upstream.answer = lambda received: reply
     record = proxy.record_of(proxy.turn())
     assert advice in proxy.command("show", record["id"]).stdout
+
+
+@pytest.mark.parametrize(
+    ("first", "mode", "words"),
+    [
+        (plain(error_body("Slow down.", "rate_limit_exceeded"), 429), "guard", "s (429 rate_limit_exceeded)."),
+        (plain(error_body("Slow down.", "rate_limit_exceeded"), 429), "observe", "would have waited"),
+        (plain(b"{}", 503, [("retry-after", "3600")]), "guard", "TURNGUARD_MAX_WAIT_SECONDS="),
+        (unfinished(say()), "guard", "The answer was resumed"),
+        (unfinished(*real_turn()), "observe", "cut off or broken: save_note"),
+        (stream(think()), "guard", "gave no message and no call"),
+        (stream(call(name="made_up")), "guard", "a tool that does not exist"),
+    ],
+    ids=["waited", "would wait", "outage", "resumed", "observed loss", "no answer", "unknown tool"],
+)
+def test_show_tells_of_each_recovery(start_proxy, upstream, first, mode, words):
+    proxy = start_proxy()
+    upstream.will_send(first, stream(say()))
+    record = proxy.record_of(proxy.turn(headers={"x-turnguard-mode": mode}))
+    assert words in proxy.command("show", record["id"]).stdout
 
 
 def test_show_tells_of_an_upstream_that_cannot_be_reached(start_proxy):

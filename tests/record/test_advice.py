@@ -65,6 +65,7 @@ def test_upstreams_errors_are_told_apart(status, code, param, cause):
         ({"waited_ms": 900, "waited_for": "404 previous_response_not_found"}, "not_ready"),
         ({"waited_ms": 900, "waited_for": "429", "finish_reason": "client_closed"}, "rate_limit"),
         ({"retried": ["stream_cut"], "resumed": True}, "stream_cut"),
+        ({"repairs": {"repeated_call": 1}}, "repeated_call"),
         ({"retried": ["no_answer"]}, "no_answer"),
         ({"finish_reason": "unknown_tool"}, "unknown_tool"),
         ({"repairs": {"simplified": 1}, "simplified": ["respell"]}, "simplified"),
@@ -123,6 +124,7 @@ def test_a_passing_error_is_never_called_hopeless(why, status, code):
         ({"injected": "leak", "retried": ["scaffolding_leak"]}, "injected the fault leak"),
         ({"finish_reason": "max_output_tokens", "empty": True}, "no text and no call"),
         ({"finish_reason": "no_answer", "retried": ["no_answer"]}, "delivered as it came"),
+        ({"finish_reason": "scaffolding_leak", "not_retried": "lasting"}, "delivered as it came"),
         ({"simplified": ["respell", "drop_reasoning"]}, "lost its hidden reasoning"),
         ({"mode": "observe", "would": ["wait"]}, "would have waited"),
         ({"mode": "observe", "would": ["resume"]}, "finish its answer"),
@@ -144,6 +146,10 @@ def test_a_simplified_request_names_its_step_and_its_cost(step):
 def test_more_retries_are_not_advised_for_a_call_that_the_limit_keeps_cutting():
     cut = "max_output_tokens"
     assert "MAX_RETRIES" not in told(finish_reason=cut, retried=[cut] * 3, dropped_calls=["a"], not_retried="budget")
+
+
+def test_an_observed_request_is_not_said_to_have_been_simplified():
+    assert "Simplified" not in told(mode="observe", would=["simplified"], simplified=["respell"])
 
 
 def test_a_leak_is_not_called_a_server_error():
