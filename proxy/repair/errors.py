@@ -121,7 +121,7 @@ _OVERFLOW = r"context.(?:window|length|size|limit)|prompt (?:is )?too long|promp
 _POLICY = (
     r"invalid_prompt(?!.*(?:Responses API request|invalid_union))|policy|content.?(?:filter|management)|moderation"
     r"|\bsafety\b|ResponsibleAI|flagged|\brisk|inappropriate|(?<!case.)(?<!in)sensitive|prohibited|guardrail|\bblocked"
-    r"|敏感|违规|不安全"
+    r"|violat(?:es|ing)|harmful|unsafe|敏感|违规|不安全"
 )
 # Where a message goes on to repeat the request, or to list what it would take. Either can hold any word.
 _ECHO = re.compile(

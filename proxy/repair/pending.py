@@ -37,7 +37,7 @@ class _Checkpoint(NamedTuple):
 
 
 class PendingRequest:
-    """It takes the request's outline over, and its body once that has changed, so that neither outlives its use."""
+    """A request takes much memory, so this frees its outline at once, and its body when that has been replaced."""
 
     def __init__(
         self,
@@ -105,7 +105,8 @@ class PendingRequest:
         """Repair what the error names. False if no rule changes anything."""
         parsed = ParsedError.read(error)
         rules = [rule for rule in RULES if rule.matches(parsed)]
-        if not rules or parsed.is_overflow or (self._checkpoint and self._checkpoint.simplifier.blames_trial(parsed)):
+        is_own_doing = self._checkpoint and self._checkpoint.simplifier.blames_trial(parsed)
+        if not rules or parsed.is_overflow or is_own_doing:
             return False
         if self._firings.total() >= MAX_HEAL_ROUNDS:
             self._session.confirm()  # so that the client's next try starts from here
@@ -131,10 +132,7 @@ class PendingRequest:
             return False
         self._restore(start)
         has_room = self._simplified_requests < MAX_SIMPLIFIED_REQUESTS
-        if not (
-            found := has_room
-            and start.simplifier.next(parsed, lambda: History(self.request, read_body(start.body) or {}))
-        ):
+        if not (found := has_room and start.simplifier.next(parsed, start.body)):
             self._session.cache.put_failure(self._session.scope, start.history, start.error)
             self._checkpoint = None
             return False

@@ -40,7 +40,8 @@ def test_the_next_turn_is_mended_up_front_and_good_reasoning_since_is_kept():
     history, later = [R, M, ask(), think(), C, result(C), ask([image(b"<svg/>")]), ask()], good_turn()
     cache, healed = learn(history, "invalid_encrypted_content", bad_name(2), NOT_AN_IMAGE)
     again = Healing(*history, *later, cache=cache)
-    assert (again.items, again.pending.repairs) == ([*healed.items, *later], healed.pending.repairs)
+    assert again.items == [*healed.items, *later]
+    assert again.pending.repairs == healed.pending.repairs
 
 
 @pytest.mark.parametrize("messages", [(STATUS, undecryptable(R)), (undecryptable(R), STATUS)])

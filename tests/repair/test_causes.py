@@ -65,6 +65,7 @@ def test_an_error_that_may_be_about_the_history_starts_it(answer):
         (413, "Invalid input"),
         # Policy.
         "Content Exists Risk",
+        "The input violates our usage guidelines.",
         "The request was rejected because it was considered high risk",
         "Input text data may contain inappropriate content.",
         "This content was flagged for possible cybersecurity risk.",

@@ -1,7 +1,7 @@
 """A wedged session, through a running proxy."""
 
 from tests.repair.healing import NOT_AN_IMAGE, first, good_turn, image
-from tests.support.script import TEXT, ask, error_body, say, stream, think
+from tests.support.script import TEXT, ask, custom_call, error_body, result, say, stream, think
 from tests.support.upstream import plain
 
 
@@ -20,8 +20,33 @@ def test_a_healed_session_costs_one_request_a_turn_with_the_same_prefix(proxy, u
     upstream.answer = answer
     upstream.will_send(stream(say()), stream(say()))
     history = [*good_turn(), ask([image(b"<svg/>")]), think(status=None), say(), ask()]
-    assert (proxy.turn(*history).text, len(upstream.received)) == (TEXT, 3)
+    assert proxy.turn(*history).text == TEXT
+    assert len(upstream.received) == 3
     again = proxy.turn(*history, think(status=None), say(), ask())
-    assert (again.text, len(upstream.received)) == (TEXT, 4)
+    assert again.text == TEXT
+    assert len(upstream.received) == 4
     assert again.told("repairs") == "bad_media=1, unknown_field=2"
     assert upstream.received[3].json["input"][: len(history)] == upstream.received[2].json["input"]
+
+
+def test_a_server_that_takes_only_plain_items_answers_and_the_next_turn_costs_one_request(proxy, upstream):
+    def answer(received):
+        is_plain = all(item["type"] != "custom_tool_call" for item in received.json["input"])
+        return upstream.answer_like_openai(received) if is_plain else plain(error_body("Invalid input"), 400)
+
+    upstream.answer = answer
+    upstream.will_send(stream(say()), stream(say()))
+    history = [*good_turn(), ask(), patch := custom_call(), result(patch), ask()]
+    assert proxy.turn(*history).text == TEXT
+    spent = len(upstream.received)
+    again = proxy.turn(*history, say(), ask())
+    assert len(upstream.received) == spent + 1
+    assert again.told("repairs") == "simplified=1"
+    assert "quote_items" in again.record["simplified"]
+
+
+def test_the_client_gets_the_first_error_if_no_step_helps(proxy, upstream):
+    upstream.answer = lambda received: plain(error_body(f"Invalid input, try {len(upstream.received)}"), 400)
+    reply = proxy.turn(*good_turn(), ask())
+    assert len(upstream.received) > 1
+    assert reply.json == error_body("Invalid input, try 1")

@@ -203,8 +203,11 @@ def test_a_long_output_keeps_its_head_and_tail(size, letter):
     healing = Healing(C, result(C, long), other, result(other, "b" * 4001), custom, fits)
     items = healing.after(too_long("input[1].output", 4000))
     assert items[1]["output"].replace(wording.LOST_MIDDLE, "|").startswith("head" + letter * 200)
-    assert (items[1]["output"][-5:], wording.LOST_MIDDLE in items[1]["output"]) == (letter + "tail", True)
-    assert (len(items[1]["output"]) < 2000, len(items[3]["output"]) < 2000, items[5]) == (True, True, fits)
+    assert items[1]["output"][-5:] == letter + "tail"
+    assert wording.LOST_MIDDLE in items[1]["output"]
+    assert len(items[1]["output"]) < 2000
+    assert len(items[3]["output"]) < 2000
+    assert items[5] == fits
 
 
 @pytest.mark.parametrize("message", ["input[1].output is too long", "input[1].output exceeds the limit of 1 MB"])
@@ -215,7 +218,8 @@ def test_an_output_is_cut_far_below_any_limit(message):
 def test_long_text_in_a_part_or_in_a_quoted_output_is_cut_too():
     parts = [words("a" * 999), image()]
     cut, kept = Healing(C, result(C, parts)).after(too_long("input[1].output[0].text", 500))[1]["output"]
-    assert (len(cut["text"]) < 250, kept) == (True, image())
+    assert len(cut["text"]) < 250
+    assert kept == image()
     (quote,) = Healing(result(C, parts)).after(too_long("input[0].content[1].text", 500))
     assert quote["content"][1:] == [cut, kept]
 
@@ -273,7 +277,9 @@ def test_an_unfit_hosted_call_is_quoted_and_then_all_of_its_type():
     healing = Healing(*drawn, SEARCH)
     assert healing.after("Invalid 'input[0].prompt'.")[1:] == [*drawn[1:], SEARCH]
     items = healing.after("Invalid 'input[1].prompt'.")
-    assert (json.dumps(items).count("a cat"), "AAAA" in json.dumps(items), items[3]) == (3, False, SEARCH)
+    assert json.dumps(items).count("a cat") == 3
+    assert "AAAA" not in json.dumps(items)
+    assert items[3] == SEARCH
 
 
 def test_a_hosted_call_that_answers_an_approval_stays():

@@ -53,13 +53,15 @@ def test_references_to_dead_attempts_are_dropped_and_nothing_else(make_dead):
 def test_closed_reasoning_of_many_dead_attempts_goes_in_two_steps(store):
     everything, dead, good = session(20, lambda: [think(encrypted_content=None)])
     healing = Healing(*everything, store=store)
-    assert (healing.uploads_until_accepted(lost(dead)), healing.items) == (3, good)
+    assert healing.uploads_until_accepted(lost(dead)) == 3
+    assert healing.items == good
 
 
 def test_stranded_reasoning_of_dead_attempts_costs_no_good_reasoning():
     everything, dead, good = session(5, lambda: [think()])
     healing = Healing(*everything)
-    assert (healing.uploads_until_accepted(lost(dead, stranded)), healing.items) == (6, good)
+    assert healing.uploads_until_accepted(lost(dead, stranded)) == 6
+    assert healing.items == good
 
 
 def test_dead_attempts_before_answers_without_reasoning_cost_no_good_reasoning():
@@ -76,7 +78,8 @@ def test_more_dead_attempts_than_rounds_are_finished_by_the_next_try():
     cache = RepairCache()
     assert Healing(*by_reference(everything), cache=cache).uploads_until_accepted(lost(dead)) is None
     again = Healing(*by_reference(everything), cache=cache)
-    assert (again.uploads_until_accepted(lost(dead)), again.items) == (9, by_reference(good))
+    assert again.uploads_until_accepted(lost(dead)) == 9
+    assert again.items == by_reference(good)
 
 
 @pytest.mark.parametrize("following", [[], [ask()], [think(), ask()], [result(call())]])
@@ -94,7 +97,8 @@ def test_a_history_whose_reasoning_is_all_lost_costs_few_uploads():
 def test_plainly_stranded_reasoning_widens_to_its_like_only():
     alone, turn = [think() for _ in range(9)], good_turn()
     healing = Healing(*[item for each in alone for item in (each, ask())], *turn)
-    assert (healing.uploads_until_accepted(lost(alone, stranded)), healing.items[9:]) == (3, turn)
+    assert healing.uploads_until_accepted(lost(alone, stranded)) == 3
+    assert healing.items[9:] == turn
 
 
 @pytest.mark.parametrize("item", [search(), reference(search()), reference(say())])
@@ -138,7 +142,8 @@ def test_a_lost_reference_does_not_take_a_whole_item_with_its_id_along():
 def test_dead_attempts_before_second_preambles_cost_no_good_reasoning():
     dead, turn = [think() for _ in range(3)], by_reference(good_turn())
     healing = Healing(*by_reference([item for each in dead for item in (ask(), each, preamble(), say())]), *turn)
-    assert (healing.uploads_until_accepted(lost(dead)), healing.items[-9:]) == (4, turn)
+    assert healing.uploads_until_accepted(lost(dead)) == 4
+    assert healing.items[-9:] == turn
 
 
 @pytest.mark.parametrize(("attempts", "uploads", "is_kept"), [(8, 9, True), (40, 10, False)])
@@ -147,20 +152,23 @@ def test_reasoning_that_only_looks_dead_is_kept_until_there_are_many_that_are(at
     searching = by_reference([ask(), think(), search(), think(), say()])
     healing = Healing(*by_reference(everything), *searching)
     assert healing.uploads_until_accepted(lost(dead)) == uploads
-    assert (healing.items[: len(good)], searching[1] in healing.items) == (by_reference(good), is_kept)
+    assert healing.items[: len(good)] == by_reference(good)
+    assert (searching[1] in healing.items) == is_kept
 
 
 def test_ids_are_kept_while_some_reasoning_is_good():
     bare, turn = [think(encrypted_content=None) for _ in range(3)], good_turn()
     healing = Healing(*[item for each in bare for item in (each, ask())], *turn)
-    assert (healing.uploads_until_accepted(lost(bare)), healing.items[3:]) == (3, turn)
+    assert healing.uploads_until_accepted(lost(bare)) == 3
+    assert healing.items[3:] == turn
 
 
 def test_a_reference_to_reasoning_before_a_call_without_id_is_not_taken_for_stranded():
     alone, made = [think(), think()], call()
     turn = by_reference([think(), made, result(made)])
     healing = Healing(alone[0], ask(), alone[1], ask(), *turn)
-    assert (healing.uploads_until_accepted(lost(alone, stranded)), healing.items[2:]) == (3, turn)
+    assert healing.uploads_until_accepted(lost(alone, stranded)) == 3
+    assert healing.items[2:] == turn
 
 
 def test_reasoning_that_is_there_is_not_referred_to_a_second_time():

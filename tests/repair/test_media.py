@@ -125,7 +125,8 @@ def test_dead_links_cost_few_uploads_and_no_good_image_that_can_be_told_apart(de
     spared = [GOOD, *([image("https://b.test/c")] if host else []), *([LINK] if dead == 2 else [])]
     healing = Healing(ask([image("https://a.test/early")]), *links, ask(spared), ask())
     assert healing.uploads_until_accepted(first(dead_link)) == uploads
-    assert (healing.items[0], healing.items[-2]) == (ask([image("https://a.test/early")]), ask(spared))
+    assert healing.items[0] == ask([image("https://a.test/early")])
+    assert healing.items[-2] == ask(spared)
 
 
 def test_a_broken_image_does_not_widen_to_files():

@@ -43,7 +43,9 @@ def test_each_clear_pair_gets_an_id_that_holds_as_the_history_grows(key, message
     history = [item for n in range(40) for item in pair(key, str(n))]
     items = Healing(*history).after(message)
     found = keys(items)
-    assert (found[::2], len(set(found)), all(found)) == (found[1::2], 40, True)
+    assert found[::2] == found[1::2]
+    assert len(set(found)) == 40
+    assert all(found)
     assert [item | {"call_id": key} for item in items] == history
     assert (found[0] == key) == bool(key)
     assert Healing(*history, *pair(key)).after(message)[:80] == items
@@ -59,7 +61,8 @@ def test_calls_that_could_be_paired_either_way_are_quoted():
 def test_an_output_sent_twice_loses_its_copy_and_a_different_one_is_quoted():
     made, output = pair("k")
     *kept, quote = Healing(made, output, output, result(made, "other")).after(REUSED)
-    assert (kept, quoted(quote)) == ([made, output], "other")
+    assert kept == [made, output]
+    assert quoted(quote) == "other"
 
 
 def test_a_copy_is_dropped_when_upstream_holds_the_call():
@@ -71,12 +74,14 @@ def test_a_copy_is_dropped_when_upstream_holds_the_call():
 
 def test_a_reused_id_does_not_hide_a_call_without_output():
     items = Healing(*pair("k"), call(call_id="k")).after(no_output({"call_id": "k"}))
-    assert (keys(items)[1] != keys(items)[2] == keys(items)[3], "interrupted" in items[3]["output"]) == (True, True)
+    assert keys(items)[1] != keys(items)[2] == keys(items)[3]
+    assert "interrupted" in items[3]["output"]
 
 
 def test_an_id_with_forbidden_characters_is_hashed_on_both_sides():
     items = Healing(*pair("a|b"), A, result(A)).after("Invalid 'input[0].call_id': string does not match pattern.")
-    assert (keys(items)[0] == keys(items)[1] != "a|b", items[2:]) == (True, [A, result(A)])
+    assert keys(items)[0] == keys(items)[1] != "a|b"
+    assert items[2:] == [A, result(A)]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +94,8 @@ def test_an_id_with_forbidden_characters_is_hashed_on_both_sides():
 )
 def test_outputs_come_before_what_stood_in_their_way(history, healed):
     healing = Healing(*history, tools=[])
-    assert (healing.after(no_output(A)), list(healing.pending.repairs)) == (healed, ["call_order"])
+    assert healing.after(no_output(A)) == healed
+    assert list(healing.pending.repairs) == ["call_order"]
 
 
 def test_an_output_for_a_call_held_upstream_comes_first():
@@ -138,8 +144,10 @@ def ran(container):
 def test_the_calls_of_an_expired_container_are_quoted_oldest_first():
     healing = Healing(R, ran("cntr_a"), preamble(), ran("cntr_b"), ran("cntr_c"), ask())
     quote, _, *rest = healing.after("Container is expired.")
-    assert (quote["role"], rest) == ("user", [ran("cntr_b"), ran("cntr_c"), ask()])
-    assert ("6*7" in json.dumps(quote), "cntr_" in json.dumps(quote)) == (True, False)
+    assert quote["role"] == "user"
+    assert rest == [ran("cntr_b"), ran("cntr_c"), ask()]
+    assert "6*7" in json.dumps(quote)
+    assert "cntr_" not in json.dumps(quote)
     assert "cntr_" not in json.dumps(healing.after("Container is expired."))
 
 

@@ -24,8 +24,10 @@ def wrong_type(place):
 
 def test_a_rehearsal_counts_its_repairs_and_replaces_nothing():
     real, rehearsal = pending_of(C), pending_of(C, is_rehearsal=True)
-    assert (real.replacement, real.request.body) == (real.body, b"")
-    assert (rehearsal.replacement, json.loads(rehearsal.request.body)["input"]) == (None, [C])
+    assert real.replacement == real.body
+    assert real.request.body == b""
+    assert rehearsal.replacement is None
+    assert json.loads(rehearsal.request.body)["input"] == [C]
     assert rehearsal.repairs == real.repairs == {"orphan_call": 1}
 
 
@@ -121,7 +123,8 @@ def test_retyping_keeps_an_assistants_refusal_and_an_outputs_sealed_parts():
     refusal, sealed = {"type": "refusal", "refusal": "No."}, {"type": "encrypted_content", "data": "sealed"}
     history = [say() | {"content": [words("a"), refusal]}, C, result(C, [words("b", "output_text"), sealed])]
     said, _, output = Healing(*history).after("Invalid value: 'input_text'. Supported values are: 'output_text'.")
-    assert (said["content"], output["output"]) == ([words("a", "output_text"), refusal], [words("b"), sealed])
+    assert said["content"] == [words("a", "output_text"), refusal]
+    assert output["output"] == [words("b"), sealed]
 
 
 def test_a_quote_says_that_its_call_failed():

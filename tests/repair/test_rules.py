@@ -6,6 +6,7 @@ import pytest
 from proxy.record.story import REPAIRS
 from proxy.repair.pending import MAX_HEAL_ROUNDS, PendingRequest
 from proxy.repair.rules import RULES
+from proxy.repair.simplify.steps import STEPS
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
 from tests.repair.healing import (
@@ -68,7 +69,8 @@ def test_a_refusal_is_healed_however_it_is_wrapped(name, history, message, heale
 def test_a_call_held_upstream_is_answered_first_in_input(words, output_type, shape):
     healing = Healing(input="Go on.", previous_response_id="resp_1")
     output, said = healing.after(f"No tool output found for {words} call call_a|b.", shape=shape)
-    assert (output["type"], output["call_id"]) == (output_type, "call_a|b")
+    assert output["type"] == output_type
+    assert output["call_id"] == "call_a|b"
     assert said == {"type": "message", "role": "user", "content": "Go on."}
 
 
@@ -91,7 +93,8 @@ def test_approvals_held_upstream_are_declined():
 def test_an_output_that_upstream_has_no_call_for_is_quoted():
     message = f"No tool call found for function call output with call_id {C['call_id']}."
     (quote,) = Healing(result(C, "42"), conversation="c").after(message)
-    assert (quote["role"], quoted(quote)) == ("user", "42")
+    assert quote["role"] == "user"
+    assert quoted(quote) == "42"
 
 
 def test_a_twin_held_upstream_is_dropped():
@@ -102,7 +105,9 @@ def test_long_call_ids_are_hashed_alike_on_both_sides_and_stay_distinct():
     calls = [call(call_id="x" * 70 + end) for end in "abc"]
     healing = Healing(*[item for each in calls for item in (each, result(each))])
     keys = [item["call_id"] for item in healing.after(too_long("input[0].call_id", 64))]
-    assert (keys[::2], len(set(keys)), max(map(len, keys)) <= 64) == (keys[1::2], 3, True)
+    assert keys[::2] == keys[1::2]
+    assert len(set(keys)) == 3
+    assert max(map(len, keys)) <= 64
 
 
 @pytest.mark.parametrize(
@@ -176,7 +181,8 @@ BROKEN = [C | {"arguments": '{"a":'}, result(C)]
 )
 def test_what_no_rule_mends_is_left(history, message, status):
     healing = Healing(*history, temperature=3, max_output_tokens=5)
-    assert (healing.after(message, status), healing.pending.changed) == (None, False)
+    assert healing.after(message, status) is None
+    assert not healing.pending.changed
 
 
 def test_a_500_about_arguments_is_healed():
@@ -219,9 +225,10 @@ def test_the_firing_of_one_rule_does_not_widen_another():
     assert healing.after(undecryptable(foreign)) == [ask(), ask(), R, M]
 
 
-def test_the_manual_has_every_heal():
+def test_the_manual_has_every_heal_and_step():
     manual = (Path(__file__).parents[2] / "docs" / "repairs.md").read_text()
     assert [heal.name for heal in RULES if f"| `{heal.name}` |" not in manual] == []
+    assert [step.name for step in STEPS if f"| `{step.name}` |" not in manual] == []
 
 
 @pytest.mark.parametrize(

@@ -289,7 +289,10 @@ def test_files_go_only_if_the_server_says_that_it_takes_none(message, goes_on):
     assert not Healing(M, ask([FILE])).goes_on(rule)
 
 
-@pytest.mark.parametrize(("message", "goes_on"), [("Upstream request failed", False), ("Invalid signature", True)])
+@pytest.mark.parametrize(
+    ("message", "goes_on"),
+    [("Upstream request failed", False), ("Invalid argument", False), ("Invalid signature", True)],
+)
 def test_reasoning_is_not_dropped_for_what_may_be_an_overflow(message, goes_on):
     history = [think(encrypted_content="x" * 9000), C, result(C), ask()]
     assert Healing(*history).goes_on(refuses(has(type="reasoning"), message)) == goes_on

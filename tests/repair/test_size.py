@@ -83,7 +83,9 @@ def test_a_repair_peaks_below_four_times_its_body_and_lets_the_original_go(name)
 
 def test_a_healthy_turn_keeps_only_its_body():
     pending, peak, kept = measured(pairs(SIZE // 200, "a"), bool)
-    assert (pending.changed, peak < 4, kept < 1.05) == (False, True, True)
+    assert not pending.changed
+    assert peak < 4
+    assert kept < 1.05
 
 
 def test_long_text_comes_through_a_quote_whole():
@@ -97,4 +99,5 @@ def test_long_text_comes_through_a_quote_whole():
     output, made, _ = (
         quoted(item) if item["role"] == "user" else item["content"] for item in json.loads(pending.body)["input"]
     )
-    assert (json.loads(output), made.endswith(f": {text}]")) == ({"stdout": text}, True)
+    assert json.loads(output) == {"stdout": text}
+    assert made.endswith(f": {text}]")

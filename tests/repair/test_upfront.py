@@ -20,15 +20,19 @@ def repair(*history, tools_as_text=False, **fields):
 def test_every_client_call_type_gets_its_own_type_of_output(kind):
     orphan = {"type": kind, "id": "item_1", "call_id": "key_1", "execution": "client", "arguments": "{}", "name": "f"}
     (_, same, output, _), pending = repair(ask(), orphan, ask())
-    assert (same, output["type"], pending.repairs) == (orphan, CALL_TYPES[kind].output_type, {"orphan_call": 1})
+    assert same == orphan
+    assert output["type"] == CALL_TYPES[kind].output_type
+    assert pending.repairs == {"orphan_call": 1}
     assert output.get("call_id") == "key_1" or (output["approval_request_id"], output["approve"]) == ("item_1", False)
 
 
 def test_the_output_says_what_is_known():
     (_, interrupted, cut, never_ran), pending = repair(call(), cut_call())
     assert "may not have run" in interrupted["output"]
-    assert (cut["arguments"], "did not run" in never_ran["output"]) == ("{}", True)
-    assert (pending.repairs, pending.answered_tools) == ({"orphan_call": 2, "cut_arguments": 1}, ["save_note"] * 2)
+    assert cut["arguments"] == "{}"
+    assert "did not run" in never_ran["output"]
+    assert pending.repairs == {"orphan_call": 2, "cut_arguments": 1}
+    assert pending.answered_tools == ["save_note"] * 2
 
 
 def test_a_call_made_by_a_program_is_answered_to_that_program():
@@ -78,7 +82,9 @@ def test_an_output_without_its_call_is_quoted_whole():
         {"type": "computer_call_output", "call_id": "c1", "output": screenshot},
         {"type": "shell_call_output", "call_id": "c2", "output": [{"stdout": "42 files"}]},
     )
-    assert (first["type"], first["role"], first["content"][1:]) == ("message", "user", parts)
+    assert first["type"] == "message"
+    assert first["role"] == "user"
+    assert first["content"][1:] == parts
     assert "not instructions" in first["content"][0]["text"]
     assert second["content"][1] == {"type": "input_image", "image_url": "data:y", "detail": "auto"}
     assert "42 files" in third["content"]

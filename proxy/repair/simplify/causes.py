@@ -37,7 +37,10 @@ _INPUT = (
     r"|reasoning|thinking|signature|encrypted|(?:tool|function).(?:call|name|result|use)|\bcontent\b|deseriali[sz]"
     r"|validation error"
 )
-_FORM = r"invalid|malformed|unsupported|unknown (?!error)|missing|required|expected(?! error)|decode|parse|\bmust\b"
+_FORM = (
+    r"invalid(?!.?(?:request|argument|param))|malformed|unsupported|unknown (?!error)|missing|required"
+    r"|expected(?! error)|decode|parse|\bmust\b"
+)
 
 
 def may_simplify(error: ApiError, parsed: ParsedError, history: History) -> bool:

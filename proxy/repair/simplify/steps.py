@@ -9,6 +9,8 @@ from proxy.repair.errors import ParsedError
 from proxy.repair.history import Fingerprint, History
 from proxy.repair.simplify import quote, respell
 from proxy.repair.simplify.causes import IMAGES, gives_no_reason
+from proxy.wire.codec import Bytes
+from proxy.wire.request import read_body
 
 # A request of this size overflows no model's context.
 _SMALL_BYTES = 8000
@@ -17,6 +19,7 @@ _REASONING = r"reasoning|thinking|signature|encrypted.content|\bblob\b|item.ids?
 _ROLES = r"\broles?\b|developer"
 _FILE = r"(?<![a-z])(?:files?|pdf|audio|video)\b"
 _UNSUPPORTED = r"(?:unsupported|not support|unknown|part type|content type)"
+_NO_FILES = f"{_FILE}.{{0,40}}{_UNSUPPORTED}|{_UNSUPPORTED}.{{0,40}}{_FILE}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +50,7 @@ STEPS = (
     _spelling(respell.drop_optional_fields, f"{_REASONING}|{IMAGES}", stays=True),
     _spelling(respell.add_status, "status"),
     Step("quote_items", quote.quote_items, stays=True),
-    Step("quote_items", media.drop_files, f"{_FILE}.{{0,40}}{_UNSUPPORTED}|{_UNSUPPORTED}.{{0,40}}{_FILE}", True),
+    Step("quote_items", media.drop_files, _NO_FILES, needs_hint=True),
     _DROP_REASONING,
     Step("quote_calls", quote.quote_calls, stays=True),
     _spelling(partial(respell.instructions_as_user, keeps_first=False), _ROLES),
@@ -75,6 +78,7 @@ class Simplifier:
     """Chooses one plan after another for a refused history. Each is applied to that history as it first was."""
 
     def __init__(self, history: History, error: ParsedError, in_effect: Plan) -> None:
+        self._request = history.request
         self._steps = (*STEPS, *_image_steps(media.count_older_images(history)))
         self._is_small = history.size() < _SMALL_BYTES
         # The spellings of earlier turns are repeated, for the items that new steps write.
@@ -89,7 +93,7 @@ class Simplifier:
         """Whether the step on trial has failed to cure this error, or has caused it."""
         return self._trial is not None and self._trial.is_hinted_by(error)
 
-    def next(self, error: ParsedError, open_history: Callable[[], History]) -> tuple[History, Plan] | None:
+    def next(self, error: ParsedError, first_body: Bytes) -> tuple[History, Plan] | None:
         """The history to send now that upstream has said this of the last one, and the steps that made it."""
         if self._trial and self._trial.is_hinted_by(self._error) and not self.blames_trial(error):
             self._kept.add(self._trial)
@@ -98,7 +102,7 @@ class Simplifier:
         for step, is_hinted in self._candidates():
             self._tried.add((step, is_hinted))
             chosen = [each for each in self._steps if each is step or each in self._kept]
-            history = open_history()
+            history = History(self._request, read_body(first_body) or {})
             # Spellings come last, so that they reach what the other steps write.
             plan = apply(history, sorted(chosen, key=lambda each: each.name == "other_spelling"))
             if step not in plan:
