@@ -36,6 +36,7 @@ def starts(answer, *history):
         "Image count 5 exceeds limit 4 per request.",
         f"2 validation errors: {ECHO}",
         coded("invalid_union", "Invalid type for 'input'.", "input"),
+        coded("invalid_value", param="messages.14.user.content.str"),
         coded("invalid_prompt", "Invalid Responses API request"),
         wrapped('{"error":{"message":"roles must alternate"}}'),
         (422, {"detail": [{"loc": ["body", "input"], "msg": "Field required", "input": {"text": "too long"}}]}),
@@ -91,6 +92,7 @@ def test_an_error_that_may_be_about_the_history_starts_it(answer):
         "Store must be set to false",
         "Instructions are required",
         "Failed to deserialize the JSON body: tools[7].type: unknown variant `namespace`",
+        coded("invalid_value", param="max_tool_calls"),
         coded("unsupported_value", param="text.verbosity"),
         # What passes by itself, or is for another recovery.
         (500, "An error occurred while processing your request. Include the request ID in your message."),

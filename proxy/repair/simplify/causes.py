@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.repair import media
+from proxy.repair import fields, media
 from proxy.repair.errors import ErrorKind, ParsedError
 from proxy.repair.history import History
 from proxy.wire.errors import ApiError
@@ -29,6 +29,11 @@ _OTHER_PARAMETER = (
     r"|reasoning.effort|text\.(?:format|verbosity)|\b(?:store|stream|instructions)\W? (?:must|is|are)\b"
     r"|\btemperature|'body', '(?!input|messages)"
 )
+# A name such as `text` is also a plain word, so it counts only where the error calls it a parameter.
+_PARAMETER = re.compile(r"(?<!missing )(?:parameter|argument|field)s?(?: supplied)?\W{1,4}(\w+)|\b([a-z]+_\w+)")
+# What `param` can be for a fault in an item. Some servers first translate the request into chat messages.
+_IN_THE_HISTORY = fields.CONTENT | {"type", "id", "call_id", "role", "name", "namespace", "status"}
+_IN_THE_HISTORY |= {"body", "messages", "contents", "prompt", "reasoning", "reasoning_content"}
 _PASSING = r"overload|rate.?limit|try again (?:later|in)|temporar|timed? ?out|capacity|download"
 _OTHER_CAUSE = "|".join((_SIZE, _ACCOUNT, _MODEL, _PASSING, "previous.response"))
 _LIMIT = r"exceed|too many|\blimit"
@@ -67,12 +72,11 @@ def _is_about_input(error: ParsedError) -> bool:
 
 
 def _blames_parameter(error: ApiError, parsed: ParsedError, history: History) -> bool:
-    if parsed.position is not None or re.match(r"input\b", error.param):
+    param = re.split(r"[.\[]", error.param)[0]
+    if parsed.position is not None or param == "input":
         return False
+    if param.isidentifier() and param not in _IN_THE_HISTORY:
+        return True
+    named = {quoted or unmistakable for quoted, unmistakable in _PARAMETER.findall(parsed.start)}
     others = set(history.field_names()) - {"input", "type"}
-    # A name such as `text` is also a plain word, so it counts only where the error calls it a parameter.
-    named = re.findall(
-        r"(?<!missing )(?:parameter|argument|field)s?(?: supplied)?\W{1,4}(\w+)|\b([a-z]+_\w+)", parsed.start
-    )
-    names = {re.split(r"\W", error.param)[0], *(quoted or unmistakable for quoted, unmistakable in named)}
-    return not others.isdisjoint(names) or parsed.says(_OTHER_PARAMETER)
+    return not others.isdisjoint({param, *named}) or parsed.says(_OTHER_PARAMETER)
