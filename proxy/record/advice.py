@@ -119,8 +119,8 @@ ADVICE = {
         "bug in the client.",
     ),
     "simplified": Advice(
-        "Upstream accepted only a simpler request",
-        "The server does not take all that this client sends. Guarding simplifies each request of the session. If "
+        "Upstream refused the request in the form that it came in",
+        "The server does not take all that this client sends. Guarding looks for a simpler form that it takes. If "
         "that costs the model too much, start a new session, or use a server that takes the whole API.",
     ),
     "repeated_call": Advice(

@@ -159,9 +159,7 @@ def _help_given(record: Record) -> Iterator[str]:
         yield f"Repaired ({kind} ×{count}): {REPAIRS.get(kind, kind)}."
     if record.repaired_calls:
         yield f"Calls that were given an output: {tally(record.repaired_calls)}."
-    for step in _steps_taken(record):
-        change, loss = SIMPLIFICATIONS.get(step, ("the request was changed", "what that step takes out"))
-        yield f"Simplified for upstream ({step}): {change}. The model lost {loss}."
+    yield from _simplified(record)
     if record.waited:
         yield f"It waited for upstream to recover: {_wait(record)}."
     for number, reason in enumerate(record.retried, 1):
@@ -171,6 +169,16 @@ def _help_given(record: Record) -> Iterator[str]:
         yield "The answer was resumed: the model repeated what the client had, word for word, and went on from there."
     if record.retried_calls:
         yield f"Calls in discarded attempts, which the client never saw: {tally(record.retried_calls)}."
+
+
+def _simplified(record: Record) -> Iterator[str]:
+    steps = _steps_taken(record)
+    if steps and record.finish_reason == Reason.UPSTREAM_ERROR and not record.response_id:
+        yield f"Simpler forms of the request were tried ({', '.join(steps)}), and upstream accepted none."
+        return
+    for step in steps:
+        change, loss = SIMPLIFICATIONS.get(step, ("the request was changed", "what that step takes out"))
+        yield f"Simplified for upstream ({step}): {change}. The model lost {loss}."
 
 
 def _so_far(record: Record) -> Iterator[str]:

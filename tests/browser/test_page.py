@@ -132,7 +132,7 @@ def test_a_lost_call_is_two_clicks_away(busy_proxy, visit):
 
 def test_problems_are_counted_by_cause_and_owner_and_each_count_leads_to_its_turns(busy_proxy, visit):
     page = visit(busy_proxy)
-    expect(page.locator("#causes a")).to_contain_text(["token limit", "rate limit", "stream broke", "needed repair"])
+    expect(page.locator("#causes a")).to_contain_text(["rate limit", "token limit", "needed repair", "stream broke"])
     for name, counts in [("ci-review", "20 60 260"), ("gpt-5.4-mini", "20 40 240"), ("OpenAI/Python", "20 40 240")]:
         expect(page.locator("#whom tr", has_text=name).locator(".count")).to_have_text(counts.split())
     page.locator("#whom tr", has_text="support-bot").get_by_role("link", name="40").click()

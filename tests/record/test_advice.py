@@ -125,6 +125,7 @@ def test_a_passing_error_is_never_called_hopeless(why, status, code):
         ({"finish_reason": "max_output_tokens", "empty": True}, "no text and no call"),
         ({"finish_reason": "no_answer", "retried": ["no_answer"]}, "delivered as it came"),
         ({"finish_reason": "scaffolding_leak", "not_retried": "lasting"}, "delivered as it came"),
+        ({"finish_reason": "upstream_error", "status": 400, "simplified": ["respell"]}, "upstream accepted none"),
         ({"simplified": ["respell", "drop_reasoning"]}, "lost its hidden reasoning"),
         ({"mode": "observe", "would": ["wait"]}, "would have waited"),
         ({"mode": "observe", "would": ["resume"]}, "finish its answer"),
