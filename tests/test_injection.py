@@ -1,16 +1,22 @@
 """What each injected fault makes of a healthy reply, and when it strikes."""
 
 import asyncio
+import gzip
 import json
 
 import pytest
+from websockets import ConnectionClosedError
 
+from proxy.settings import INJECTED_FAULTS
 from proxy.upstream.errors import Cut
 from proxy.upstream.faults import FaultInjector
 from proxy.wire import events
 from proxy.wire.request import Request
 from tests.support import script
 from tests.support.script import ARGUMENTS, TEXT, as_llama_cpp, call, preamble, real_turn, say, stream, think, whole
+from tests.support.socket_client import SocketClient
+from tests.support.socket_upstream import SocketUpstream
+from tests.support.upstream import plain
 
 HALF_ARGUMENTS = ARGUMENTS[: len(ARGUMENTS) // 2]
 
@@ -197,3 +203,61 @@ def test_of_concurrent_turns_one_is_struck_and_the_others_are_whole():
     first, *others = asyncio.run(together())
     assert first.struck == ["cut-call"]
     assert [seen.events for seen in others] == [healthy, healthy]
+
+
+def output_for(fault):
+    return [think(), say()] if fault == "cut-answer" else real_turn()
+
+
+def gzipped(*items):
+    return plain(gzip.compress(json.dumps(whole(*items)).encode()), headers=[("content-encoding", "gzip")])
+
+
+@pytest.mark.parametrize("form", [stream, lambda *items: as_llama_cpp(stream(*items)), whole, gzipped])
+def test_the_proxy_saves_every_struck_turn_of_any_model(start_proxy, upstream, form):
+    proxy = start_proxy(inject=",".join(INJECTED_FAULTS))
+    for fault in INJECTED_FAULTS:
+        upstream.answer = lambda _, fault=fault: form(*output_for(fault))
+        record = proxy.record_of(proxy.turn(model="my-own", stream=form not in (whole, gzipped)))
+        assert record["injected"] == fault
+        assert record["outcome"] == "saved", record
+
+
+@pytest.fixture
+def socket_upstream():
+    server = SocketUpstream()
+    yield server
+    server.close()
+
+
+@pytest.mark.parametrize("lane", [{}, {"stream_id": "a"}])
+def test_an_unstored_chain_on_a_socket_outlasts_every_fault(start_proxy, socket_upstream, lane):
+    chain = {}
+    with SocketClient(start_proxy(upstream=socket_upstream.url, inject=",".join(INJECTED_FAULTS))) as client:
+        for fault in INJECTED_FAULTS:
+            socket_upstream.answer = lambda _, fault=fault: stream(*output_for(fault))
+            answer = client.turn(store=False, **lane, **chain)
+            assert answer.record["injected"] == fault
+            assert answer.record["outcome"] == "saved", answer.record
+            results = [*map(script.result, answer.calls), script.ask()]
+            chain = {"previous_response_id": answer.response["id"], "input": results}
+
+
+@pytest.mark.parametrize(
+    ("fault", "ending"), [("leak", events.COMPLETED), ("limit", events.INCOMPLETE), ("outage", events.ERROR)]
+)
+def test_an_observed_socket_meets_the_fault_and_goes_on(start_proxy, socket_upstream, fault, ending):
+    socket_upstream.answer = lambda _: stream(*real_turn())
+    with SocketClient(start_proxy(upstream=socket_upstream.url, inject=fault, mode="observe")) as client:
+        struck, healthy = client.turn(), client.turn()
+    assert struck.types[-1] == ending
+    assert struck.record["injected"] == fault
+    assert len(healthy.calls) == 2
+    assert healthy.response["status"] == "completed"
+
+
+def test_an_observed_socket_is_closed_by_a_cut(start_proxy, socket_upstream):
+    socket_upstream.answer = lambda _: stream(*real_turn())
+    proxy = start_proxy(upstream=socket_upstream.url, inject="cut-call", mode="observe")
+    with SocketClient(proxy) as client, pytest.raises(ConnectionClosedError):
+        client.turn()
