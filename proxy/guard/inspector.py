@@ -5,8 +5,6 @@ A reply in one piece is a response that ends with all its items unseen, so it is
 
 from collections.abc import Container
 
-from msgspec.structs import replace
-
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import FOREIGN_LEAK, OVERGROWN, Call, Item
 from proxy.guard.judge import judge, truncation_of
@@ -167,6 +165,6 @@ class Inspector:
             error = ApiError.from_event(self.error_event.payload())
             return Verdict.of_error(error, None if self.terminal else "upstream reported an error")
         cause = self.response and self.response.error
-        verdict = Verdict.of_error(ApiError.from_event({"error": cause}))
         # Overloaded servers also fail a response without a word.
-        return verdict if cause or self.output.items else replace(verdict, is_outage=True)
+        status = None if cause or self.output.items else 500
+        return Verdict.of_error(ApiError.from_event({"error": cause, "status": status}))

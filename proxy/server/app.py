@@ -55,6 +55,7 @@ def create_app(services: Services, pool: HttpPool) -> FastAPI:
             await LiveResponse(partial(relay, services, pool, head))(scope, receive, send)
 
     app.mount("", anything_else)
+    app.router.default = anything_else  # no pattern matches a path with an escaped line break
     return app
 
 

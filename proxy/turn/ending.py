@@ -65,6 +65,8 @@ def _after_any_fallback(turn: Turn, verdict: Verdict) -> Verdict:
     attempt.close()
     turn.writer.begin_attempt()
     turn.attempt = fallback.attempt
+    if not fallback.on_any_failure and fallback.verdict.error:
+        turn.report.not_simplified()
     if attempt.resumption:
         turn.report.not_retried(NotRetried.ANSWER_RELEASED)
     return fallback.verdict

@@ -72,6 +72,7 @@ class Report:
         finally:
             if retry.kind == "wait":
                 record.waited_ms += math.ceil((self._now() - since) * 1000)
+                self._note_activity(None, self._now())
 
     def retried(self, attempt: Attempt, retry: Retry, verdict: Verdict) -> None:
         record = self.record
@@ -87,6 +88,10 @@ class Report:
 
     def not_retried(self, reason: NotRetried | None) -> None:
         self.record.not_retried = reason
+
+    def not_simplified(self) -> None:
+        """Every plainer request was refused too, so none counts as a repair."""
+        self.record.repairs.pop("simplified", None)
 
     def spent(self, attempt: Attempt) -> None:
         """Counts what the latest request cost, once."""
@@ -152,5 +157,5 @@ class Report:
         if self._activity == "held":
             self._held_seconds += now - self._holding_since
         self._activity, self._holding_since = activity, now
-        if self.recorder and activity:
+        if self.recorder:
             self.recorder.note_activity(self.record, activity)

@@ -132,6 +132,7 @@ class Turn:
     def count_memory(self) -> Verdict | None:
         """A verdict if what is kept of the response no longer fits. An observed turn is never failed for that."""
         size = self.attempt.memory + (self.fallback.attempt.memory if self.fallback else 0)
+        size += len(self.pending.body) if self.pending.simplified else 0  # each step starts from the body as it was
         if abs(size - self._counted_bytes) < _MEMORY_STEP_BYTES:
             return None
         total, self._counted_bytes = self._share.size + size - self._counted_bytes, size

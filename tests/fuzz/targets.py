@@ -50,7 +50,7 @@ def _damaged_reply(dice, streams):
 
 
 def turn(data):
-    """Up to three attempts with faults anywhere, over HTTP or a socket, guarded or observed."""
+    """Attempts with faults anywhere, over HTTP or a socket, guarded or observed."""
     dice = Dice(data)
     streams, on_socket = dice.pick([(True, False), (True, False), (True, True), (False, False)])
     options = {
@@ -60,8 +60,8 @@ def turn(data):
         "mode": dice.pick(["guard", "guard", "guard", "observe"]),
         "fields": {"store": dice.pick([True, False]), "stream": streams},
     }
-    playbook = Playbook(max_retries=2, on_socket=on_socket, **options)
-    for _ in range(4):
+    playbook = Playbook(max_retries=2, max_wait_seconds=dice.pick([0, 3]), on_socket=on_socket, **options)
+    for _ in range(40):
         if not playbook.finish:
             playbook.reply(_damaged_reply(dice, streams))
     assert playbook.finish

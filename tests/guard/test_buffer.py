@@ -53,9 +53,9 @@ def test_a_delta_that_could_start_a_leak_waits_for_the_next():
 
 
 def test_a_short_message_leaves_when_it_ends():
-    turn, events = Playbook(), stream(say("Yes."))
+    turn, events = Playbook(), stream(say("yes."))
     assert turn.read(events[:-2]).events == []
-    assert turn.read(events[-2:-1]).text == "Yes."
+    assert turn.read(events[-2:-1]).text == "yes."
 
 
 def test_calls_leave_together_when_the_response_ends():

@@ -134,7 +134,7 @@ def test_a_call_cut_by_a_limit_gives_way_to_a_notice(cut):
     items = kept, think(), cut
     played = Played(stream(*items, cut_by="content_filter"), [])
     assert played.response["incomplete_details"] == {"reason": "content_filter"}
-    assert (played.items[0], played.items[1]["id"], len(played.items)) == (kept, "msg_turnguard_turn_1", 2)
+    assert (played.items[0], played.items[1]["id"], len(played.items)) == (kept, f"msg_turnguard_{played.record.id}", 2)
     assert (played.reason, played.dropped) == ("content_filter", ["save_note"])
     assert played.text.startswith("[turnguard]")
     assert all(word in played.text for word in ("save_note", "content_filter"))
@@ -176,7 +176,7 @@ def test_a_local_server_shows_truncation_only_in_its_usage():
 
 
 def test_a_released_call_is_completed_though_interleaving_had_stranded_its_end():
-    played = Played(as_llama_cpp(stream(call(), say(), call()))[:-2])
+    played = Played(as_llama_cpp(stream(call(), say(), call()))[:-2], on_cut_call="fail")
     assert (played.response["status"], len(played.calls), played.dropped) == ("failed", 1, ["save_note"])
 
 
@@ -258,7 +258,7 @@ def test_a_compaction_is_no_effect():
 @pytest.mark.parametrize("status", ["completed", "incomplete"])
 def test_response_done_is_terminal_by_its_status(status):
     *events, last = stream(say(), call() if status == "completed" else cut_call(), status=status)
-    played = Played([*events, last | {"type": "response.done"}])
+    played = Played([*events, last | {"type": "response.done"}], on_cut_call="notice")
     assert (played.types[-1], len(played.calls), played.problem) == ("response.done", status == "completed", None)
 
 

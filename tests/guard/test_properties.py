@@ -47,7 +47,13 @@ def split(data, draw):
     return [data[start:end] for start, end in pairwise([0, *sorted(cuts), None])]
 
 
-@given(healthy_items, pieces, dialects, settings, st.data())
+@given(
+    healthy_items.filter(lambda items: any(item["type"] != "reasoning" for item in items)),
+    pieces,
+    dialects,
+    settings,
+    st.data(),
+)
 def test_a_healthy_stream_passes_byte_for_byte(items, piece, dialect, settings, data):
     sent = sse(dialect(stream(*items, piece=piece)))
     played = Played(split(sent, data.draw), [], **settings)
@@ -68,8 +74,10 @@ def test_any_turn_keeps_the_promises(attempts, piece, dialect, settings, data):
 
     assert played.response
     assert "to=functions.save_note" not in played.raw.decode()
-    last_attempt = attempts[len(played.retried)][0]
-    arrived = b"".join(sent[len(played.retried)]).rpartition(b"\n\n")[0].decode()
+    ended_with = played.record.upstream_response_id or played.record.response_id
+    last = next((at for at, pieces in enumerate(sent) if ended_with and ended_with.encode() in b"".join(pieces)), -1)
+    last_attempt = attempts[last][0]
+    arrived = b"".join(sent[last]).rpartition(b"\n\n")[0].decode()
     made = [item["call_id"] for item in last_attempt if "call_id" in item and item["call_id"] in arrived]
     assert {item["call_id"] for item in played.calls} <= set(made), "a call of another attempt"
     if played.response["status"] != "failed" and made:

@@ -7,6 +7,7 @@ import socketserver
 import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -145,7 +146,10 @@ def test_a_refusal_that_comes_during_the_upload_is_passed_on(start_proxy, raw_up
 
     def refuse(connection):
         requests.append(connection.sendall(b"HTTP/1.1 413 Large\r\nconnection: close\r\ncontent-length: 2\r\n\r\nno"))
-        connection.close()
+        connection.shutdown(socket.SHUT_WR)
+        with suppress(OSError):
+            while connection.recv(MIB):  # as nginx does, so that a reset does not overtake its answer
+                pass
 
     proxy, body = start_proxy(upstream=raw_upstream(refuse)), json.dumps(request(ask("x" * 2 * MIB)))
     answers = [proxy.send("POST", f"/v1/{path}", content=body) for _ in range(40)]

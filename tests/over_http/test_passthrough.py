@@ -142,9 +142,9 @@ def test_a_reply_that_is_not_understood_is_forwarded(proxy, upstream, reply):
 
 def test_an_http_error_passes_once_and_unchanged(proxy, upstream):
     for code, advice in (("insufficient_quota", "false"), ("rate_limit_exceeded", None)):
-        upstream.will_send(plain(error_body("No.", code), 429, [("retry-after", "3")]))
+        upstream.will_send(plain(error_body("No.", code), 429, [("retry-after", "300")]))
         answer = proxy.turn()
-        assert (answer.status, answer.json, answer.headers["retry-after"]) == (429, error_body("No.", code), "3")
+        assert (answer.status, answer.json, answer.headers["retry-after"]) == (429, error_body("No.", code), "300")
         assert (answer.headers.get("x-should-retry"), proxy.record_of(answer)["error_code"]) == (advice, code)
     assert len(upstream.received) == 2
 

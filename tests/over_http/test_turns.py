@@ -4,6 +4,7 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -83,7 +84,7 @@ def test_a_large_history_is_repaired(proxy, upstream):
         ([*unfinished(call()), RESET], "stream_cut"),
         ([*stream(say(LEAK * 3))[:-4], HANG], "scaffolding_leak"),
         ([*unfinished(call("{" + " " * 17_000), piece=64), HANG], "malformed_call"),
-        ([*stream()[:2], error_event("slow_down", "Try again in 1ms."), HANG], "upstream_error"),
+        ([*unfinished(think()), error_event("slow_down", "Try again in 1ms."), HANG], "upstream_error"),
     ],
 )
 def test_a_fault_is_retried_with_the_same_bytes(proxy, upstream, first, reason):
@@ -95,7 +96,7 @@ def test_a_fault_is_retried_with_the_same_bytes(proxy, upstream, first, reason):
 
 
 def test_the_delay_that_upstream_states_is_waited_out(proxy, upstream):
-    arrivals, busy = [], Reply([*stream()[:2], error_event("slow_down")], headers=[("retry-after-ms", "700")])
+    arrivals, busy = [], Reply([*unfinished(call()), error_event("slow_down")], headers=[("retry-after-ms", "700")])
     upstream.answer = lambda received: arrivals.append(time.monotonic()) or busy
     assert proxy.turn().response["error"]["code"] == "slow_down"
     assert arrivals[1] - arrivals[0] >= 0.69
@@ -109,7 +110,7 @@ def test_a_stall_is_retried(start_proxy, upstream, silent):
 
 
 def test_a_reply_in_one_piece_may_take_longer_than_a_stall(start_proxy, upstream):
-    upstream.answer = lambda received: time.sleep(0.8) or whole(say())
+    upstream.will_send(replace(plain(whole(say())), thinks_for=0.8))
     assert start_proxy(idle_seconds=0.3).turn(stream=False).told("finish-reason") == "stop"
 
 
@@ -177,13 +178,12 @@ def test_a_retry_behind_heartbeats_can_be_chained_even_after_a_restart(start_pro
     assert upstream.received[-1].target == f"/api/v1/responses/{real}/input_items"
 
 
-@pytest.mark.parametrize(("store", "status"), [(True, "failed"), (False, "completed")])
-def test_a_retry_whose_id_cannot_be_mapped_fails_unless_nothing_is_stored(start_proxy, upstream, store, status):
-    proxy = start_proxy()
+def test_a_retry_and_its_chain_go_on_while_the_ledger_is_locked(start_proxy, upstream):
+    proxy, kept = start_proxy(), call()
     with closing(sqlite3.connect(proxy.folder / "turns.db")) as rival:
         rival.execute("BEGIN IMMEDIATE")
-        answer = proxy.turn(store=store, **cut_behind_its_envelope(upstream, stream(call())))
-    assert (answer.response["status"], len(answer.calls)) == (status, int(not store))
+        answer = proxy.turn(**cut_behind_its_envelope(upstream, stream(kept), stream(say())))
+        assert proxy.turn(result(kept), previous_response_id=answer.response["id"]).text == TEXT
 
 
 def test_an_http_error_after_the_headers_have_left_becomes_the_failure_ending(proxy, upstream):
@@ -197,8 +197,8 @@ def test_a_refusal_after_released_items_is_not_healed(proxy, upstream):
     assert (answer.response["status"], len(upstream.received)) == ("failed", 1)
 
 
-def test_a_heartbeat_that_would_fall_due_in_a_retrys_wait_goes_before_it(proxy, upstream):
-    busy = [*stream()[:2], error_event("slow_down", "Try again in 700ms.")]
+def test_a_heartbeat_goes_out_in_the_pause_before_a_retry(proxy, upstream):
+    busy = [*unfinished(think()), error_event("slow_down", "Try again in 700ms.")]
     upstream.will_send(busy, stream(say()))
     answer = proxy.turn(headers={"x-stainless-read-timeout": "1"})
     assert (answer.response["id"], answer.text) == (busy[0]["response"]["id"], TEXT)
@@ -209,3 +209,8 @@ def test_a_client_that_pauses_is_not_taken_for_an_upstream_that_stalls(start_pro
     upstream.will_send(events)
     answer = start_proxy(idle_seconds=0.7).turn(on_data=lambda raw: pauses and time.sleep(pauses.pop()))
     assert answer.record["finish_reason"] == "stop"
+
+
+def test_a_retry_that_gets_no_reply_ends_the_stream_with_a_failure(proxy, upstream):
+    dead = Reply([RESET], status=None)
+    assert proxy.turn(**cut_behind_its_envelope(upstream, dead, dead)).response["status"] == "failed"

@@ -192,15 +192,12 @@ def test_frames_that_arrive_together_stay_within_the_memory_of_all_turns(start_p
     assert peak() - before < 100 * MIB
 
 
-def test_closed_sockets_are_freed_once_they_outnumber_the_open_ones(start_proxy):
+def test_nothing_of_a_closed_socket_is_kept(start_proxy, upstream):
     proxy = start_proxy(launcher=COUNTING)
-
-    def sessions():
-        return count_in(proxy, "sessions")
-
-    with SocketClient(proxy), SocketClient(proxy):
-        for _ in range(3):
-            with SocketClient(proxy):
-                pass
-        wait_for(lambda: sessions() == 2)
-    wait_for(lambda: sessions() == 0)
+    upstream.will_send([*unfinished(preamble(), call()), Close(1011)], stream(call()), [*unfinished(call()), HANG])
+    with SocketClient(proxy) as client:
+        client.turn(store=False)
+        client.create()
+        wait_for(lambda: len(upstream.creates) == 3)
+        assert count_in(proxy, "requests") == 1
+    wait_for(lambda: count_in(proxy, "requests") == 0)

@@ -99,20 +99,6 @@ def test_an_orphan_behind_a_stored_parent_is_healed(client, upstream):
     assert (answer.text, answer.record["repairs"]) == (TEXT, {"orphan_call": 2})
 
 
-@pytest.mark.parametrize("fault", [stream(say(LEAK)), [too_old(), Close()], None], ids=["leak", "too-old", "heal"])
-def test_an_unstored_parent_invites_the_whole_history(client, upstream, fault):
-    made = call()
-    upstream.will_send(stream(made), *([fault] if fault else []), stream(say()))
-    parent = client.turn(store=False).response["id"]
-    answer = client.turn(result(made) if fault else ask(), previous_response_id=parent, store=False)
-    assert (answer.failure, answer.types, answer.record["not_retried"]) == (
-        (502, "server_error"),
-        ["error"],
-        "parent_lost",
-    )
-    assert client.turn(ask(), made, result(made), store=False).text == TEXT
-
-
 def test_a_failure_is_one_frame_and_the_socket_goes_on(client, upstream):
     cut, good = [*unfinished(call(), call()), Close(1011)], stream(say())
     upstream.will_send(cut, cut, stream({"type": "mcp_call", "id": "mcp_1"}, say(LEAK)), good)

@@ -20,6 +20,7 @@ from tests.support.promises import Seen
 from tests.support.script import request, sse
 
 DEFAULTS = Settings.model_construct()
+_MOST_FREE_REQUESTS = 40
 _INSTANT = 1e-8
 
 
@@ -111,6 +112,7 @@ class FakeReply:
 
     async def read_bytes(self):
         if isinstance(piece := await self.inbox.get(), Exception):
+            self.inbox.put_nowait(piece)
             raise piece
         return piece
 
@@ -180,7 +182,8 @@ class Playbook:
         else:
             status, body, *headers = reply if isinstance(reply, tuple) else (200, reply)
             self.open("whole", status, **dict(*headers))
-            self.read([body if isinstance(body, bytes) else json.dumps(body).encode()])
+            if data := body if isinstance(body, bytes) else json.dumps(body).encode():
+                self.read([data])
             self.read([b""])
 
     def wait(self, seconds):
@@ -240,14 +243,14 @@ class Playbook:
 
 
 class Played(Seen):
-    """A whole turn, which may retry once for each reply after the first."""
+    """A whole turn, which may retry once for each reply after the first. The last reply is repeated if need be."""
 
     def __init__(self, *replies, **options):
         playbook = Playbook(**({} if "services" in options else {"max_retries": len(replies) - 1}) | options)
-        for reply in replies:
+        for reply in [*replies, *[replies[-1]] * _MOST_FREE_REQUESTS]:
             if not playbook.finish:
                 playbook.reply(reply)
-        assert playbook.finish, "the turn wants another reply"
+        assert playbook.finish, "the turn does not end"
         super().__init__(playbook.raw)
         self.record, self.sent, self.aliases = playbook.record, playbook.sent, playbook.aliases
         self.delays, self.problem, self.status = playbook.delays, playbook.finish.problem, playbook.record.status

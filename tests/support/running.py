@@ -19,8 +19,8 @@ KEY = "sk-test-never-stored"
 _COUNTING = """
 import asyncio, gc, runpy, signal, sys
 def count(*_):
-    sessions = sum(type(each).__name__ == "Session" for each in gc.get_objects())
-    print("tasks", len(asyncio.all_tasks()), "sessions", sessions, file=sys.__stderr__)
+    requests = sum(type(each).__module__ == "proxy.wire.request" and hasattr(each, "body") for each in gc.get_objects())
+    print("tasks", len(asyncio.all_tasks()), "requests", requests, file=sys.__stderr__)
 signal.signal(signal.SIGUSR1, count)
 sys.argv = ["turnguard", "serve"]
 runpy.run_module("proxy", run_name="__main__")

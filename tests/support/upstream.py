@@ -23,6 +23,8 @@ class Reply:
     status: int | None = 200
     """None for a reply that has not even headers."""
     headers: list = field(default_factory=lambda: [("content-type", "text/event-stream")])
+    thinks_for: float = 0
+    """Seconds before the headers."""
 
 
 def plain(body, status=200, headers=()):
@@ -145,6 +147,7 @@ async def _send(reply, reader, writer):
                 raise ConnectionError
             await asyncio.sleep(0.005)
 
+    await asyncio.sleep(reply.thinks_for)
     if reply.status:
         lines = [f"HTTP/1.1 {reply.status} X", *map(": ".join, reply.headers), "transfer-encoding: chunked"]
         writer.write("\r\n".join([*lines, "", ""]).encode())

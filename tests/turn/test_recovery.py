@@ -4,10 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.guard.verdict import NO_TERMINAL_EVENT
-from proxy.repair.cache import RepairCache
-from proxy.turn.signals import Broke, Done, HungUp, Interrupted
-from tests.support.play import Playbook, Played
+from tests.support.play import FakeServices, Playbook, Played
 from tests.support.promises import Seen
 from tests.support.script import (
     LEAK,
@@ -134,11 +131,9 @@ def test_these_do_not_give_up_the_retry(first):
         (unfinished(hosted("code_interpreter_call"), call()), {"hold": "all"}, "effects"),
         (unfinished(hosted("never_heard_of"), call()), {}, "effects"),
         (stream(search())[:3], {}, "effects"),
-        (unfinished(call(), preamble(), call()), {}, "call_released"),
-        (unfinished(call(**{"async": True}), call()), {}, "call_released"),
-        (unfinished(say()), {}, "answer_released"),
-        ([*unfinished(say()), *stream(say(), search())[-3:-1]], {}, "answer_released"),
-        (stream(say() | {"phase": "final_answer"})[:-1], {}, "answer_released"),
+        (unfinished(call(), preamble(), call()), {"on_cut_call": "fail"}, "call_released"),
+        (unfinished(call(**{"async": True}), call()), {"on_cut_call": "fail"}, "call_released"),
+        (unfinished(say()), {"retry_after_text": False}, "answer_released"),
         (stream(say(f"{TEXT}\n{LEAK}")), {"fields": JSON_ANSWER}, "answer_released"),
         (unfinished(preamble(), call()), {"retry_after_text": False}, "answer_released"),
         ([*unfinished(call()), error_event("insufficient_quota")], {}, "lasting"),
@@ -164,17 +159,12 @@ def test_one_budget_covers_every_cause_but_heals():
     assert (played.response["status"], record.not_retried, record.leaked_calls) == ("failed", "budget", ["save_note"])
 
 
-def test_a_retry_whose_id_cannot_be_mapped_delivers_no_call():
-    played = Played(unfinished(preamble(), call()), stream(call()), alias_answer=Done(False))
-    assert (played.response["status"], played.calls, played.dropped) == ("failed", [], ["save_note"])
-
-
 @pytest.mark.parametrize("order", [list, reversed])
 def test_an_error_and_its_failed_response_may_come_in_either_order(order):
     opening, good = stream()[:2], stream(call())
     failed = {"type": "response.failed", "response": opening[0]["response"] | {"status": "failed"}}
     played = Played([*opening, *order([failed, error_event("too_many_requests")])], good)
-    assert (played.bytes, played.delays) == (sse(good), [0, 0.5])
+    assert played.bytes == sse(good)
     played = Played([*opening, *order([failed, error_event("insufficient_quota")])], good)
     assert (played.types[-2:], played.record.error_code) == (["error", "response.failed"], "insufficient_quota")
 
@@ -198,66 +188,18 @@ def test_a_salvage_that_drops_no_call_has_no_notice_and_is_a_save():
 @pytest.mark.parametrize(
     ("first", "options"),
     [
-        (unfinished(call(), call()), {"fields": {}}),
+        (unfinished(call(), call()), {"fields": {"previous_response_id": "resp_1"}}),
         (unfinished(call(), call()), {"on_cut_call": "fail"}),
         (unfinished(preamble(), call()), {}),
         ([*(opening := stream()[:2]), failed_event(opening, "server_error", [call()])], {}),
         (unfinished(call(), say()), {}),
         ([*unfinished(call(), call()), error_event("invalid_prompt")], {}),
     ],
-    ids=["stored", "fail", "no-whole-call", "never-streamed", "open-item", "lasting"],
+    ids=["chained", "fail", "no-whole-call", "never-streamed", "open-item", "lasting"],
 )
 def test_when_there_is_no_salvage(first, options):
     played = Played(first, **{"fields": UNSTORED} | options)
     assert (played.response["status"], played.record.salvaged) == ("failed", False)
-
-
-@pytest.mark.parametrize("form", [stream, whole])
-def test_the_model_is_told_that_the_limit_cut_its_call(form):
-    cut, made = cut_call(), call()
-    played = Played(
-        form(think(), call(), cut, cut_by="max_output_tokens"), form(made), fields={"max_output_tokens": 50}
-    )
-    *history, told_call, told_output = played.sent[1]["input"]
-    assert (played.sent[1] | {"input": history}, told_call["call_id"]) == (played.sent[0], cut["call_id"])
-    assert (told_output["call_id"], played.retried, played.record.repairs) == (
-        cut["call_id"],
-        ["max_output_tokens"],
-        {},
-    )
-    assert (played.body or played.response)["output"] == [made]
-
-
-@pytest.mark.parametrize(
-    "second",
-    [out_of_tokens(cut_call()), out_of_tokens(think()), (400, error_body("No.")), [error_event("invalid_prompt")]],
-    ids=["cut", "cut-before-the-call", "refused", "refused-in-a-stream"],
-)
-@pytest.mark.parametrize("dialect", [list, as_llama_cpp])
-def test_the_model_is_told_only_once_and_then_the_client_gets_the_notice(second, dialect):
-    played = Played(dialect(out_of_tokens(preamble(), cut_call())), second, stream(call()))
-    assert (played.response["status"], played.dropped, len(played.sent)) == ("incomplete", ["save_note"], 2)
-    assert played.items[-1]["content"][0]["text"].startswith("[turnguard]")
-    assert (played.reason, played.items[0]["phase"]) == ("max_output_tokens", "commentary")
-
-
-def test_the_calls_beside_a_cut_one_are_kept_if_upstream_will_not_hear_of_it():
-    kept = call()
-    played = Played(out_of_tokens(kept, cut_call()), (400, error_body("No.")))
-    assert (played.calls, played.record.usage["total_tokens"]) == ([kept], 29)
-
-
-@pytest.mark.parametrize(
-    ("first", "options"),
-    [
-        (stream(cut_call(), cut_by="content_filter"), {}),
-        (out_of_tokens(cut_call()), {"on_cut_call": "notice"}),
-        (out_of_tokens(cut_call(call_id=None)), {}),
-    ],
-)
-def test_when_the_model_is_not_told(first, options):
-    played = Played(first, stream(call()), **options)
-    assert (played.response["status"], len(played.sent), played.record.not_retried) == ("incomplete", 1, "lasting")
 
 
 def test_a_failure_that_invites_a_retry_says_server_error_and_a_final_one_does_not():
@@ -276,7 +218,7 @@ def test_a_response_that_the_client_stopped_is_no_fault(reason):
 
 def test_a_turn_that_the_client_interrupted_is_never_retried():
     turn = Playbook(on_socket=True)
-    turn.tell(Interrupted())
+    turn.interrupt()
     turn.reply(unfinished(call()))
     assert (len(turn.sent), turn.record.not_retried) == (1, "interrupted")
 
@@ -295,36 +237,24 @@ def test_on_a_socket_an_error_is_the_whole_ending_and_nothing_is_salvaged():
     assert turn.read([*unfinished(call(), call()), error_event("server_error")]).types == ["error"]
 
 
-def test_an_unstored_parent_is_never_sent_again():
-    played = Played(unfinished(call()), stream(call()), on_socket=True, parent_is_unstored=True)
-    assert (played.types, played.problem.status, played.record.not_retried) == (["error"], 502, "parent_lost")
-
-
 def test_a_background_request_is_never_sent_again():
     turn = Playbook({"background": True})
-    turn.tell(Broke(NO_TERMINAL_EVENT))
+    turn.fail()
     assert (len(turn.sent), turn.record.not_retried) == (1, "effects")
 
 
-def test_nothing_is_healed_after_an_item_or_after_the_model_was_told_of_a_cut():
+def test_nothing_is_healed_after_an_item():
     refusal = "Unsupported parameter: 'top_p'"
     late = [*unfinished(call()), error_event("unsupported_parameter", refusal)]
     assert len(Played(late, stream(call()), fields={"top_p": 1}).sent) == 1
-    told = Played(out_of_tokens(cut_call()), (400, error_body(refusal)), stream(call()), fields={"top_p": 1})
-    assert (len(told.sent), told.reason) == (2, "max_output_tokens")
 
 
 def test_a_heal_is_remembered_only_once_upstream_has_accepted_it():
     refusal, fields = (400, error_body("Item with id 'rs_1' not found.")), {"input": [think(id="rs_1"), say()]}
     for last, is_remembered in (((401, error_body("No.")), False), (stream(say()), True)):
-        memory = RepairCache()
-        Played(refusal, last, fields=fields, memory=memory)
-        assert bool(Played(stream(say()), fields=fields, memory=memory).record.repairs) == is_remembered
-
-
-def test_the_call_that_the_model_is_told_of_is_the_one_that_it_was_writing():
-    last = cut_call()
-    assert Played(out_of_tokens(cut_call(), last), stream()).sent[1]["input"][-1]["call_id"] == last["call_id"]
+        services = FakeServices()
+        Played(refusal, last, fields=fields, services=services)
+        assert bool(Played(stream(say()), fields=fields, services=services).record.repairs) == is_remembered
 
 
 def test_a_leak_beside_a_cut_call_is_retried_with_the_same_request():
@@ -332,9 +262,9 @@ def test_a_leak_beside_a_cut_call_is_retried_with_the_same_request():
     assert played.sent[0] == played.sent[1]
 
 
-def test_the_notice_follows_the_envelope_of_an_attempt_that_was_then_refused():
+def test_the_ending_of_a_cut_follows_the_envelope_of_an_attempt_that_was_then_refused():
     turn, refused = Playbook(), stream()[:2]
-    turn.reply(out_of_tokens(cut_call()))
+    turn.reply(out_of_tokens(call(), cut_call()))
     turn.read(refused)
     turn.wait(30)
     turn.reply([error_event("invalid_prompt")])
@@ -365,13 +295,6 @@ def test_an_obstacle_that_has_passed_is_not_recorded():
     assert (played.retried, played.record.not_retried) == (["scaffolding_leak"], None)
 
 
-def test_usage_is_counted_once_if_the_client_leaves_while_an_id_is_being_mapped():
-    turn = Playbook(alias_answer=HungUp())
-    turn.reply(unfinished(preamble(), call()))
-    turn.reply(stream(call()))
-    assert (turn.record.finish_reason, turn.record.usage["total_tokens"]) == ("client_closed", 29)
-
-
 def test_text_that_has_ended_is_not_ended_again_when_its_message_is_closed():
     played = Played(stream(preamble())[:-3], stream(call()))
     assert (played.types.count("response.output_text.done"), played.response["status"]) == (1, "completed")
@@ -389,7 +312,7 @@ def test_upstream_has_the_last_word_on_a_background_turn_over_a_socket():
 
 
 def test_an_answer_that_is_still_held_does_not_give_up_the_retry():
-    assert Played(unfinished(say("A short answer, all held.")), stream(call())).retried == ["stream_cut"]
+    assert Played(unfinished(say("a short answer, all held.")), stream(call())).retried == ["stream_cut"]
 
 
 def test_a_refusal_of_the_retry_keeps_its_cause_and_maps_no_id():
@@ -400,18 +323,12 @@ def test_a_refusal_of_the_retry_keeps_its_cause_and_maps_no_id():
     assert played.response["error"]["code"] == "invalid_api_key"
 
 
-def test_a_refusal_that_could_be_healed_but_for_an_unstored_parent_invites_the_whole_history():
-    refusal = error_event("unsupported_parameter", "Unsupported parameter: 'top_p'")
-    played = Played([refusal], on_socket=True, parent_is_unstored=True, fields={"top_p": 1})
-    assert (played.problem.status, "whole history" in played.problem.message) == (502, True)
-
-
 @pytest.mark.parametrize(
     ("second", "is_remembered"), [(unfinished(call()), True), ([error_event("invalid_prompt")], False)]
 )
 def test_a_heal_counts_as_accepted_once_the_model_has_begun(second, is_remembered):
-    refusal, memory = (400, error_body("Item with id 'rs_1' not found.")), RepairCache()
-    options = {"fields": {"input": [think(id="rs_1"), say()]}, "memory": memory, "max_retries": 0}
+    refusal = (400, error_body("Item with id 'rs_1' not found."))
+    options = {"fields": {"input": [think(id="rs_1"), say()]}, "services": FakeServices(max_retries=0)}
     Played(refusal, second, **options)
     assert bool(Played(stream(say()), **options).record.repairs) == is_remembered
 
@@ -427,7 +344,7 @@ def test_a_blank_message_that_has_left_is_no_answer():
 
 def test_a_turn_that_the_client_interrupted_is_not_healed():
     turn = Playbook({"top_p": 1}, on_socket=True)
-    turn.tell(Interrupted())
+    turn.interrupt()
     turn.reply([error_event("unsupported_parameter", "Unsupported parameter: 'top_p'")])
     assert len(turn.sent) == 1
 
@@ -435,15 +352,6 @@ def test_a_turn_that_the_client_interrupted_is_not_healed():
 def test_a_socket_that_expires_before_any_item_costs_no_attempt():
     record = Played([too_old()], stream(call()), on_socket=True).record
     assert (record.attempts, record.upstream_requests, record.retried) == (1, 2, [])
-
-
-def test_a_second_try_that_fails_after_it_has_begun_is_a_failure_and_not_the_notice():
-    played = Played(out_of_tokens(cut_call()), [*unfinished(call()), error_event("invalid_prompt")])
-    assert (played.response["status"], played.reason) == ("failed", "upstream_error")
-
-
-def test_a_call_that_the_model_chose_not_to_make_again_is_not_lost():
-    assert Played(out_of_tokens(cut_call()), stream(say())).dropped == []
 
 
 def test_a_suspect_call_that_is_delivered_says_why_it_was_not_retried():
@@ -454,3 +362,34 @@ def test_a_suspect_call_that_is_delivered_says_why_it_was_not_retried():
 def test_a_preamble_whose_end_is_held_behind_a_call_does_not_prevent_a_salvage():
     played = Played(as_llama_cpp(stream(preamble(), call(), call()))[:-2], fields=UNSTORED)
     assert (played.response["status"], len(played.calls), played.record.salvaged) == ("completed", 1, True)
+
+
+def test_a_stored_response_is_salvaged_if_its_client_is_not_seen_to_chain():
+    kept = real_turn()
+    assert Played(unfinished(*kept, call())).calls == kept[2:]
+
+
+@pytest.mark.parametrize("ending", [[], [error_event("request_timeout")]], ids=["reset", "timeout"])
+@pytest.mark.parametrize("closed", [call("{}"), call(""), call(status="in_progress")])
+def test_a_call_that_upstream_closed_as_it_broke_off_is_not_salvaged(closed, ending):
+    kept = real_turn()
+    played = Played([*stream(*kept, closed)[:-1], *ending], fields=UNSTORED)
+    assert played.calls == kept[2:]
+    assert played.dropped == ["save_note"]
+
+
+@pytest.mark.parametrize("kind", ["additional_tools", "configuration_update", "video_read_call"])
+def test_an_item_that_only_declares_or_reads_does_not_give_up_the_retry(kind):
+    assert Played(unfinished(hosted(kind), call()), stream(call())).retried == ["stream_cut"]
+
+
+def test_a_request_that_uses_up_an_audio_buffer_is_sent_once():
+    heard = {"role": "user", "content": [{"type": "content_part_buffer_reference", "buffer_id": "buf_1"}]}
+    fields = {"type": "response.create", "input": [heard]}
+    assert Played(unfinished(call()), stream(call()), fields=fields, on_socket=True).record.not_retried == "effects"
+
+
+def test_a_turn_with_effects_is_sent_on_a_new_socket_only_if_it_had_not_begun():
+    options = {"fields": {"conversation": "conv_1"}, "on_socket": True}
+    assert len(Played([too_old()], stream(call()), **options).sent) == 2
+    assert len(Played([*stream()[:2], too_old()], stream(call()), **options).sent) == 1

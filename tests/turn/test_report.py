@@ -1,14 +1,14 @@
 """What the record says of a turn."""
 
-from proxy.turn.signals import HungUp, Opened, WholeReply
+import pytest
+
 from tests.support.play import Playbook, Played
-from tests.support.script import call, error_body, preamble, real_turn, stream, unfinished, whole
+from tests.support.script import call, error_body, preamble, real_turn, say, stream, think, unfinished, whole
 
 
 def test_a_healthy_turn_has_upstreams_ids():
     turn, events = Playbook(), stream(*real_turn())
-    turn.read([])
-    turn.tell(Opened("stream", "req_1"))
+    turn.open(x_request_id="req_1")
     turn.read(events)
     assert turn.record.ids[1:] == (events[0]["response"]["id"], None, "req_1")
 
@@ -33,7 +33,7 @@ def test_a_failure_of_the_proxys_own_has_its_code():
 def test_usage_counts_though_the_client_has_left():
     turn, events = Playbook(), stream(call())
     turn.read([events[0], events[1] | {"response": events[-1]["response"]}])
-    turn.tell(HungUp())
+    turn.hang_up()
     assert turn.record.usage["total_tokens"] == 29
 
 
@@ -45,11 +45,10 @@ def test_a_retry_under_the_same_id_maps_none():
 def test_an_http_error_and_a_reply_that_cannot_be_read_pass_untouched():
     assert Played((401, refusal := error_body("No."))).body == refusal
     turn = Playbook()
-    turn.tell(Opened("opaque"))
+    turn.open("opaque")
     assert (turn.finish.untouched, turn.record.error_code) == (True, "unreadable_reply")
     turn = Playbook()
-    turn.tell(Opened("whole"))
-    turn.tell(WholeReply(200, b"<html>"))
+    turn.reply(b"<html>")
     assert (turn.finish.untouched, turn.finish.body) == (True, b"<html>")
 
 
@@ -58,7 +57,23 @@ def test_a_reply_in_one_piece_is_output_and_a_repair_names_its_calls():
     assert (record.output_released, record.repaired_calls) == (True, ["deploy"])
 
 
-def test_a_driver_that_fails_is_a_proxy_error():
+def test_a_crash_is_a_proxy_error():
     turn = Playbook()
-    turn.tell(HungUp(crashed=True))
+    with pytest.raises(ZeroDivisionError):
+        turn.fail(ZeroDivisionError())
     assert turn.record.finish_reason == "proxy_error"
+
+
+@pytest.mark.parametrize(("items", "empty"), [([think()], True), ([think(), say()], False), ([call(), think()], False)])
+def test_the_record_says_whether_a_truncated_turn_left_anything(items, empty):
+    assert Played(stream(*items, cut_by="max_output_tokens")).record.empty == empty
+
+
+def test_an_open_turn_is_held_then_streaming_then_waiting():
+    turn, events = Playbook(), unfinished(think(), preamble())
+    turn.read(events[:3])
+    turn.read(events[3:])
+    turn.fail()
+    turn.reply((503, error_body("Busy.")))
+    noted = [noting.args[1] for noting in turn.services.recorder.note_activity.call_args_list]
+    assert noted == ["held", "streaming", "waiting"]

@@ -1,8 +1,5 @@
 """Heartbeats, stalls and the time that events are held."""
 
-import json
-
-from proxy.turn.signals import HungUp, Opened
 from tests.support.play import Playbook
 from tests.support.promises import Seen
 from tests.support.script import (
@@ -97,7 +94,7 @@ def test_a_client_that_leaves_before_any_output_has_abandoned_its_turn():
     for events, outcome in ((unfinished(call()), "abandoned"), (unfinished(preamble(), call()), "lost")):
         turn = Playbook()
         turn.read(events)
-        turn.tell(HungUp())
+        turn.hang_up()
         assert (turn.record.finish_reason, turn.record.outcome) == ("client_closed", outcome)
 
 
@@ -131,7 +128,7 @@ def test_a_reply_in_one_piece_may_stall_only_once_it_has_begun():
     turn = Playbook({"stream": False})
     turn.wait(1000)
     assert turn.record.retried == []
-    turn.tell(Opened("whole"))
+    turn.open("whole")
     turn.wait(600)
     assert turn.record.retried == ["stalled"]
 
@@ -149,28 +146,14 @@ def test_after_a_comment_has_left_a_reply_in_one_piece_comes_too_late():
     turn.read([b": ping\n\n"])
     turn.reply([])
     turn.reply(whole(call()))
-    assert (turn.finish.body, json.loads(turn.finish.events[-1].data)["response"]["status"]) == (None, "failed")
+    assert turn.finish.body is None
+    assert Seen(turn.raw).types[-1] == "response.failed"
 
 
 def test_an_error_that_waits_for_its_failed_response_does_not_leave_with_a_heartbeat():
     turn = Playbook(max_silence_seconds=1)
     turn.read([*stream()[:2], error_event("server_error")])
     assert turn.wait(1).types == ["response.created", "response.in_progress"]
-
-
-def test_a_heartbeat_that_would_fall_due_in_the_wait_for_a_retry_goes_before_it():
-    turn, opening = Playbook(), stream()[:2]
-    turn.read(opening)
-    turn.wait(29.9)
-    assert turn.read([failed_event(opening, "server_error")]).events == opening
-
-
-def test_a_retry_waits_for_as_long_as_the_replys_headers_ask():
-    turn, opening = Playbook(), stream()[:2]
-    turn.read([])
-    turn.tell(Opened("stream", retry_after=3))
-    turn.read([*opening, failed_event(opening, "server_error")])
-    assert turn.delays == [0, 3]
 
 
 def test_on_a_socket_a_heartbeat_is_still_owed_after_a_retry():
@@ -183,3 +166,19 @@ def test_with_no_envelope_to_send_a_heartbeat_is_a_comment():
     turn = Playbook()
     turn.read(unfinished(call())[2:])
     assert turn.wait(30).raw == b": keep-alive\n"
+
+
+def test_a_heartbeat_that_falls_due_in_the_pause_before_a_retry_is_on_time():
+    turn, events = Playbook(), unfinished(think())
+    turn.read(events)
+    turn.wait(29.9)
+    turn.read([failed_event(events, "server_error")])
+    assert turn.wait(0.2).events == events[:2]
+
+
+def test_a_retry_waits_for_as_long_as_the_replys_headers_ask():
+    turn, events = Playbook(), unfinished(call())
+    turn.open(retry_after="3")
+    turn.read([*events, failed_event(events, "server_error")])
+    turn.wait(5)
+    assert turn.delays == [3]

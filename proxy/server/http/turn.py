@@ -76,16 +76,15 @@ class HttpClient:
             own = headers_of(problem, is_unreachable=bool(record and record.error_code == UNREACHABLE))
             upstreams = without(reply.headers, [name for name, _ in own]) if reply else []
             return await self._reply(problem.status, upstreams + own, problem.body(), record)
-        assert reply
-        if finish.body is not None:
+        if reply and finish.body is not None:
             return await self._reply(reply.status, reply.headers, finish.body, record)
-        if finish.untouched:
+        if reply and finish.untouched:
             await self.send(reply, frames, record)
             return await self._connection.pipe(reply.read_bytes)
         if record:
             frames = [*frames[:-1], sse.comment(b"turnguard " + record.json()), frames[-1]]
         await self.send(reply, frames, record)
-        if not problem:  # the AI SDK notices a failure only if the connection is dropped
+        if reply and not problem:  # the AI SDK notices a failure only if the connection is dropped
             await self._pass_what_follows(reply, finish.trailing)
             await self._connection.end()
 

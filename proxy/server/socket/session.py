@@ -77,6 +77,7 @@ class Session:
                 while await self._take_frame():
                     pass
                 await asyncio.sleep(0)  # a turn that has only just come begins, and so gets its record
+                self._pool.close(self._client.closed or SHUTTING_DOWN)
                 raise _ClientGone
         except* _ClientGone:
             pass

@@ -26,7 +26,7 @@ async def wait_out(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
     delay = _next_delay(
         verdict.delay, sum(retry.kind == "wait" for retry in turn.retries), _seconds_left(turn), longest
     )
-    return NotRetried.OUTAGE if delay is None else Retry("wait", _cause_of(verdict), delay=delay)
+    return NotRetried.OUTAGE if delay is None else Retry("wait", _cause_of(turn, verdict), delay=delay)
 
 
 def _is_slow_to_store(turn: Turn, verdict: Verdict) -> bool:
@@ -58,7 +58,9 @@ def _next_delay(stated: float | None, waits: int, left: float, longest: float) -
     return random.uniform(least, most)
 
 
-def _cause_of(verdict: Verdict) -> str:
+def _cause_of(turn: Turn, verdict: Verdict) -> str:
     if verdict.error is None:
         return verdict.error_code or verdict.reason
+    if turn.attempt.is_stream:  # an error in a stream has no status of its own
+        return verdict.error.code or verdict.reason
     return f"{verdict.error.status} {verdict.error.code}".strip()

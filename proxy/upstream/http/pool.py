@@ -103,7 +103,7 @@ class HttpPool:
                 headers=CIMultiDict(
                     [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in head.headers]
                 ),
-                data=_in_slices(body) if isinstance(body, Bytes) and len(body) > _SLICE_BYTES else body or None,
+                data=body or None if isinstance(body, Bytes) and len(body) <= _SLICE_BYTES else _in_slices(body),
                 allow_redirects=False,
                 proxy=self.endpoint.proxy,
             )
@@ -146,11 +146,16 @@ class HttpPool:
         return Cut(f"the connection to {self.endpoint.host} failed before a reply came ({type(error).__name__})")
 
 
-async def _in_slices(body: Bytes) -> AsyncIterator[memoryview]:
-    """Between two slices other streams move, and a refusal that comes in mid-upload is read."""
-    for start in range(0, len(body), _SLICE_BYTES):
-        await asyncio.sleep(0)
-        yield memoryview(body)[start : start + _SLICE_BYTES]
+async def _in_slices(body: Body) -> AsyncIterator[memoryview]:
+    """Before each slice other streams move, and a refusal that has come in mid-upload is read."""
+    async for piece in body if isinstance(body, AsyncIterable) else _as_one_piece(body):
+        for start in range(0, len(piece), _SLICE_BYTES):
+            await asyncio.sleep(0)
+            yield memoryview(piece)[start : start + _SLICE_BYTES]
+
+
+async def _as_one_piece(body: Bytes) -> AsyncIterator[Bytes]:
+    yield body
 
 
 def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -70,8 +70,14 @@ class UpstreamSocket:
         """Closing a socket is the quick way to stop a generation, but it costs other lanes their work and chains."""
         is_running = any(not each.is_closed for each in self._lanes.running.values())
         has_state = not self.is_retired and self.lanes_with_state - {lane}
-        if not (is_running or has_state or self._listener.is_observing or self._closing):
-            self.is_retired, self._closing = True, asyncio.create_task(self.connection.close())
+        if not (is_running or has_state or self._listener.is_observing):
+            self.close(Close(CloseCode.NORMAL_CLOSURE))
+
+    def close(self, close: Close) -> asyncio.Task[None]:
+        """The first close is the one that upstream gets."""
+        self.is_retired = True
+        self._closing = self._closing or asyncio.create_task(self.connection.close(*close))
+        return self._closing
 
     def fail(self, error: Exception) -> None:
         for exchange in list(self._lanes.running.values()):

@@ -45,8 +45,8 @@ class SocketPool:
         for socket in self._open:
             socket.fail(Stopped())
 
-    async def close(self, close: Close) -> None:
-        await asyncio.gather(*(socket.connection.close(*close) for socket in self._open))
+    def close(self, close: Close) -> Awaitable[object]:
+        return asyncio.gather(*(socket.close(close) for socket in self._open))
 
     def _begin(self, connection: ClientConnection) -> UpstreamSocket:
         socket = UpstreamSocket(connection, self._listener)

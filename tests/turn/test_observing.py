@@ -2,9 +2,7 @@
 
 import pytest
 
-from proxy.guard.verdict import NO_TERMINAL_EVENT
-from proxy.turn.signals import Broke, HungUp, Opened
-from tests.support.play import Playbook, Played
+from tests.support.play import FakeServices, Playbook, Played
 from tests.support.script import (
     LEAK,
     call,
@@ -35,14 +33,17 @@ def observed(reply, **options):
         (stream(cut_call(), cut_by="max_output_tokens"), "max_output_tokens", ["retry"]),
         (stream(cut_call(), cut_by="content_filter"), "content_filter", ["drop"]),
         (unfinished(call(), preamble(), call()), "stream_cut", ["drop"]),
-        (unfinished(say()), "stream_cut", []),
+        (unfinished(say()), "stream_cut", ["resume"]),
+        (stream(think()), "no_answer", ["retry"]),
+        (stream(call(name="missing")), "unknown_tool", ["retry"]),
+        ([*stream()[:2], error_event("server_is_overloaded")], "upstream_error", ["wait"]),
         (stream(say(), output=[]), "stop", ["empty_output"]),
     ],
 )
 def test_a_stream_passes_and_is_judged(events, reason, would):
     played = observed(events)
     assert (played.raw, len(played.sent), played.reason, played.record.would) == (sse(events), 1, reason, would)
-    assert (played.retried, played.dropped, played.record.repairs) == ([], [], {})
+    assert (played.retried, played.record.repairs) == ([], {})
 
 
 def test_nothing_is_held_and_no_heartbeat_is_added():
@@ -67,24 +68,54 @@ def test_repairs_and_heals_are_named():
 
 
 def test_the_record_counts_one_request_and_says_what_passed_and_why_there_would_be_no_retry():
-    record = observed(unfinished(say())).record
+    record = observed(unfinished(say()), retry_after_text=False).record
     assert (record.upstream_requests, record.output_released, record.not_retried) == (1, True, "answer_released")
     assert not observed(stream()[:2]).record.output_released
 
 
 @pytest.mark.parametrize(
-    ("events", "crashed", "reason"),
-    [
-        (unfinished(call()), False, "client_closed"),
-        (unfinished(call()), True, "proxy_error"),
-        (stream(say(LEAK))[:-1], False, "scaffolding_leak"),
-    ],
+    ("events", "reason"), [(unfinished(call()), "client_closed"), (stream(say(LEAK))[:-1], "scaffolding_leak")]
 )
-def test_a_turn_that_is_left_keeps_any_verdict_that_it_had(events, crashed, reason):
+def test_a_turn_that_is_left_keeps_any_verdict_that_it_had(events, reason):
     turn = Playbook(mode="observe")
     turn.read(events)
-    turn.tell(HungUp(crashed))
+    turn.hang_up()
     assert turn.record.finish_reason == reason
+
+
+@pytest.mark.parametrize("events", [unfinished(*real_turn()), stream(call(), cut_call(), cut_by="max_output_tokens")])
+def test_only_the_call_that_reached_the_client_cut_is_named_as_lost(events):
+    assert observed(events).dropped == ["save_note"]
+
+
+@pytest.mark.parametrize(("setting", "header"), [("guard", "observe"), ("observe", "guard")])
+def test_a_header_chooses_the_mode_of_one_turn(setting, header):
+    played = Played(stream(say(LEAK)), stream(call()), mode=setting, headers={"x-turnguard-mode": header.upper()})
+    assert played.record.mode == header
+    assert bool(played.retried) == (header == "guard")
+
+
+def test_a_mode_that_is_not_known_is_refused():
+    turn = Playbook(headers={"x-turnguard-mode": "watch"})
+    assert "x-turnguard-mode must be 'guard' or 'observe'" in turn.finish.problem.message
+
+
+def test_an_id_that_was_handed_out_while_guarding_still_works_and_nothing_else_is_repaired():
+    services = FakeServices(mode="observe")
+    services.recorder.aliases["resp_shown"] = "resp_real"
+    fields = {"previous_response_id": "resp_shown", "input": [orphan := call()]}
+    (sent,) = Played(stream(say()), services=services, fields=fields).sent
+    assert sent["previous_response_id"] == "resp_real"
+    assert sent["input"] == [orphan]
+
+
+def test_an_observed_turn_goes_on_when_memory_is_full():
+    services, events = (
+        FakeServices(mode="observe", max_buffered_bytes=100_000),
+        stream(say("Word. " * 99_000), piece=9000),
+    )
+    Playbook(services=services).read(events[:-1])
+    assert Played(events, services=services).reason == "stop"
 
 
 def test_the_turn_ends_with_its_terminal_event():
@@ -95,7 +126,7 @@ def test_the_turn_ends_with_its_terminal_event():
 
 def test_what_cannot_be_judged_any_further_is_left_to_pass():
     turn = Playbook(mode="observe")
-    turn.tell(Opened("opaque"))
+    turn.open("opaque")
     assert turn.finish.untouched
     turn = Playbook(mode="observe", max_held_bytes=5000)
     turn.read([b"data: " + b"x" * 1024 * 1024])
@@ -108,7 +139,7 @@ def test_a_cut_call_in_a_reply_in_one_piece_would_be_dropped():
 
 def test_an_upstream_that_never_answers_gives_a_502():
     turn = Playbook(mode="observe")
-    turn.tell(Broke(NO_TERMINAL_EVENT))
+    turn.fail()
     assert turn.finish.problem.status == 502
 
 

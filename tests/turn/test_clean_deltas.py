@@ -1,5 +1,6 @@
-"""Deltas that pass the turn by."""
+"""The short way that clean deltas take."""
 
+import re
 from unittest.mock import patch
 
 import pytest
@@ -7,9 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from proxy.guard.flow import Flow
-from proxy.turn.signals import NEVER
-from proxy.wire.events import from_sse
+from proxy.guard.inspector import Inspector
 from tests.support.play import Playbook
 from tests.support.script import (
     LEAK,
@@ -47,33 +46,35 @@ def heard_over_time(attempts, pace, options):
             events = events[count:]
         while options["mode"] == "guard" and not turn.finish and len(turn.sent) == number:
             heard.append(turn.wait(1).raw)
-    return heard, replace(turn.record, time="")
+    return [re.sub(rb"turn_\w+", b"", raw) for raw in heard], replace(turn.record, id="", time="")
 
 
 @given(
     st.lists(st.sampled_from(ITEMS), min_size=1, max_size=3, unique_by=id), st.integers(2, 9), paces, options, st.data()
 )
-def test_a_flow_changes_nothing_that_the_client_or_the_record_can_tell(items, piece, pace, options, data):
+def test_the_short_way_changes_nothing_that_the_client_or_the_record_can_tell(items, piece, pace, options, data):
     events = data.draw(st.sampled_from([list, as_llama_cpp]))(stream(*items, piece=piece))
     attempts = [events[: data.draw(st.none() | st.integers(2, len(events)))], stream(*real_turn())]
-    with patch.object(Flow, "takes", return_value=False):
+    with patch.object(Inspector, "takes_clean_text", return_value=False):
         one_by_one = heard_over_time(attempts, pace, options)
     assert heard_over_time(attempts, pace, options) == one_by_one
 
 
 @pytest.mark.parametrize("mode", ["guard", "observe"])
-def test_nearly_all_of_a_long_answer_flows(mode):
-    turn, events = Playbook(mode=mode), stream(think(), say(LONG * 40), piece=5)
-    turn.reply(events)
-    assert len(turn.flowed) > 0.8 * len(events)
+def test_nearly_all_of_a_long_answer_takes_the_short_way(mode):
+    turn, events = Playbook(mode=mode), stream(think(), say(LONG * 4), piece=5)
+    with patch.object(Inspector, "feed", autospec=True, side_effect=Inspector.feed) as the_long_way:
+        turn.reply(events)
+    assert the_long_way.call_count < 0.3 * len(events)
 
 
 @pytest.mark.parametrize("stranger", [{"output_index": 1}, {"content_index": 1}, {"item_id": "msg_other"}])
-def test_a_delta_of_another_place_does_not_flow(stranger):
+def test_a_delta_of_another_place_takes_the_long_way(stranger):
     turn, events = Playbook(), unfinished(say("Water them. " * 20))
-    for event in [*events, events[-1] | stranger]:
-        turn.read([event])
-    assert turn.flowed[-1].sequence_number == turn.flowed[-2].sequence_number + 1
+    turn.read(events)
+    with patch.object(Inspector, "feed", autospec=True, side_effect=Inspector.feed) as the_long_way:
+        turn.read([events[-1], events[-1] | stranger])
+    assert the_long_way.call_count == 1
 
 
 def test_text_that_flows_without_end_meets_the_limit():
@@ -94,17 +95,10 @@ def test_part_of_a_delta_is_a_sign_of_life_but_no_word_to_the_client():
     for at in range(3):
         turn.wait(10)
         turn.read([delta[at : at + 1]])
-    turn.read([delta[3:].replace(b"output_text", b"function_call_arguments").replace(b'index": 0', b'index": 1')])
-    assert (turn.wait(0).types, turn.record.retried) == (["response.in_progress"], [])
-
-
-def test_silence_counts_from_when_a_slow_client_has_taken_the_last_delta():
-    turn, delta = flowing(idle_seconds=15)
-    flow = turn.flow
-    assert flow.takes([from_sse(delta)], now=NEVER)
-    turn.wait(100)
-    flow.heard_at = turn.now
-    assert (turn.wait(14).types, turn.wait(1).types[-1]) == ([], "response.output_item.done")
+    seen = turn.read(
+        [delta[3:].replace(b"output_text", b"function_call_arguments").replace(b'index": 0', b'index": 1')]
+    )
+    assert (seen.types, turn.record.retried) == (["response.in_progress"], [])
 
 
 def test_only_deltas_flow():

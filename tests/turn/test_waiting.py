@@ -1,0 +1,223 @@
+"""Waiting out an outage, on a clock that takes no time."""
+
+from email.utils import formatdate
+from types import SimpleNamespace
+
+import pytest
+
+from proxy.upstream.errors import Unreachable
+from tests.support.play import FakeServices, Playbook, Played, pass_time
+from tests.support.promises import Seen
+from tests.support.script import call, error_body, error_event, preamble, real_turn, sse, stream, unfinished
+from tests.support.socket_upstream import error_frame
+
+BUSY = (503, error_body("Overloaded.", "server_is_overloaded"))
+LOST_PARENT = (400, error_body("Previous response not found.", "previous_response_not_found"))
+OPENING = stream()[:2]
+
+
+def limited(words="Slow down.", code="rate_limit_exceeded", **headers):
+    return 429, error_body(words, code), headers
+
+
+def unreachable(*, has_answered=True):
+    return Unreachable(SimpleNamespace(host="upstream", has_answered=has_answered), "refused")
+
+
+@pytest.mark.parametrize(
+    "outage",
+    [
+        BUSY,
+        limited(),
+        (408, b""),
+        (502, b"<html>Bad gateway</html>"),
+        (400, error_body("In use.", "conversation_locked")),
+        [*OPENING, error_event("no_capacity")],
+        [*OPENING, {"type": "response.failed", "response": OPENING[0]["response"] | {"status": "failed"}}],
+        unreachable(),
+    ],
+)
+def test_an_outage_leaves_no_trace_and_costs_no_retry(outage):
+    good = stream(*real_turn())
+    played = Played(outage, outage, good, max_retries=0)
+    assert played.raw == sse(good)
+    assert played.sent == [played.sent[0]] * 3
+    assert played.record.outcome == "saved"
+    assert played.record.waited_ms == pytest.approx(sum(played.delays) * 1000, abs=5)
+
+
+@pytest.mark.parametrize(
+    "final",
+    [
+        limited(code="insufficient_quota"),
+        limited(code="organization_usage_limit_exceeded"),
+        (429, {"error": {"type": "usage_limit_reached", "resets_at": 1}}),
+        limited("Request too large for gpt-5.4 on tokens per min (TPM)."),
+        limited(x_should_retry="false"),
+        limited(retry_after="91"),
+        (501, error_body("No.", "server_error")),
+        (401, error_body("No.", "invalid_api_key")),
+        LOST_PARENT,
+        unreachable(has_answered=False),
+    ],
+)
+def test_what_waiting_cannot_mend_passes_at_once(final):
+    assert len(Played(final, stream(call()), fields={"previous_response_id": "resp_1"}).sent) == 1
+
+
+@pytest.mark.parametrize("code", ["usage_limit_reached", "usage_not_included", "project_spend_limit_exceeded"])
+def test_a_spent_limit_on_a_socket_is_final_whatever_its_type(code):
+    frame = {"type": "error", "status": 429, "error": {"type": "rate_limit_exceeded", "code": code, "message": "No."}}
+    assert Played([frame], stream(call()), on_socket=True).events == [frame]
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        limited(retry_after="20"),
+        limited(retry_after_ms="20000"),
+        limited("Please try again in 20s."),
+        limited(date=formatdate(1_800_000_000, usegmt=True), retry_after=formatdate(1_800_000_020, usegmt=True)),
+    ],
+)
+def test_a_stated_delay_is_kept(asked):
+    (delay,) = Played(asked, stream(call())).delays
+    assert 20 <= delay <= 25
+
+
+def test_other_delays_double_up_to_a_cap_and_fill_the_wait():
+    delays = Played(BUSY).delays
+    assert delays[:7] == pytest.approx([0.5, 1, 2, 4, 8, 10, 10], rel=0.25)
+    assert 85 < sum(delays) <= 90
+
+
+def test_a_stated_delay_of_nothing_makes_no_flood():
+    assert len(Played(limited(retry_after="0")).sent) < 25
+
+
+@pytest.mark.parametrize("outage", [BUSY, limited(retry_after="2")])
+def test_a_crowd_does_not_come_back_in_one_instant(outage):
+    delays = [Played(outage, stream(call())).delays[0] for _ in range(40)]
+    assert max(delays) - min(delays) > 0.1
+
+
+def test_an_outage_that_outlasts_the_wait_gives_upstreams_own_error():
+    played = Played(BUSY)
+    assert played.status == 503
+    assert played.body == BUSY[1]
+    assert played.record.not_retried == "outage"
+    assert played.record.waited_for == "503 server_is_overloaded"
+
+
+@pytest.fixture
+def worn_out():
+    """A proxy that has waited out a whole outage in vain."""
+    services = FakeServices()
+    Played(BUSY, services=services)
+    return services
+
+
+@pytest.mark.parametrize("outage", [BUSY, [*OPENING, error_event("server_error")]])
+def test_an_outage_is_waited_for_once(worn_out, outage):
+    retrying = {"x-stainless-retry-count": "1", "traceparent": "another"}
+    assert len(Played(outage, services=worn_out, headers=retrying).sent) == 1
+
+
+@pytest.mark.parametrize("other", [{"headers": {"authorization": "Bearer other"}}, {"fields": {"model": "other"}}])
+def test_its_clock_belongs_to_one_key_and_model(worn_out, other):
+    assert Played(BUSY, stream(call()), services=worn_out, **other).record.outcome == "saved"
+
+
+def test_a_success_resets_the_clock(worn_out):
+    Played(stream(call()), services=worn_out)
+    assert Played(BUSY, stream(call()), services=worn_out).record.outcome == "saved"
+
+
+def test_a_long_quiet_resets_the_clock(worn_out):
+    pass_time(301)
+    assert Played(BUSY, stream(call()), services=worn_out).record.outcome == "saved"
+
+
+def test_other_turns_successes_do_not_make_one_turn_wait_for_ever():
+    services = FakeServices()
+    turn = Playbook(services=services)
+    for _ in range(30):
+        if not turn.finish:
+            turn.reply(BUSY)
+            Played(stream(call()), services=services)
+    assert turn.record.not_retried == "outage"
+
+
+def test_waiting_can_be_turned_off():
+    assert len(Played(BUSY, stream(call()), max_wait_seconds=0).sent) == 1
+
+
+@pytest.mark.parametrize(
+    ("outage", "requests"),
+    [
+        (limited(), 2),
+        (BUSY, 2),
+        (unreachable(), 2),
+        ((400, error_body("In use.", "conversation_locked")), 2),
+        ((500, b""), 1),
+        ((504, b""), 1),
+        ([*OPENING, error_frame("Slow down.", "rate_limit_exceeded", 429)], 1),
+    ],
+)
+def test_a_turn_with_effects_goes_again_only_if_it_was_turned_away(outage, requests):
+    assert len(Played(outage, stream(call()), fields={"conversation": "conv_1"}).sent) == requests
+
+
+@pytest.mark.parametrize("name", ["x-stainless-read-timeout", "x-stainless-timeout"])
+def test_the_client_gets_the_real_error_before_its_own_timeout(name):
+    played = Played(BUSY, headers={name: "10"})
+    assert played.status == 503
+    assert 7000 < played.record.duration_ms < 10_000
+
+
+@pytest.mark.parametrize(("age", "requests"), [(30, 2), (61, 1)])
+def test_a_parent_that_was_just_stored_is_waited_for(age, requests):
+    services = FakeServices()
+    fields = {"previous_response_id": Played(stream(call()), services=services).response["id"]}
+    pass_time(age)
+    assert len(Played(LOST_PARENT, stream(call()), services=services, fields=fields).sent) == requests
+
+
+def test_headers_stay_held_while_nothing_has_left():
+    turn = Playbook()
+    turn.reply([*OPENING, error_event("slow_down", "Try again in 70s.")])
+    assert turn.wait(69).raw == b""
+
+
+def test_heartbeats_go_on_once_something_has():
+    turn, made = Playbook(), call()
+    turn.reply(unfinished(preamble(), call()))
+    turn.reply(limited(retry_after="70"))
+    assert turn.wait(69).types == ["response.in_progress"] * 2
+    turn.reply(stream(made))
+    assert Seen(turn.raw).response["output"][-1] == made
+
+
+@pytest.mark.parametrize(
+    ("end_it", "reason"),
+    [
+        (Playbook.hang_up, "client_closed"),
+        (Playbook.interrupt, "upstream_error"),
+        (lambda turn: turn.services.draining.set(), "upstream_error"),
+    ],
+    ids=["hang-up", "interrupt", "shutdown"],
+)
+def test_these_end_the_wait(end_it, reason):
+    turn = Playbook()
+    turn.reply(limited(retry_after="60"))
+    end_it(turn)
+    turn.wait(1)
+    assert turn.record.finish_reason == reason
+    turn.wait(100)
+    assert len(turn.sent) == 1
+
+
+def test_the_wait_is_announced_as_it_begins():
+    turn = Playbook()
+    turn.reply(BUSY)
+    turn.services.recorder.note.assert_called_once_with(turn.record, "wait", "503 server_is_overloaded")
