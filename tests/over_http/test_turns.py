@@ -59,7 +59,7 @@ def test_a_refusal_inside_a_stream_is_healed_without_spending_the_retry(proxy, u
 
 def test_the_last_refusal_passes_unchanged(proxy, upstream):
     last = error_body("Something else.")
-    upstream.will_send(plain(error_body("Unsupported parameter: 'top_p'"), 400), plain(last, 400))
+    upstream.will_send(plain(error_body("Unsupported parameter: 'top_p'"), 400), *[plain(last, 400)] * 11)
     answer = proxy.turn(top_p=0.5)
     assert (answer.status, answer.json, answer.told("repairs")) == (400, last, "unsupported_parameter=1")
 

@@ -67,8 +67,8 @@ class SocketUpstream:
         self.refuse_upgrade = None  # a status
         self.handshake_headers = []  # pairs to add to the 101, or to the refusal
         self.histories = {}  # for each response's id, the conversation up to its end
-        self.answer = lambda body: self._queued.popleft()
-        self._queued, self._unstored = deque(), set()
+        self.answer = lambda body: self._next_reply()
+        self._queued, self._latest, self._unstored = deque(), None, set()
 
     def will_send(self, *replies):
         self._queued += replies
@@ -92,6 +92,11 @@ class SocketUpstream:
 
     def close(self):
         self._loop.call_soon_threadsafe(self._server.close)
+
+    def _next_reply(self):
+        """The last one is repeated, as a real server repeats a refusal."""
+        self._latest = self._queued.popleft() if self._queued else self._latest
+        return self._latest
 
     def _greet(self, connection, request):
         self.handshakes.append(request)

@@ -51,10 +51,10 @@ class Received:
 class Upstream:
     """Answers with what `will_send` queued, or with whatever `answer` is replaced by."""
 
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, port=0):
         self._loop = asyncio.new_event_loop()
         self._server = self._loop.run_until_complete(
-            asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=tls, backlog=2048)
+            asyncio.start_server(self._serve, "127.0.0.1", port, ssl=tls, backlog=2048)
         )
         self.port = self._server.sockets[0].getsockname()[1]
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/api/v1"
@@ -71,6 +71,12 @@ class Upstream:
 
     def close(self):
         self._loop.call_soon_threadsafe(self._server.close)
+
+    def stop(self):
+        """Returns when the port and every connection are closed."""
+        self.close()
+        self.close_connections()
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0.01), self._loop).result()
 
     def close_connections(self):
         for writer in list(self._writers):

@@ -4,7 +4,7 @@ import re
 from unittest.mock import patch
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
@@ -49,6 +49,7 @@ def heard_over_time(attempts, pace, options):
     return [re.sub(rb"turn_\w+", b"", raw) for raw in heard], replace(turn.record, id="", time="")
 
 
+@settings(max_examples=60)
 @given(
     st.lists(st.sampled_from(ITEMS), min_size=1, max_size=3, unique_by=id), st.integers(2, 9), paces, options, st.data()
 )

@@ -1,9 +1,13 @@
 """What the record says of a turn."""
 
+import tracemalloc
+from unittest.mock import patch
+
 import pytest
 
+from proxy.turn.memory import MemoryShare
 from tests.support.play import Playbook, Played
-from tests.support.script import call, error_body, preamble, real_turn, say, stream, think, unfinished, whole
+from tests.support.script import call, error_body, preamble, real_turn, say, sse, stream, think, unfinished, whole
 
 
 def test_a_healthy_turn_has_upstreams_ids():
@@ -77,3 +81,15 @@ def test_an_open_turn_is_held_then_streaming_then_waiting():
     turn.reply((503, error_body("Busy.")))
     noted = [noting.args[1] for noting in turn.services.recorder.note_activity.call_args_list]
     assert noted == ["held", "streaming", "waiting"]
+
+
+def test_the_memory_that_held_deltas_are_counted_for_is_what_they_take():
+    turn, frames = Playbook(), [sse([each]) for each in unfinished(call("x" * 40_000), piece=4)]
+    turn.open()
+    with patch.object(MemoryShare, "resize", autospec=True, side_effect=MemoryShare.resize) as counted:
+        tracemalloc.start()
+        for start in range(0, len(frames), 100):
+            turn.read(frames[start : start + 100])
+        taken, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert counted.call_args.args[1] == pytest.approx(taken, rel=0.15)

@@ -85,6 +85,7 @@ class Session:
             log.exception("a socket failed")
             await self._client.close(_FAILED)
         finally:
+            self._turns.clear()
             self._responses.forget()
             await self._pool.close(self._client.closed or SHUTTING_DOWN)
 

@@ -1,0 +1,150 @@
+"""Each frame reaches the response that it belongs to, every turn ends, and every command is heard."""
+
+import json
+import threading
+
+import pytest
+
+from tests.support.running import wait_for
+from tests.support.script import TEXT, ask, call, failed_event, preamble, real_turn, say, stream, unfinished
+from tests.support.socket_client import SocketClient
+from tests.support.socket_upstream import Close, error_frame, too_old
+from tests.support.upstream import HANG
+
+
+def script(upstream, **replies_by_lane):
+    upstream.answer = lambda body: replies_by_lane[body.get("stream_id", "default")].pop(0)
+
+
+def commands(upstream):
+    return [body for body in map(json.loads, upstream.received) if body["type"] != "response.create"]
+
+
+@pytest.mark.parametrize("opening", [2, 0], ids=["after-created", "as-first-frame"])
+def test_the_second_frame_of_a_failure_goes_to_no_other_lane(client, upstream, opening):
+    dead, has_failed, good = stream()[:2], threading.Event(), stream(*real_turn())
+    failure = [*dead[:opening], error_frame("No.", "invalid_prompt"), failed_event(dead, "invalid_prompt")]
+    script(upstream, a=[[has_failed, *good]], default=[[*failure, {"type": "codex.rate_limits"}]])
+    client.create(stream_id="a")
+    client.create()
+    assert client.read(until=["codex.rate_limits"]).types == ["error", "codex.rate_limits"]
+    has_failed.set()
+    assert client.read().calls == good[-1]["response"]["output"][2:]
+
+
+@pytest.mark.parametrize("opening", [2, 0], ids=["after-created", "as-first-frame"])
+def test_nor_is_it_the_next_turns_answer(client, upstream, opening):
+    dead, good = stream()[:2], stream(say())
+    upstream.will_send(
+        [*dead[:opening], error_frame("No.", "invalid_prompt")], [failed_event(dead, "invalid_prompt"), *good]
+    )
+    client.turn()
+    assert client.turn().events == good
+
+
+@pytest.mark.parametrize("opening", [2, 0], ids=["after-created", "as-first-frame"])
+def test_a_lone_failure_after_an_earlier_error_ends_its_turn(client, upstream, opening):
+    lone = failed_event(stream(), "invalid_prompt")
+    upstream.will_send([*stream()[:opening], error_frame("No.", "invalid_prompt")], [lone])
+    client.turn()
+    assert client.turn().events == [lone]
+
+
+@pytest.mark.parametrize(("headers", "fields"), [({"x-turnguard-mode": "observe"}, {}), ({}, {"generate": False})])
+def test_a_failure_with_no_cause_ends_a_turn_that_is_not_guarded(proxy, upstream, headers, fields, monkeypatch):
+    opening = stream()[:2]
+    failed = {"type": "response.failed", "response": opening[0]["response"] | {"status": "failed"}}
+    replies = [[*opening, failed], stream(say())]
+    monkeypatch.setattr(upstream, "_reply_to", lambda *_: replies.pop(0))
+    with SocketClient(proxy, headers=headers) as client:
+        assert client.turn(**fields).events[-1] == failed
+        assert client.turn().text == TEXT
+
+
+def test_the_error_of_an_audio_buffer_ends_only_a_turn_that_uses_it(client, upstream):
+    error, good = error_frame("Bad audio.", "invalid_audio"), stream(*real_turn())
+    error["error"]["details"] = {"buffer_id": "buf_1"}
+    upstream.will_send([*good[:-1], error, good[-1]], [error])
+    assert client.turn().events[-1] == error
+    assert client.read().record["outcome"] == "ok"
+    heard = {"role": "user", "content": [{"type": "content_part_buffer_reference", "buffer_id": "buf_1"}]}
+    assert client.turn(heard).record["error_code"] == "invalid_audio"
+
+
+def test_a_multi_agent_turn_gets_its_call_while_upstream_waits_for_the_output(client, upstream):
+    events, injected = stream(*real_turn()), threading.Event()
+    upstream.will_send([*events[:-1], injected, events[-1]])
+    client.create(multi_agent={"enabled": True})
+    while not client.read(until=["response.output_item.done"]).calls:
+        pass
+    injected.set()
+    assert client.read().record["outcome"] == "ok"
+
+
+@pytest.mark.parametrize("command", ["response.interrupt", "response.cancel"])
+def test_an_interrupt_ends_the_wait_for_a_retry(client, upstream, command):
+    dead = unfinished(preamble(), call())
+    upstream.will_send([*dead, Close(1011)], [error_frame("Try again in 60s.", "rate_limit_exceeded", 429)])
+    client.create()
+    wait_for(lambda: len(upstream.creates) == 2)
+    client.send(command, response_id=dead[0]["response"]["id"])
+    assert client.read().record["not_retried"] == "interrupted"
+    assert len(upstream.creates) == 2
+
+
+@pytest.mark.parametrize("command", ["response.interrupt", "response.inject"])
+def test_a_command_waits_for_the_id_of_the_retry(client, upstream, command):
+    dead, retry, was_sent = unfinished(preamble(), call()), stream(say()), threading.Event()
+    upstream.will_send([*dead, Close(1011)], [was_sent, *retry[:2], HANG])
+    client.create()
+    client.read(until=["response.output_item.done"])
+    wait_for(lambda: len(upstream.creates) == 2)
+    client.send(command, response_id=dead[0]["response"]["id"])
+    assert client.socket.ping().wait(20)
+    was_sent.set()
+    assert wait_for(lambda: commands(upstream)) == [{"type": command, "response_id": retry[0]["response"]["id"]}]
+
+
+def test_an_answer_that_comes_after_a_retried_turn_has_the_id_that_the_client_knows(client, upstream):
+    dead, retry = unfinished(preamble(), call()), stream(say())
+    late = {"type": "response.inject.failed", "response_id": retry[0]["response"]["id"]}
+    upstream.will_send([*dead, Close(1011)], [*retry, late])
+    client.turn(store=False)
+    assert client.read(until=[late["type"]]).events[-1]["response_id"] == dead[0]["response"]["id"]
+
+
+def test_a_retry_spares_the_chain_that_another_lane_is_just_ending(client, upstream):
+    parent, both_sent = stream(say()), threading.Event()
+    busy = error_frame("Try again in 1ms.", "server_error", 500)
+    script(upstream, a=[[both_sent, *parent], stream(say())], b=[[both_sent, busy], stream(say())])
+    client.create(stream_id="a", store=False)
+    client.create(stream_id="b", store=False)
+    wait_for(lambda: len(upstream.creates) == 2)
+    both_sent.set()
+    client.read()
+    client.read()
+    chained = client.turn(ask(), stream_id="a", store=False, previous_response_id=parent[0]["response"]["id"])
+    assert chained.record["upstream_requests"] == 1
+
+
+def test_an_observed_expiry_arrives_once(proxy, upstream):
+    both_sent = threading.Event()
+    script(upstream, a=[[*stream()[:2], HANG]], b=[[both_sent, json.dumps(too_old()), {"type": "codex.rate_limits"}]])
+    with SocketClient(proxy, headers={"x-turnguard-mode": "observe"}) as client:
+        client.create(stream_id="a")
+        client.create(stream_id="b")
+        client.read(until=["response.in_progress"])
+        both_sent.set()
+        assert client.read(until=["codex.rate_limits"]).types == ["error", "codex.rate_limits"]
+
+
+def test_a_turn_waits_until_upstream_takes_a_socket_again(client, upstream):
+    good = stream(*real_turn())
+    upstream.will_send([*unfinished(call()), Close(1011)], good)
+    upstream.refuse_upgrade = 503
+    client.create(model="waits-for-a-socket")
+    wait_for(lambda: len(upstream.handshakes) == 2)
+    upstream.refuse_upgrade = None
+    answer = client.read()
+    assert answer.events == good
+    assert answer.record["waited_ms"] > 0
