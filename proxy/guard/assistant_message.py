@@ -88,8 +88,9 @@ class AssistantMessage(Item):
 
     def clean_text(self, start: int = 0) -> str:
         """Of the open part, from this character of the message on."""
-        start = min(max(0, start - self._part_start), self._scanner.clean)
-        return self._scanner.text(start, self._scanner.clean)
+        scanner = self._scanner
+        end = scanner.clean if scanner.leak is None else min(scanner.clean, scanner.leak)
+        return scanner.text(min(max(0, start - self._part_start), end), end)
 
     def clean_body(self) -> Json:
         texts = self._clean_parts | {self.part_index: self._clean_parts.get(self.part_index) or self.clean_text()}

@@ -107,9 +107,6 @@ class Recorder:
         """The mapping is in the ledger when this returns. If the ledger fails, it is kept until it can be written."""
         await self._ids.save(shown_id, real_id)
 
-    async def real_id(self, shown_id: str) -> str:
-        return (await self.real_ids([shown_id])).get(shown_id, shown_id)
-
     async def real_ids(self, shown_ids: Collection[str]) -> dict[str, str]:
         """Those of these ids that upstream knows by another."""
         return await self._ids.real_ids(shown_ids)

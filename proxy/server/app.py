@@ -5,10 +5,9 @@ from functools import partial
 
 from fastapi import FastAPI, Request, Response, WebSocket
 from fastapi.responses import RedirectResponse
-from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from proxy.server import admin
+from proxy.server.admin.app import PREFIX, admin_app, plain_app
 from proxy.server.http.connection import LiveResponse, response_of
 from proxy.server.http.relay import relay
 from proxy.server.http.turn import http_turn
@@ -23,15 +22,12 @@ from proxy.wire.errors import Problem
 _DOT_SEGMENT = re.compile(r"[/\\]\.\.?(?:[/\\;]|\Z)")
 _BAD_PATH = Problem(400, "invalid_path", "Turnguard: a path must start with '/' and have no '.' or '..' segment.")
 _FOREIGN_PAGE = Problem(403, "forbidden_origin", "Turnguard: a page from another site may not use this proxy.")
-# FastAPI would otherwise trace every route, to wherever the OpenTelemetry settings of the agent beside it say.
-_NO_TELEMETRY = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
 
 
 def create_app(services: Services, pool: HttpPool) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=_NO_TELEMETRY)  # type: ignore[arg-type]
+    app = plain_app()
     app.add_middleware(_refusing_bad_requests)
-    own_routes = admin.admin_app(services.recorder, services.settings)
-    app.router.routes += [Route(admin.PREFIX, own_routes), Route(admin.PREFIX + "/{rest:path}", own_routes)]
+    app.mount(PREFIX, admin_app(services.recorder, services.settings))
 
     @app.post("{base:path}/responses/")
     @app.post("{base:path}/responses")
@@ -49,8 +45,9 @@ def create_app(services: Services, pool: HttpPool) -> FastAPI:
 
     async def anything_else(scope: Scope, receive: Receive, send: Send) -> None:
         head = _head_of(scope)
-        if head.method == "GET" and scope["path"] == "/" and "text/html" in header(head.headers, b"accept"):
-            await RedirectResponse(f".{admin.PREFIX}/", 302)(scope, receive, send)
+        is_browser = head.method == "GET" and "text/html" in header(head.headers, b"accept")
+        if scope["path"] == PREFIX or (scope["path"] == "/" and is_browser):
+            await RedirectResponse(f".{PREFIX}/", 302)(scope, receive, send)
         else:
             await LiveResponse(partial(relay, services, pool, head))(scope, receive, send)
 
@@ -78,7 +75,7 @@ def _problem_with(scope: Scope) -> Problem | None:
     headers = scope["headers"]
     if not scope["raw_path"].startswith(b"/") or _DOT_SEGMENT.search(scope["path"]):
         return _BAD_PATH
-    if header(headers, b"origin") and not scope["path"].startswith(admin.PREFIX):
+    if header(headers, b"origin") and not scope["path"].startswith(PREFIX):
         on_loopback = is_loopback(scope["server"][0])
         if is_foreign_page(scope.get("method", "GET"), headers, on_loopback=on_loopback):
             return _FOREIGN_PAGE

@@ -15,7 +15,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.record.record import Record
 from proxy.record.recorder import Recorder
-from proxy.server import admin, startup
+from proxy.server import startup
+from proxy.server.admin.app import PREFIX
 from proxy.server.app import create_app
 from proxy.server.socket.protocol import SocketProtocol
 from proxy.settings import Settings
@@ -95,7 +96,7 @@ class Proxy(uvicorn.Server):
             thread.join()
 
     async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.requests += not scope["path"].startswith(admin.PREFIX)
+        self.requests += not scope["path"].startswith(PREFIX)
         await self._routes(scope, receive, send)
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

@@ -4,7 +4,10 @@ The client hears something only when upstream has said something, or while the p
 upstream gives a silent proxy, and the client's own stall timer still works.
 """
 
+import asyncio
 import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 
 from proxy.guard.policy import Policy
 from proxy.guard.writer import ResponseWriter
@@ -29,12 +32,9 @@ class Heartbeat:
         if self._writer.event_count != self._event_count:
             self._note_spoken(now)
         elif any(event.type != events.COMMENT for event in heard):
-            self.owe()
+            self._owe()
         elif heard and now >= self._spoke_at + self._max_silence:
             self._writer.send_comment()  # upstream's own comments, which reset the timers that count bytes, are held
-
-    def owe(self) -> None:
-        self.due_at = self._spoke_at + self._max_silence
 
     def waive(self) -> None:
         self.due_at = math.inf
@@ -47,6 +47,29 @@ class Heartbeat:
         else:
             writer.send_heartbeat()
         self._note_spoken(now)
+
+    @contextmanager
+    def meanwhile(self, beat: Callable[[], Awaitable[None]], *, repeated: bool) -> Iterator[None]:
+        """For a time in which nothing is being read."""
+
+        async def beat_when_due() -> None:
+            while self.due_at < math.inf:
+                await asyncio.sleep(self.due_at - asyncio.get_running_loop().time())
+                await beat()
+                if repeated:
+                    self._owe()
+
+        if repeated:
+            self._owe()
+        beating = asyncio.create_task(beat_when_due()) if self.due_at < math.inf else None
+        try:
+            yield
+        finally:
+            if beating:
+                beating.cancel()
+
+    def _owe(self) -> None:
+        self.due_at = self._spoke_at + self._max_silence
 
     def _note_spoken(self, now: float) -> None:
         self._event_count, self._spoke_at, self.due_at = self._writer.event_count, now, math.inf

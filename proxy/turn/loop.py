@@ -6,8 +6,10 @@ from proxy.guard.verdict import Verdict
 from proxy.turn.ending import end_turn
 from proxy.turn.observing import watch_to_the_end
 from proxy.turn.recoveries import first_that_applies
+from proxy.turn.retry import Retry
 from proxy.turn.turn import Turn
 from proxy.upstream.errors import TooLarge, UpstreamError
+from proxy.wire.reasons import NotRetried
 
 
 async def run_turn(turn: Turn) -> None:
@@ -19,7 +21,7 @@ async def run_turn(turn: Turn) -> None:
                 turn.attempt.go_on()
             elif turn.policy.is_observing:
                 return await watch_to_the_end(turn, verdict, retry)
-            elif retry and await turn.wait_before(retry):
+            elif retry and await pause(turn, retry):
                 await turn.begin_again(retry, verdict)
             else:
                 return await end_turn(turn, verdict)
@@ -51,3 +53,28 @@ async def read(turn: Turn) -> None:
             await turn.beat()
     async with asyncio.timeout_at(stalls_at):
         await attempt.read()
+
+
+async def pause(turn: Turn, retry: Retry) -> bool:
+    """Gives up the attempt, and waits for the retry's delay. False if an interrupt or a shutdown ends the wait."""
+    turn.attempt.close()
+    await turn.flush()
+    interrupted, draining, has_begun = turn.client.interrupted, turn.services.draining, turn.writer.has_begun
+    if retry.kind == "wait" and not has_begun:
+        turn.heartbeat.waive()  # the headers stay held, so that the last error keeps its status
+    if retry.delay:
+        with turn.report.waiting(retry), turn.heartbeat.meanwhile(turn.beat, repeated=has_begun):
+            await _until_any((interrupted, draining), retry.delay)
+    if interrupted.is_set() or (retry.delay and draining.is_set()):
+        turn.report.not_retried(NotRetried.INTERRUPTED if interrupted.is_set() else NotRetried.OUTAGE)
+        return False
+    return True
+
+
+async def _until_any(events: tuple[asyncio.Event, ...], seconds: float) -> None:
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

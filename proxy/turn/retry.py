@@ -5,6 +5,12 @@ from typing import Literal
 from msgspec import Struct
 
 from proxy.guard.assistant_message import AssistantMessage
+from proxy.wire.codec import Json
+
+
+def note(text: str) -> Json:
+    """The model is told things in one way, which every server takes: a last message from the user."""
+    return {"type": "message", "role": "user", "content": f"[turnguard] {text}"}
 
 
 class Retry(Struct, frozen=True):
@@ -14,8 +20,10 @@ class Retry(Struct, frozen=True):
     is_free: bool = True
     """Whether it leaves MAX_RETRIES alone."""
     delay: float = 0
-    note: str = ""
-    """What the model is told, at the end of the request."""
+    told: list[Json] = []
+    """Goes at the end of `input`, for the rest of the turn."""
+    shown: list[Json] = []
+    """Goes behind that, for the next generation alone."""
     answer: AssistantMessage | None = None
     """The message that is to be resumed."""
     falls_back_on: Literal["refusal", "failure"] | None = None

@@ -1,9 +1,6 @@
 """What a turn keeps from one attempt to the next."""
 
 import asyncio
-import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +9,6 @@ from msgspec.structs import replace
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import Item
 from proxy.guard.policy import Policy
-from proxy.guard.resumption import text_of
 from proxy.guard.verdict import Verdict
 from proxy.guard.writer import ResponseWriter
 from proxy.repair.pending import PendingRequest
@@ -26,15 +22,11 @@ from proxy.turn.retry import Retry
 from proxy.turn.services import Services
 from proxy.upstream.interface import Upstream
 from proxy.wire.codec import Json
-from proxy.wire.reasons import NotRetried, Reason
+from proxy.wire.reasons import Reason
 from proxy.wire.request import with_items
 
 _MEMORY_STEP_BYTES = 256 * 1024
 _OUT_OF_MEMORY = Verdict(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYTES", error_code=BUSY.code)
-_WRITE_IT_AGAIN = (
-    "[turnguard] Your last reply was cut off. Write it again from its first character, exactly as it was, "
-    "and then finish it."
-)
 
 
 class Fallback(NamedTuple):
@@ -80,7 +72,8 @@ class Turn:
         self.attempt = self._new_attempt(None)
         self._upstream = upstream
         self._share = share
-        self._note = ""
+        self._told: list[Json] = []
+        self._shown: list[Json] = []
         self._counted_bytes = 0
 
     def __enter__(self) -> None:
@@ -101,15 +94,14 @@ class Turn:
         return sum(retry.cause == cause for retry in self.retries)
 
     async def send(self) -> None:
-        pending, added = self.pending, self._added_items()
-        body = pending.replacement
-        if added:
+        pending, body = self.pending, self.pending.replacement
+        if added := [*self._told, *self._shown]:
             body = await self.services.work_on(len(pending.body), partial(with_items, pending.body, added))
         self.report.sent(pending)
         # A reply in one piece is silent for as long as the model thinks.
         streams = self.policy.request.stream or self.policy.on_socket
         async with asyncio.timeout(self.attempt.patience if streams else None):
-            with self._heartbeats(repeated=False):
+            with self.heartbeat.meanwhile(self.beat, repeated=False):
                 self.attempt.open(await self._upstream.send(body))
 
     async def flush(self) -> None:
@@ -140,29 +132,15 @@ class Turn:
         self._share.resize(total)
         return None if fits or self.policy.is_observing else _OUT_OF_MEMORY
 
-    async def wait_before(self, retry: Retry) -> bool:
-        """Gives up the attempt, and waits for the retry's delay. False if an interrupt or a shutdown ends the wait."""
-        self.attempt.close()
-        await self.flush()
-        if retry.kind == "wait" and not self.writer.has_begun:
-            self.heartbeat.waive()  # the headers stay held, so that the last error keeps its status
-        stops = (self.client.interrupted, self.services.draining)
-        if retry.delay:
-            with self.report.waiting(retry), self._heartbeats(repeated=self.writer.has_begun):
-                await _any_of(stops, retry.delay)
-        if self.client.interrupted.is_set() or (retry.delay and self.services.draining.is_set()):
-            self.report.not_retried(NotRetried.INTERRUPTED if self.client.interrupted.is_set() else NotRetried.OUTAGE)
-            return False
-        return True
-
     async def begin_again(self, retry: Retry, verdict: Verdict) -> None:
         attempt, answer = self.attempt, retry.answer
-        if not retry.generates_again and attempt.resumption:
+        if retry.generates_again:
+            self._told, self._shown = retry.told or self._told, retry.shown
+        elif attempt.resumption:
             answer = attempt.resumption.answer
         self.note_acceptance(verdict)
         self.report.retried(attempt, retry, verdict)
         self.retries.append(retry)
-        self._note = retry.note or self._note
         attempt.endings.make_way_for_retry(left_open=answer)
         await self.flush()
         if retry.falls_back_on:
@@ -189,40 +167,3 @@ class Turn:
         may_retry = self.retries_left > 0 and not policy.has_effects and not (self.chain and self.chain.is_lost)
         may_retry &= policy.settings.retry_after_text and not policy.request.asks_for_json
         return Attempt(replace(policy, may_retry_after_text=may_retry), self.writer, self.report.record.id, answer)
-
-    def _added_items(self) -> list[Json]:
-        """The model is told things in one way, which every server takes: a last message from the user."""
-        said = [("user", self._note)] if self._note else []
-        if resumption := self.attempt.resumption:
-            said += [("assistant", text_of(self.writer.items[resumption.answer].body_so_far))]
-            said += [("user", _WRITE_IT_AGAIN)]
-        return [{"type": "message", "role": role, "content": text} for role, text in said]
-
-    @contextmanager
-    def _heartbeats(self, *, repeated: bool) -> Iterator[None]:
-        """For a time in which nothing is being read."""
-
-        async def beat_when_due() -> None:
-            while self.heartbeat.due_at < math.inf:
-                await asyncio.sleep(self.heartbeat.due_at - self.now())
-                await self.beat()
-                if repeated:
-                    self.heartbeat.owe()
-
-        if repeated:
-            self.heartbeat.owe()
-        beating = asyncio.create_task(beat_when_due()) if self.heartbeat.due_at < math.inf else None
-        try:
-            yield
-        finally:
-            if beating:
-                beating.cancel()
-
-
-async def _any_of(events: tuple[asyncio.Event, ...], seconds: float) -> None:
-    waits = [asyncio.create_task(event.wait()) for event in events]
-    try:
-        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for wait in waits:
-            wait.cancel()

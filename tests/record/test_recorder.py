@@ -134,7 +134,7 @@ def test_an_id_that_no_database_takes_harms_no_other(ledger, ledger_setting, odd
     async def use(recorder):
         assert await recorder.real_ids([odd, "resp_earlier"]) == {"resp_earlier": "real"}
         await asyncio.gather(recorder.map_id(odd, "real"), recorder.map_id("resp_later", "real"))
-        assert await recorder.real_id(odd) == "real"
+        assert await recorder.real_ids([odd]) == {odd: "real"}
         assert ledger.real_ids(["resp_later"]) == {"resp_later": "real"}
 
     with_recorder(ledger_setting, use)
@@ -148,7 +148,7 @@ def test_a_mapping_works_while_the_ledger_is_locked_and_is_written_by_itself_aft
         with closing(sqlite3.connect(path)) as rival:
             rival.execute("BEGIN EXCLUSIVE")
             await recorder.map_id("shown", "real")
-            assert await recorder.real_id("shown") == "real"
+            assert await recorder.real_ids(["shown"]) == {"shown": "real"}
         await asyncio.to_thread(wait_for, lambda: Ledger(path).real_ids(["shown"]) == {"shown": "real"})
 
     with_recorder(path, use)

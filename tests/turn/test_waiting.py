@@ -8,7 +8,7 @@ import pytest
 from proxy.upstream.errors import Unreachable
 from tests.support.play import FakeServices, Playbook, Played, pass_time
 from tests.support.promises import Seen
-from tests.support.script import call, error_body, error_event, preamble, real_turn, sse, stream, unfinished
+from tests.support.script import ask, call, error_body, error_event, preamble, real_turn, sse, stream, unfinished
 from tests.support.socket_upstream import error_frame
 
 BUSY = (503, error_body("Overloaded.", "server_is_overloaded"))
@@ -221,3 +221,17 @@ def test_the_wait_is_announced_as_it_begins():
     turn = Playbook()
     turn.reply(BUSY)
     turn.services.recorder.note.assert_called_once_with(turn.record, "wait", "503 server_is_overloaded")
+
+
+def test_a_500_that_blames_the_history_is_no_outage():
+    played = Played(
+        (500, error_body("Jinja template: roles must alternate.")), fields={"input": [ask(), *real_turn()[:2], ask()]}
+    )
+    assert played.record.waited_ms == 0
+    assert played.status == 500
+
+
+def test_a_gateways_page_is_an_outage_whatever_words_it_has():
+    page = (502, b'<html><meta content="text/html"><input role="search">Bad gateway</html>')
+    played = Played(page, stream(call()), fields={"input": [ask(), *real_turn()[:2], ask()]})
+    assert played.sent[1] == played.sent[0]

@@ -51,6 +51,8 @@ _FORM = (
 def may_simplify(error: ApiError, parsed: ParsedError, history: History) -> bool:
     if error.status in _NEVER_THE_HISTORY or error.is_locked or error.is_socket_expiry:
         return False
+    if error.status > 500 and not error.message:  # the words of a gateway's page say nothing of the history
+        return False
     if ErrorKind.UNKNOWN_ITEM in parsed.kinds:  # the rules have left a reference to a lost answer
         return False
     if parsed.is_overflow or parsed.is_policy or parsed.says(_OTHER_CAUSE) or _blames_parameter(error, parsed, history):
@@ -61,6 +63,12 @@ def may_simplify(error: ApiError, parsed: ParsedError, history: History) -> bool
     elif parsed.says(_LIMIT):  # only a limit on the number of images can be met without losing what was said
         return False
     return _is_about_input(parsed) or (error.status in _BAD_REQUEST and not error.is_transient and parsed.says(r"\w"))
+
+
+def blames_history(error: ApiError) -> bool:
+    """Some servers answer with 500 when their chat template cannot take the history."""
+    parsed = ParsedError.read(error)
+    return error.status == 500 and _is_about_input(parsed) and not parsed.says(_PASSING)
 
 
 def gives_no_reason(error: ParsedError) -> bool:

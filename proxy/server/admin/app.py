@@ -30,6 +30,13 @@ class _Listing(Selection):
     limit: int = Field(100, ge=1, le=MAX_LIMIT)
 
 
+def plain_app() -> FastAPI:
+    """FastAPI would otherwise trace its routes, to wherever the OpenTelemetry settings of the agent beside it say."""
+    return FastAPI(
+        openapi_url=None, telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
+    )
+
+
 def admin_app(recorder: Recorder, settings: Settings) -> FastAPI:
     token = settings.admin_token
 
@@ -79,13 +86,10 @@ def admin_app(recorder: Recorder, settings: Settings) -> FastAPI:
             raise HTTPException(404, "that turn is not in the ledger yet: it is still open, or waits to be written")
         raise HTTPException(404, "the ledger has no turn with that id")
 
-    # FastAPI would otherwise trace these routes, to wherever the OpenTelemetry settings of the agent beside it say.
-    app = FastAPI(
-        openapi_url=None, telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
-    )
+    app = plain_app()
     private.include_router(page_routes(recorder, settings))
-    app.include_router(public, prefix=PREFIX)
-    app.include_router(private, prefix=PREFIX)
+    app.include_router(public)
+    app.include_router(private)
     for kind in (HTTPException, RequestValidationError, LedgerError):
         app.add_exception_handler(kind, _tell_of_error)
     return app

@@ -16,7 +16,7 @@ from proxy.turn.services import Services
 from proxy.upstream.errors import TooLarge, UpstreamError
 from proxy.upstream.headers import Headers, with_retry_advice, without, without_own
 from proxy.upstream.http.pool import HttpPool
-from proxy.upstream.http.turn import HttpUpstream
+from proxy.upstream.http.reply import HttpUpstream
 from proxy.upstream.interface import Reply, RequestHead
 from proxy.wire import events, sse
 from proxy.wire.codec import Bytes

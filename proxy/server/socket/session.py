@@ -25,7 +25,7 @@ from proxy.upstream.headers import header
 from proxy.upstream.interface import RequestHead
 from proxy.upstream.socket.connection import SHUTTING_DOWN, UPSTREAM_GONE, Close, Frame
 from proxy.upstream.socket.exchange import Exchange
-from proxy.upstream.socket.turn import SocketPool, SocketUpstream
+from proxy.upstream.socket.pool import SocketPool, SocketUpstream
 from proxy.wire.codec import encode
 from proxy.wire.errors import Problem, Refused
 from proxy.wire.request import Request

@@ -2,13 +2,17 @@
 
 from msgspec.structs import replace
 
-from proxy.guard.resumption import can_be_resumed
+from proxy.guard.resumption import can_be_resumed, text_of
 from proxy.guard.verdict import Verdict
 from proxy.turn.recoveries.obstacles import answer_in_progress, obstacle_to_generating
 from proxy.turn.recoveries.regenerate import MAX_DELAY_SECONDS, delay_after
-from proxy.turn.retry import Retry
+from proxy.turn.retry import Retry, note
 from proxy.turn.turn import Turn
 from proxy.wire.reasons import NotRetried
+
+_WRITE_IT_AGAIN = note(
+    "Your last reply was cut off. Write it again from its first character, exactly as it was, and then finish it."
+)
 
 
 async def resume_answer(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
@@ -36,4 +40,10 @@ def resuming(turn: Turn, cause: str, *, is_free: bool) -> Retry | NotRetried | N
         return NotRetried.ANSWER_RELEASED
     # Whatever goes wrong before there is proof, the turn ends as it would have without the resume.
     has_fallback = resumption is not None and not resumption.is_proved
-    return Retry("resume", cause, is_free, answer=answer, falls_back_on=None if has_fallback else "failure")
+    shown = [
+        {"type": "message", "role": "assistant", "content": text_of(turn.writer.items[answer].body_so_far)},
+        _WRITE_IT_AGAIN,
+    ]
+    return Retry(
+        "resume", cause, is_free, shown=shown, answer=answer, falls_back_on=None if has_fallback else "failure"
+    )

@@ -4,7 +4,7 @@ from proxy.guard import failures
 from proxy.guard.judge import unknown_calls
 from proxy.guard.verdict import Verdict
 from proxy.turn.recoveries.obstacles import obstacle_to_a_new_answer
-from proxy.turn.retry import Retry
+from proxy.turn.retry import Retry, note
 from proxy.turn.turn import Turn
 from proxy.wire.items import tool_name
 from proxy.wire.reasons import NotRetried, Reason
@@ -32,14 +32,14 @@ async def tell_of_cut(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None
     if times_told >= len(_ADVICE_ON_A_CUT):
         return NotRetried.LASTING
     turn.cut_calls = names or turn.cut_calls
-    note = (
-        f"[turnguard] The output token limit cut off your call of {failures.listed(turn.cut_calls)}, "
+    told = note(
+        f"The output token limit cut off your call of {failures.listed(turn.cut_calls)}, "
         f"and no call of that response ran. {_ADVICE_ON_A_CUT[times_told]}"
     )
     has_whole_calls = any(call.whole and call not in verdict.unfinished_calls for call in turn.attempt.output.calls)
     if has_whole_calls:  # they let the agent go on, which is better than any failure
-        return Retry("retry", verdict.reason, note=note, falls_back_on="failure")
-    return Retry("retry", verdict.reason, note=note, falls_back_on=None if times_told else "refusal")
+        return Retry("retry", verdict.reason, told=[told], falls_back_on="failure")
+    return Retry("retry", verdict.reason, told=[told], falls_back_on=None if times_told else "refusal")
 
 
 async def tell_of_unknown_tool(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
@@ -54,5 +54,5 @@ async def tell_of_unknown_tool(turn: Turn, verdict: Verdict) -> Retry | NotRetri
     tools = sorted(turn.policy.tool_names)
     known = ", ".join(tools[:_MOST_TOOLS_NAMED]) + (", and others" if len(tools) > _MOST_TOOLS_NAMED else "")
     offer = f"Use one of these tools, as it is declared: {known}." if tools else "Answer without a tool."
-    note = f"[turnguard] There is no tool {unknown}, so no call of your last response ran. {offer}"
-    return Retry("retry", verdict.reason, is_free=False, note=note, falls_back_on="failure")
+    told = note(f"There is no tool {unknown}, so no call of your last response ran. {offer}")
+    return Retry("retry", verdict.reason, is_free=False, told=[told], falls_back_on="failure")

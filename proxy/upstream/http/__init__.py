@@ -1,1 +1,1 @@
-"""Upstream over HTTP: `pool.py` moves bytes, and `turn.py` makes a turn's replies of them."""
+"""Upstream over HTTP: `pool.py` moves bytes, and `reply.py` makes a turn's replies of them."""
