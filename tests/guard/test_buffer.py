@@ -87,13 +87,15 @@ def test_hold_all_releases_nothing_before_the_end():
 def test_a_full_queue_is_released_but_never_half_a_call():
     thought = think(summary=[{"type": "summary_text", "text": "hm " * 200}])
     seen = Playbook(hold="all", max_held_bytes=5000).read(unfinished(thought, call()))
-    assert (seen.items, len(seen.of_type("response.output_item.added"))) == ([thought], 1)
+    assert seen.items == [thought]
+    assert len(seen.of_type("response.output_item.added")) == 1
 
 
 def test_a_call_that_outgrows_the_limit_is_retried_with_its_reasoning():
     good = stream(call())
     played = Played(stream(think(), call(f'{{"a":"{"x" * 900}"}}')), good, max_held_bytes=5000)
-    assert (played.bytes, played.retried) == (sse(good), ["malformed_call"])
+    assert played.bytes == sse(good)
+    assert played.retried == ["malformed_call"]
 
 
 def rotate_ids(events):
@@ -119,7 +121,8 @@ DIALECTS = [as_llama_cpp, rotate_ids, one_index, without_added, without_deltas, 
 def test_a_healthy_stream_passes_in_any_dialect(dialect):
     events = dialect(stream(think(), say(), call(), call()))
     played = Played(events, [])
-    assert (played.bytes, played.reason) == (sse(events), "tool_calls")
+    assert played.bytes == sse(events)
+    assert played.reason == "tool_calls"
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
@@ -127,7 +130,8 @@ def test_a_healthy_stream_passes_in_any_dialect(dialect):
 def test_a_fault_is_seen_in_any_dialect(dialect, bad, reason):
     good = stream(say(TEXT))
     played = Played(dialect(stream(think(), bad)), good)
-    assert (played.bytes, played.retried) == (sse(good), [reason])
+    assert played.bytes == sse(good)
+    assert played.retried == [reason]
 
 
 def test_once_a_full_queue_has_been_released_the_rest_is_not_held_for_the_end():

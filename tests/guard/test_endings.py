@@ -51,7 +51,8 @@ with_each_bad_item = pytest.mark.parametrize(("bad", "reason"), BAD_ITEMS.values
 def test_a_retry_leaves_no_trace(first, reason):
     good = stream(think(), call())
     played = Played(first, good)
-    assert (played.bytes, played.retried) == (sse(good), [reason])
+    assert played.bytes == sse(good)
+    assert played.retried == [reason]
 
 
 def test_hold_all_retries_a_fault_after_text_or_a_call():
@@ -71,7 +72,8 @@ def test_a_failure_is_told_in_every_way_that_some_client_notices():
 
 def test_a_leak_after_released_text_fails_and_leaves_the_message_open():
     played = Played(stream(say(f"{TEXT}\n{LEAK}")))
-    assert (played.response["status"], played.items) == ("failed", [])
+    assert played.response["status"] == "failed"
+    assert played.items == []
     assert TEXT.startswith(played.text.strip())
     assert len(played.text) > 40
 
@@ -80,7 +82,8 @@ def test_a_leak_after_released_text_fails_and_leaves_the_message_open():
 def test_a_fault_in_a_turn_with_effects_is_final(bad, reason):
     assert Played(stream(MAIL, bad)).response["error"]["code"] == "invalid_prompt"
     played = Played(whole(bad, MAIL))
-    assert (played.reason, played.problem.status) == (reason, 400)
+    assert played.reason == reason
+    assert played.problem.status == 400
 
 
 @with_each_bad_item
@@ -89,9 +92,12 @@ def test_a_bad_item_after_a_whole_call_is_left_out_with_its_reasoning(bad, reaso
     first, last = call(), call()
     items = first, think(), bad, last
     played = Played(stream(*items), hold=hold)
-    assert (played.response["status"], played.items, played.reason) == ("completed", [first, last], reason)
+    assert played.response["status"] == "completed"
+    assert played.items == [first, last]
+    assert played.reason == reason
     at_once = Played(whole(*items))
-    assert (at_once.reason, at_once.body["output"]) == (reason, [first, last])
+    assert at_once.reason == reason
+    assert at_once.body["output"] == [first, last]
     assert at_once.dropped == played.dropped == ([] if bad["type"] == "message" else [played.dropped[0]])
 
 
@@ -101,7 +107,9 @@ def test_a_bad_item_after_a_whole_call_is_left_out_with_its_reasoning(bad, reaso
 def test_an_open_message_after_a_whole_call_is_closed_with_its_clean_text(piece, hold, lead):
     items = call(), say(f"{lead}{TEXT} +#+#+#assistant {LEAK}"), call()
     played = Played(stream(*items, piece=piece), hold=hold)
-    assert (played.response["status"], played.text, len(played.calls)) == ("completed", f"{lead}{TEXT} ", 2)
+    assert played.response["status"] == "completed"
+    assert played.text == f"{lead}{TEXT} "
+    assert len(played.calls) == 2
     assert Played(whole(*items)).body["output"] == played.items
 
 
@@ -123,7 +131,9 @@ def test_a_declared_tool_may_be_named_parallel():
 
 def test_a_suspect_call_is_delivered_and_named_when_it_cannot_be_retried():
     played = Played(stream(SUSPECT))
-    assert (played.calls, played.reason, played.record.suspect_calls) == ([SUSPECT], "tool_calls", ["save_note"])
+    assert played.calls == [SUSPECT]
+    assert played.reason == "tool_calls"
+    assert played.record.suspect_calls == ["save_note"]
 
 
 @pytest.mark.parametrize(
@@ -134,8 +144,11 @@ def test_a_call_cut_by_a_limit_gives_way_to_a_notice(cut):
     items = kept, think(), cut
     played = Played(stream(*items, cut_by="content_filter"), [])
     assert played.response["incomplete_details"] == {"reason": "content_filter"}
-    assert (played.items[0], played.items[1]["id"], len(played.items)) == (kept, f"msg_turnguard_{played.record.id}", 2)
-    assert (played.reason, played.dropped) == ("content_filter", ["save_note"])
+    assert played.items[0] == kept
+    assert played.items[1]["id"] == f"msg_turnguard_{played.record.id}"
+    assert len(played.items) == 2
+    assert played.reason == "content_filter"
+    assert played.dropped == ["save_note"]
     assert played.text.startswith("[turnguard]")
     assert all(word in played.text for word in ("save_note", "content_filter"))
     assert Played(whole(*items, cut_by="content_filter")).body["output"] == played.items
@@ -144,19 +157,22 @@ def test_a_call_cut_by_a_limit_gives_way_to_a_notice(cut):
 def test_a_call_is_cut_if_only_the_terminal_event_says_so():
     made = call()
     played = Played(stream(made, cut_by="max_output_tokens", output=[made | {"status": "incomplete"}]))
-    assert (played.calls, played.dropped) == ([], ["save_note"])
+    assert played.calls == []
+    assert played.dropped == ["save_note"]
 
 
 def test_a_cut_call_can_fail_the_turn_for_good():
     played = Played(stream(cut_call(), cut_by="max_output_tokens"), on_cut_call="fail")
-    assert (played.response["error"]["code"], played.reason) == ("invalid_prompt", "max_output_tokens")
+    assert played.response["error"]["code"] == "invalid_prompt"
+    assert played.reason == "max_output_tokens"
 
 
 @pytest.mark.parametrize("items", [[say()], [think()], [call()], []])
 def test_a_truncated_response_with_no_cut_call_is_untouched(items):
     events = stream(*items, cut_by="max_output_tokens")
     played = Played(events, [], on_cut_call="fail")
-    assert (played.bytes, played.reason) == (sse(events), "max_output_tokens")
+    assert played.bytes == sse(events)
+    assert played.reason == "max_output_tokens"
 
 
 @pytest.mark.parametrize("reason", ["tool_calls", "two\nlines", "x" * 100])
@@ -167,17 +183,18 @@ def test_a_reason_that_would_mislead_or_break_a_header_is_not_repeated(reason):
 def test_a_local_server_shows_truncation_only_in_its_usage():
     events = as_llama_cpp(stream(say("Sure."), call(), call(HALF_ARGUMENTS)))
     played = Played(events, fields={"max_output_tokens": 9})
-    assert (played.response["status"], played.reason, played.dropped) == (
-        "completed",
-        "max_output_tokens",
-        ["save_note"],
-    )
-    assert (len(played.calls), played.text.startswith("Sure.[turnguard]")) == (1, True)
+    assert played.response["status"] == "completed"
+    assert played.reason == "max_output_tokens"
+    assert played.dropped == ["save_note"]
+    assert len(played.calls) == 1
+    assert played.text.startswith("Sure.[turnguard]")
 
 
 def test_a_released_call_is_completed_though_interleaving_had_stranded_its_end():
     played = Played(as_llama_cpp(stream(call(), say(), call()))[:-2], on_cut_call="fail")
-    assert (played.response["status"], len(played.calls), played.dropped) == ("failed", 1, ["save_note"])
+    assert played.response["status"] == "failed"
+    assert len(played.calls) == 1
+    assert played.dropped == ["save_note"]
 
 
 def test_upstreams_own_failure_passes_without_the_held_items():
@@ -185,7 +202,8 @@ def test_upstreams_own_failure_passes_without_the_held_items():
     ending = [error_event("invalid_prompt"), failed_event(events, "invalid_prompt")]
     assert Played([*events, *ending]).bytes == sse([*events[:2], *ending])
     played = Played([*events, failed_event(events, "invalid_prompt", [cut_call()])])
-    assert (played.response["output"], played.problem) == ([], None)
+    assert played.response["output"] == []
+    assert played.problem is None
 
 
 def test_a_lone_error_keeps_its_code_and_message():
@@ -197,7 +215,8 @@ def test_a_lone_error_keeps_its_code_and_message():
 def test_an_empty_terminal_output_is_filled(empty):
     items = [think(), say(), call()]
     played = Played(stream(*items, output=empty))
-    assert (played.response["output"], played.record.repairs) == (items, {"empty_output": 1})
+    assert played.response["output"] == items
+    assert played.record.repairs == {"empty_output": 1}
 
 
 def test_only_listed_models_are_scanned_by_either_name():
@@ -219,15 +238,18 @@ def test_the_status_inside_a_completed_event_counts():
 
     failed = stream(think(), call(), status="failed", error={"code": "invalid_prompt"})
     played = Played(called_completed(failed))
-    assert (played.reason, played.calls) == ("upstream_error", [])
+    assert played.reason == "upstream_error"
+    assert played.calls == []
     played = Played(called_completed(stream(cut_call(), cut_by="content_filter")))
-    assert (played.reason, played.dropped) == ("content_filter", ["save_note"])
+    assert played.reason == "content_filter"
+    assert played.dropped == ["save_note"]
 
 
 def test_a_failed_reply_in_one_piece_delivers_no_call():
     said = say()
     played = Played(whole(said, call(), status="failed", error={"code": "invalid_prompt"}))
-    assert (played.body["output"], played.dropped) == ([said], ["save_note"])
+    assert played.body["output"] == [said]
+    assert played.dropped == ["save_note"]
 
 
 def test_a_failure_lists_what_the_client_has():
@@ -259,7 +281,9 @@ def test_a_compaction_is_no_effect():
 def test_response_done_is_terminal_by_its_status(status):
     *events, last = stream(say(), call() if status == "completed" else cut_call(), status=status)
     played = Played([*events, last | {"type": "response.done"}], on_cut_call="notice")
-    assert (played.types[-1], len(played.calls), played.problem) == ("response.done", status == "completed", None)
+    assert played.types[-1] == "response.done"
+    assert len(played.calls) == (status == "completed")
+    assert played.problem is None
 
 
 def test_only_a_count_equal_to_the_limit_hints_at_a_cut():
@@ -275,7 +299,8 @@ def test_text_that_comes_with_the_announcement_of_its_item_or_part_is_scanned(pl
     announcement = [event for event in events if event["type"].endswith(f"{place}.added")][-1]
     announcement[place] = leak if place == "item" else leak["content"][0]
     played = Played([*events, last])
-    assert (played.reason, b"to=functions" in played.raw) == ("scaffolding_leak", False)
+    assert played.reason == "scaffolding_leak"
+    assert b"to=functions" not in played.raw
     assert played.response["output"][1]["content"][0]["text"] == f"{TEXT}\n"
 
 
@@ -298,10 +323,12 @@ def test_an_error_with_nothing_before_it_keeps_its_fields_and_invites_a_retry_on
 def test_a_call_that_has_left_is_not_called_cut_afterwards():
     events = stream(call("{}", **{"async": True}), cut_by="max_output_tokens")
     played = Played(events, [], on_cut_call="fail")
-    assert (played.bytes, played.record.not_retried) == (sse(events), None)
+    assert played.bytes == sse(events)
+    assert played.record.not_retried is None
 
 
 def test_an_error_is_not_undone_by_a_completed_event_after_it():
     *events, last = stream(call())
     played = Played([*events, error_event("invalid_prompt"), last])
-    assert (played.response["status"], played.calls) == ("failed", [])
+    assert played.response["status"] == "failed"
+    assert played.calls == []

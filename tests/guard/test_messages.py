@@ -21,7 +21,8 @@ def texts_of(message):
 def test_each_part_is_scanned_on_its_own():
     events = stream(in_parts("```\nAn example that is never closed.", LEAK))
     played = Played(events)
-    assert (played.reason, "to=" in played.text) == ("scaffolding_leak", False)
+    assert played.reason == "scaffolding_leak"
+    assert "to=" not in played.text
 
 
 @pytest.mark.parametrize("piece", [1, 1000])
@@ -36,7 +37,8 @@ def test_a_leak_that_only_the_end_of_its_part_has_does_not_leave():
     clean = say()
     (leaked,) = [e for e in stream(say(LEAK) | {"id": clean["id"]}) if e["type"] == "response.content_part.done"]
     played = Played([leaked if event["type"] == leaked["type"] else event for event in stream(clean)])
-    assert (played.reason, b"to=functions" in played.raw) == ("scaffolding_leak", False)
+    assert played.reason == "scaffolding_leak"
+    assert b"to=functions" not in played.raw
 
 
 def test_a_leak_that_only_the_end_of_its_item_has_does_not_leave_when_the_agent_goes_on():
@@ -44,7 +46,8 @@ def test_a_leak_that_only_the_end_of_its_item_has_does_not_leave_when_the_agent_
     events = stream(call(), clean)
     events[-2] = events[-2] | {"item": say(LEAK) | {"id": clean["id"]}}
     played = Played(events)
-    assert (played.response["status"], b"to=functions" in played.raw) == ("completed", False)
+    assert played.response["status"] == "completed"
+    assert b"to=functions" not in played.raw
 
 
 def test_a_leak_at_the_very_end_of_text_that_is_never_ended_is_caught():
@@ -98,7 +101,9 @@ def test_text_whose_part_was_never_announced_is_closed_as_what_it_is():
 def test_an_item_with_no_part_yet_is_closed_empty_and_keeps_a_status_if_it_had_one():
     played = Played(stream(think(status="in_progress"))[:3], stream(call()), reasoning="live")
     closed = played.items[0]
-    assert (closed["summary"], closed.get("content"), closed["status"]) == ([], None, "completed")
+    assert closed["summary"] == []
+    assert closed.get("content") is None
+    assert closed["status"] == "completed"
 
 
 def test_a_part_is_closed_with_the_fields_that_it_was_announced_with():

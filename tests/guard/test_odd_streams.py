@@ -38,7 +38,8 @@ def test_an_output_with_other_ids_is_matched_by_order():
     first, second = call(), call()
     events = stream(first, second, output=[first, second | {"id": "fc_other", "call_id": "call_other"}])
     played = Played(events, [])
-    assert (played.bytes, played.retried) == (sse(events), [])
+    assert played.bytes == sse(events)
+    assert played.retried == []
     events = stream(first, cut_call(), cut_by="content_filter", output=[first, cut_call()])
     assert Played(events).dropped == ["save_note"]
 
@@ -46,7 +47,8 @@ def test_an_output_with_other_ids_is_matched_by_order():
 def test_a_leak_that_only_the_output_has_takes_its_place_among_the_items():
     leak, made = say(LEAK), call()
     played = Played([*stream()[:2], *stream(made, output=[leak, made])[2:]])
-    assert (played.calls, played.response["status"]) == ([], "failed")
+    assert played.calls == []
+    assert played.response["status"] == "failed"
 
 
 def test_an_event_of_no_item_does_not_wait_with_a_call():
@@ -68,13 +70,15 @@ def test_a_reply_in_one_piece_with_no_status_is_judged_by_its_error():
 def test_a_response_that_runs_in_the_background_passes_unjudged(status, fields):
     reply = whole(cut_call(), status=status)
     played = Played(reply, fields=fields)
-    assert (played.body, played.reason) == (reply, "background")
+    assert played.body == reply
+    assert played.reason == "background"
 
 
 def test_a_suspect_call_is_no_reason_to_retry_a_reply_that_failed_for_good():
     suspect = call('{"text":"Done.+#+#+#assistant to=functions.save_note"}')
     played = Played(whole(suspect, status="failed", error={"code": "invalid_prompt"}), whole(call()))
-    assert (played.retried, played.record.suspect_calls) == ([], [])
+    assert played.retried == []
+    assert played.record.suspect_calls == []
 
 
 def test_a_long_call_with_spaces_in_it_is_no_runaway():
@@ -90,20 +94,23 @@ def test_of_two_errors_the_first_is_the_cause():
     turn, events = Playbook(), unfinished(call())
     failed = {"type": "response.failed", "response": events[0]["response"] | {"status": "failed"}}
     seen = turn.read([*events, error_event("invalid_prompt"), error_event("server_error"), failed])
-    assert (seen.types[-2:], turn.record.error_code) == (["error", "response.failed"], "invalid_prompt")
+    assert seen.types[-2:] == ["error", "response.failed"]
+    assert turn.record.error_code == "invalid_prompt"
 
 
 def test_nothing_after_a_failed_event_with_no_cause_undoes_it():
     turn, (*events, last) = Playbook(), stream(call(), search())
     failed = {"type": "response.failed", "response": events[0]["response"] | {"status": "failed"}}
     turn.read([*events[:-2], failed, *events[-2:], last])
-    assert (turn.record.finish_reason, b"web_search" in turn.raw) == ("upstream_error", False)
+    assert turn.record.finish_reason == "upstream_error"
+    assert b"web_search" not in turn.raw
 
 
 def test_a_failed_event_with_no_cause_waits_only_briefly_for_one():
     turn, events = Playbook(), unfinished(call())
     turn.read([*events, {"type": "response.failed", "response": events[0]["response"] | {"status": "failed"}}])
-    assert (turn.wait(1.9).types, turn.wait(0.1).types[-1]) == ([], "response.failed")
+    assert turn.wait(1.9).types == []
+    assert turn.wait(0.1).types[-1] == "response.failed"
 
 
 def test_upstreams_failure_completes_a_call_that_had_begun_to_leave():
@@ -145,7 +152,8 @@ def test_an_endless_event_is_blamed_on_a_call_only_inside_one(opening, reason):
 )
 def test_a_queue_that_grows_without_end_is_blamed_on_what_blocks_it(opening, reason):
     played = Played([*opening, *[{"type": "response.note", "text": "x" * 100_000}] * 12, stream()[-1]], **SMALL)
-    assert (played.reason, played.types[-1]) == (reason, "response.failed")
+    assert played.reason == reason
+    assert played.types[-1] == "response.failed"
 
 
 def test_a_full_queue_of_events_of_no_item_is_released():
@@ -173,7 +181,8 @@ def test_an_output_with_entries_that_are_no_items_passes():
 def test_events_that_name_no_item_belong_to_the_last_one():
     nameless = [{k: v for k, v in event.items() if k not in ("item_id", "output_index")} for event in stream(say(LEAK))]
     played = Played(nameless)
-    assert (played.reason, played.text) == ("scaffolding_leak", "")
+    assert played.reason == "scaffolding_leak"
+    assert played.text == ""
 
 
 def test_an_item_of_another_type_at_the_index_of_an_open_one_is_a_new_item():

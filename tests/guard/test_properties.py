@@ -57,7 +57,8 @@ def split(data, draw):
 def test_a_healthy_stream_passes_byte_for_byte(items, piece, dialect, settings, data):
     sent = sse(dialect(stream(*items, piece=piece)))
     played = Played(split(sent, data.draw), [], **settings)
-    assert (played.raw, played.retried) == (sent, [])
+    assert played.raw == sent
+    assert played.retried == []
 
 
 @given(
@@ -88,4 +89,5 @@ def test_any_turn_keeps_the_promises(attempts, piece, dialect, settings, data):
 def test_a_reply_in_one_piece_gets_the_verdict_of_its_stream(items, cut_by, piece):
     played = Played(stream(*items, piece=piece, cut_by=cut_by))
     at_once = Played(whole(*items, cut_by=cut_by))
-    assert (at_once.reason, bool(at_once.problem)) == (played.reason, bool(played.problem))
+    assert at_once.reason == played.reason
+    assert bool(at_once.problem) == bool(played.problem)

@@ -20,7 +20,9 @@ def test_an_error_with_no_status_gets_one():
 
 def test_a_flat_error_gets_the_nested_form_too():
     (event,) = passed({"type": "error", "message": "No."}).events
-    assert (event["error"]["message"], event["error"]["code"], event["status"]) == ("No.", "server_error", 502)
+    assert event["error"]["message"] == "No."
+    assert event["error"]["code"] == "server_error"
+    assert event["status"] == 502
 
 
 def test_a_lost_parent_gets_a_code_only_if_it_has_none():

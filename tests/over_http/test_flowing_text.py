@@ -37,16 +37,16 @@ def test_a_preamble_that_breaks_off_is_closed_with_all_that_has_left(start_proxy
     upstream.will_send([*paced(broken), *fault], stream(*healthy))
     answer = proxy.turn()
     _, closed, *rest = answer.response["output"]
-    assert (closed["content"][0]["text"], rest, answer.record["retried"]) == (spoken_in(broken), healthy, [reason])
+    assert closed["content"][0]["text"] == spoken_in(broken)
+    assert rest == healthy
+    assert answer.record["retried"] == [reason]
 
 
 def test_a_late_leak_is_caught(proxy, upstream):
     upstream.will_send(paced(stream(say(f"{SAID}{LEAK}"), piece=2)), stream(*real_turn()))
     answer = proxy.turn()
-    assert (answer.response["output"][0]["content"][0]["text"], answer.record["retried"]) == (
-        SAID,
-        ["scaffolding_leak"],
-    )
+    assert answer.response["output"][0]["content"][0]["text"] == SAID
+    assert answer.record["retried"] == ["scaffolding_leak"]
 
 
 def test_the_end_of_the_grace_period_ends_the_turn(start_proxy, upstream):
@@ -55,4 +55,5 @@ def test_the_end_of_the_grace_period_ends_the_turn(start_proxy, upstream):
     answer = proxy.turn(
         on_data=lambda raw: raw.endswith(sse(broken[-1:])) and proxy.process.send_signal(signal.SIGTERM)
     )
-    assert ("shutting down" in answer.response["error"]["message"], answer.text) == (True, spoken_in(broken))
+    assert "shutting down" in answer.response["error"]["message"]
+    assert answer.text == spoken_in(broken)

@@ -67,7 +67,8 @@ def test_an_upstream_that_never_stops_gets_a_clear_failure(proxy, upstream, repl
 @pytest.mark.parametrize("encoding", ["gzip", "zstd"])
 def test_a_request_that_is_a_bomb_gets_413(proxy, upstream, encoding):
     answer = proxy.send("POST", "/v1/responses", content=bomb(encoding), headers={"content-encoding": encoding})
-    assert (answer.status, upstream.received) == (413, [])
+    assert answer.status == 413
+    assert upstream.received == []
 
 
 def test_large_bodies_do_not_pile_up_behind_broken_turns(proxy, upstream):
@@ -89,7 +90,8 @@ def test_a_client_that_never_reads_holds_up_only_its_own_upstream(proxy, upstrea
             b"POST /v1/%s HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%s" % (path.encode(), len(body), body)
         )
         wait_for(lambda: (before := len(sent)) and not time.sleep(0.4) and before == len(sent))
-        assert (sum(sent) < 64 * MIB, proxy.turn().text) == (True, TEXT)
+        assert sum(sent) < 64 * MIB
+        assert proxy.turn().text == TEXT
     assert upstream.received[0].hung_up.wait(10)
 
 
@@ -100,9 +102,11 @@ def test_running_out_of_file_descriptors_is_survived(proxy, upstream):
     crowd = [socket.create_connection(("127.0.0.1", proxy.port)) for _ in range(40)]
     wait_for(lambda: process.num_fds() == limit)
     answer = proxy.turn()  # on the connection that it already has
-    assert (answer.status, "Too many open files" in answer.json["error"]["message"]) == (502, True)
+    assert answer.status == 502
+    assert "Too many open files" in answer.json["error"]["message"]
     for connection in crowd:
         connection.close()
     wait_for(lambda: process.num_fds() < limit - 5)
     upstream.will_send(stream(say()))
-    assert (proxy.turn().text, len(proxy.records())) == (TEXT, 2)
+    assert proxy.turn().text == TEXT
+    assert len(proxy.records()) == 2

@@ -78,7 +78,9 @@ def test_a_trailing_slash_is_guarded(proxy, upstream):
 def test_a_reason_phrase_need_not_be_utf8(start_proxy, raw_upstream):
     reply = b"HTTP/1.1 400 Requ\xeate\r\nx-note: caf\xe9\r\ncontent-length: 2\r\n\r\n{}"
     answer = start_proxy(upstream=raw_upstream(lambda connection: connection.sendall(reply))).send("GET", "/v1/models")
-    assert (answer.status, answer.raw, dict(answer.headers.raw)[b"x-note"]) == (400, b"{}", b"caf\xe9")
+    assert answer.status == 400
+    assert answer.raw == b"{}"
+    assert dict(answer.headers.raw)[b"x-note"] == b"caf\xe9"
 
 
 @pytest.mark.parametrize(
@@ -93,13 +95,15 @@ def test_a_reason_phrase_need_not_be_utf8(start_proxy, raw_upstream):
 def test_an_unusual_request_is_read(proxy, upstream, pack, headers):
     upstream.will_send(stream(say()))
     answer = proxy.send("POST", "/v1/responses", content=pack(json.dumps(request(call())).encode()), headers=headers)
-    assert (answer.text, answer.told("repairs")) == (TEXT, "orphan_call=1")
+    assert answer.text == TEXT
+    assert answer.told("repairs") == "orphan_call=1"
 
 
 def test_a_request_that_cannot_be_read_is_taken_to_have_effects(proxy, upstream):
     upstream.will_send(unfinished(call()), stream(call()))
     answer = proxy.send("POST", "/v1/responses", content=b"\x1b\x00", headers={"content-encoding": "br"})
-    assert (answer.record["not_retried"], len(upstream.received)) == ("effects", 1)
+    assert answer.record["not_retried"] == "effects"
+    assert len(upstream.received) == 1
 
 
 def test_only_comments_and_the_done_marker_follow_the_ending(proxy, upstream):
@@ -119,7 +123,8 @@ def test_a_dead_pooled_connection_costs_nothing_if_the_request_can_be_repeated(
     upstream.will_send(whole(say()), Reply([RESET], status=None), whole(say()))
     proxy.turn(stream=False)
     answer = proxy.send("POST", f"/v1/{path}", json=request(stream=False, **fields))
-    assert (answer.status, len(upstream.received) - 1) == (status, requests)
+    assert answer.status == status
+    assert len(upstream.received) - 1 == requests
 
 
 def test_a_new_connection_that_dies_spends_the_retry(start_proxy, upstream):
@@ -153,7 +158,8 @@ def test_a_refusal_that_comes_during_the_upload_is_passed_on(start_proxy, raw_up
 
     proxy, body = start_proxy(upstream=raw_upstream(refuse)), json.dumps(request(ask("x" * 2 * MIB)))
     answers = [proxy.send("POST", f"/v1/{path}", content=body) for _ in range(40)]
-    assert ([(each.status, each.raw) for each in answers], len(requests)) == ([(413, b"no")] * 40, 40)
+    assert [(each.status, each.raw) for each in answers] == [(413, b"no")] * 40
+    assert len(requests) == 40
 
 
 @pytest.mark.parametrize(
@@ -195,18 +201,17 @@ def test_a_foreign_page_cannot_use_a_keyless_upstream(proxy, upstream, method, h
 
 def test_a_browser_at_the_root_is_sent_to_the_page(proxy, upstream):
     page = proxy.client.get("/", headers={"accept": "text/html"}, follow_redirects=True)
-    assert (page.url.path, upstream.received) == ("/_turnguard/", [])
+    assert page.url.path == "/_turnguard/"
+    assert upstream.received == []
 
 
 def test_sighup_ends_open_turns_as_sigterm_does(start_proxy, upstream):
     proxy = start_proxy(shutdown_grace_seconds=0.1)
     upstream.will_send([*unfinished(preamble(), call()), HANG])
     answer = proxy.turn(on_data=lambda raw: proxy.process.send_signal(signal.SIGHUP))
-    assert (answer.response["status"], answer.record["dropped_calls"], proxy.process.wait(20)) == (
-        "failed",
-        ["save_note"],
-        0,
-    )
+    assert answer.response["status"] == "failed"
+    assert answer.record["dropped_calls"] == ["save_note"]
+    assert proxy.process.wait(20) == 0
 
 
 def test_a_retried_response_is_fetched_under_the_id_that_was_asked_for(proxy, upstream):
@@ -225,7 +230,9 @@ def test_large_turns_wait_for_room_and_small_ones_do_not(start_proxy, upstream):
         open_turns = [pool.submit(proxy.turn, large) for _ in range(2)]
         wait_for(lambda: len(upstream.received) == 2)
         refused = proxy.turn(large)
-        assert (refused.status, refused.headers["retry-after"], proxy.turn().text) == (503, "1", TEXT)
+        assert refused.status == 503
+        assert refused.headers["retry-after"] == "1"
+        assert proxy.turn().text == TEXT
         waiting = pool.submit(proxy.turn, large)
         finish.set()
         assert [each.result().text for each in (*open_turns, waiting)] == [TEXT] * 3

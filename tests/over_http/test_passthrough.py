@@ -34,14 +34,16 @@ def test_a_last_event_without_its_blank_line_still_ends_the_stream(proxy, upstre
     sent = sse(stream(call()))[:-1]
     upstream.will_send([sent])
     answer = proxy.turn()
-    assert (answer.raw.endswith(sent[-300:]), answer.told("finish-reason")) == (True, "tool_calls")
+    assert answer.raw.endswith(sent[-300:])
+    assert answer.told("finish-reason") == "tool_calls"
 
 
 def test_a_reset_right_after_the_terminal_event_loses_nothing(proxy, upstream):
     events = stream(say(), call())
     upstream.will_send([*events, RESET])
     answer = proxy.turn()
-    assert (answer.bytes, answer.dropped) == (sse(events), False)
+    assert answer.bytes == sse(events)
+    assert answer.dropped is False
 
 
 def test_target_headers_and_body_reach_upstream_as_they_came(proxy, upstream):
@@ -51,7 +53,8 @@ def test_target_headers_and_body_reach_upstream_as_they_came(proxy, upstream):
     hop_by_hop = [("connection", "keep-alive"), ("connection", "x-hop"), ("x-hop", "1"), ("x-turnguard-hold", "head")]
     response = raw_request(proxy, "POST", "/v1/a%2Fb/responses?q=%7e{x}&q=", headers + hop_by_hop, body).getresponse()
     (received,) = upstream.received
-    assert (received.target, received.body) == ("/api/v1/a%2Fb/responses?q=%7e{x}&q=", body)
+    assert received.target == "/api/v1/a%2Fb/responses?q=%7e{x}&q="
+    assert received.body == body
     assert sorted(received.headers) == [
         ("accept-encoding", "identity"),
         ("content-length", str(len(body))),
@@ -60,7 +63,8 @@ def test_target_headers_and_body_reach_upstream_as_they_came(proxy, upstream):
         ("x-tag", "one"),
         ("x-tag", "twö"),
     ]
-    assert (response.read(), response.headers.get_all("set-cookie")) == (reply, ["a=1", "b=2"])
+    assert response.read() == reply
+    assert response.headers.get_all("set-cookie") == ["a=1", "b=2"]
 
 
 @pytest.mark.parametrize(
@@ -77,13 +81,16 @@ def test_other_routes_go_to_upstream_and_nowhere_else(proxy, upstream, target, f
     upstream.will_send(Reply([b"\x00\xff"], 302, [("location", "/elsewhere")]))
     response = raw_request(proxy, "GET", target, [("accept-encoding", "br, gzip;q=0.5")]).getresponse()
     (received,) = upstream.received
-    assert (response.status, response.read(), received.target) == (302, b"\x00\xff", "/api/v1" + forwarded)
+    assert response.status == 302
+    assert response.read() == b"\x00\xff"
+    assert received.target == "/api/v1" + forwarded
     assert received.header("accept-encoding") == ["gzip;q=0.5"]
 
 
 @pytest.mark.parametrize("target", ["/v1/../x", "/v1/%2e%2E/x", "/v1/a/.", "/v1/..%2Fx", "*"])
 def test_a_path_that_could_climb_is_refused(proxy, upstream, target):
-    assert (raw_request(proxy, "OPTIONS", target).getresponse().status, upstream.received) == (400, [])
+    assert raw_request(proxy, "OPTIONS", target).getresponse().status == 400
+    assert upstream.received == []
 
 
 def test_other_routes_stream_both_ways(proxy, upstream):
@@ -91,20 +98,23 @@ def test_other_routes_stream_both_ways(proxy, upstream):
     upstream.will_send(Reply([b"first", client_has_first, b"second"], headers=[]))
     upload = iter([b"x" * 300_000, b"y"])
     answer = proxy.send("POST", "/v1/files", lambda raw: client_has_first.set(), content=upload)
-    assert (answer.raw, upstream.received[0].body) == (b"firstsecond", b"x" * 300_000 + b"y")
+    assert answer.raw == b"firstsecond"
+    assert upstream.received[0].body == b"x" * 300_000 + b"y"
     assert upstream.received[0].header("authorization") == [f"Bearer {KEY}"]
 
 
 def test_a_cut_in_a_relayed_reply_is_a_cut_for_the_client(proxy, upstream):
     upstream.will_send(Reply([b"half", RESET], headers=[]))
     answer = proxy.send("GET", "/v1/files/f/content")
-    assert (answer.raw, answer.dropped) == (b"half", True)
+    assert answer.raw == b"half"
+    assert answer.dropped
 
 
 def test_a_background_stream_is_untouched(proxy, upstream):
     upstream.will_send(events := unfinished(call()))
     answer = proxy.turn(background=True)
-    assert (answer.raw, proxy.record_of(answer)["finish_reason"]) == (sse(events), "background")
+    assert answer.raw == sse(events)
+    assert proxy.record_of(answer)["finish_reason"] == "background"
 
 
 @pytest.mark.parametrize("encoding", PACKERS)
@@ -114,8 +124,11 @@ def test_a_compressed_body_goes_as_it_came_unless_it_is_repaired(proxy, upstream
     for body in (healthy, wedged, healthy[:-9]):
         proxy.send("POST", "/v1/responses", content=body, headers={"content-encoding": encoding})
     first, second, corrupt = upstream.received
-    assert (first.body, first.header("content-encoding"), corrupt.body) == (healthy, [encoding], healthy[:-9])
-    assert (len(second.json["input"]), second.header("content-encoding")) == (2, [])
+    assert first.body == healthy
+    assert first.header("content-encoding") == [encoding]
+    assert corrupt.body == healthy[:-9]
+    assert len(second.json["input"]) == 2
+    assert second.header("content-encoding") == []
 
 
 @pytest.mark.parametrize("encoding", PACKERS)
@@ -124,7 +137,8 @@ def test_a_compressed_stream_is_guarded(proxy, upstream, encoding):
     for events in (unfinished(call()), good):
         upstream.will_send(Reply([PACKERS[encoding](sse([event])) for event in events], headers=headers))
     answer = proxy.turn()
-    assert (answer.bytes, answer.headers.get("content-encoding")) == (sse(good), None)
+    assert answer.bytes == sse(good)
+    assert answer.headers.get("content-encoding") is None
 
 
 @pytest.mark.parametrize(
@@ -137,22 +151,27 @@ def test_a_compressed_stream_is_guarded(proxy, upstream, encoding):
 def test_a_reply_that_is_not_understood_is_forwarded(proxy, upstream, reply):
     upstream.will_send(reply)
     answer = proxy.turn()
-    assert (answer.status, answer.raw) == (200, reply.steps[0])
+    assert answer.status == 200
+    assert answer.raw == reply.steps[0]
 
 
 def test_an_http_error_passes_once_and_unchanged(proxy, upstream):
     for code, advice in (("insufficient_quota", "false"), ("rate_limit_exceeded", None)):
         upstream.will_send(plain(error_body("No.", code), 429, [("retry-after", "300")]))
         answer = proxy.turn()
-        assert (answer.status, answer.json, answer.headers["retry-after"]) == (429, error_body("No.", code), "300")
-        assert (answer.headers.get("x-should-retry"), proxy.record_of(answer)["error_code"]) == (advice, code)
+        assert answer.status == 429
+        assert answer.json == error_body("No.", code)
+        assert answer.headers["retry-after"] == "300"
+        assert answer.headers.get("x-should-retry") == advice
+        assert proxy.record_of(answer)["error_code"] == code
     assert len(upstream.received) == 2
 
 
 def test_a_spent_quota_is_not_to_be_retried_on_other_routes_either(proxy, upstream):
     upstream.will_send(plain(body := error_body("No.", "insufficient_quota"), 429))
     answer = proxy.send("POST", "/v1/embeddings", json={})
-    assert (answer.json, answer.headers["x-should-retry"]) == (body, "false")
+    assert answer.json == body
+    assert answer.headers["x-should-retry"] == "false"
 
 
 def test_no_depth_of_nesting_breaks_a_turn(proxy, upstream):
@@ -173,8 +192,10 @@ def test_a_body_past_the_limit_gets_413(start_proxy, upstream):
         {"content": gzip.compress(body), "headers": {"content-encoding": "gzip"}},
     ):
         answer = proxy.send("POST", "/v1/responses", **options)
-        assert (answer.status, "MAX_BODY_BYTES" in answer.json["error"]["message"]) == (413, True)
-    assert (upstream.received, proxy.record_of(answer)["finish_reason"]) == ([], "refused")
+        assert answer.status == 413
+        assert "MAX_BODY_BYTES" in answer.json["error"]["message"]
+    assert upstream.received == []
+    assert proxy.record_of(answer)["finish_reason"] == "refused"
 
 
 @pytest.mark.parametrize("mode", ["guard", "observe"])
@@ -204,7 +225,8 @@ def test_a_websocket_upgrade_gets_426_if_sockets_are_off(start_proxy, upstream):
     response = raw_request(
         proxy, "GET", "/v1/responses", [("connection", "Upgrade"), ("upgrade", "WebSocket")]
     ).getresponse()
-    assert (response.status, upstream.received) == (426, [])
+    assert response.status == 426
+    assert upstream.received == []
 
 
 @pytest.mark.parametrize(
@@ -226,5 +248,6 @@ def test_hanging_up_closes_upstream_and_retries_nothing(proxy, upstream, target,
     connection.close()
     assert upstream.received[0].hung_up.wait(10)
     if target == "/v1/responses":
-        assert (proxy.records()[0]["model"], proxy.records()[0]["finish_reason"]) == ("gone", "client_closed")
+        assert proxy.records()[0]["model"] == "gone"
+        assert proxy.records()[0]["finish_reason"] == "client_closed"
     assert len(upstream.received) == 1

@@ -29,7 +29,8 @@ def test_an_open_stream_finishes_after_sigterm(start_proxy, upstream):
     proxy, events, signalled = start_proxy(), stream(say(), call()), threading.Event()
     upstream.will_send([*events[:-1], signalled, 0.7, events[-1]])
     answer = proxy.turn(on_data=signal_once_text_flows(proxy, signal.SIGTERM, then=signalled.set))
-    assert (answer.response["status"], last_record(proxy).finish_reason) == ("completed", "tool_calls")
+    assert answer.response["status"] == "completed"
+    assert last_record(proxy).finish_reason == "tool_calls"
 
 
 @pytest.mark.parametrize(("grace", "signals"), [(0.2, [signal.SIGTERM]), (600, [signal.SIGTERM, signal.SIGINT])])
@@ -37,5 +38,6 @@ def test_a_stream_that_outlasts_the_grace_period_fails_with_a_record(start_proxy
     proxy = start_proxy(shutdown_grace_seconds=grace)
     upstream.will_send([*unfinished(say(), call()), HANG])
     answer = proxy.turn(on_data=signal_once_text_flows(proxy, *signals))
-    assert ("shutting down" in answer.response["error"]["message"], answer.text) == (True, TEXT)
+    assert "shutting down" in answer.response["error"]["message"]
+    assert answer.text == TEXT
     assert last_record(proxy).dropped_calls == ["save_note"]

@@ -78,7 +78,8 @@ def test_an_untrusted_certificate_is_a_502_that_says_so(start_proxy, upstream):
     status, body = (
         (answer.status, answer.raw) if isinstance(upstream, Upstream) and (answer := proxy.turn()) else denial(proxy)
     )
-    assert (status, b"CERTIFICATE_VERIFY_FAILED" in body) == (502, True)
+    assert status == 502
+    assert b"CERTIFICATE_VERIFY_FAILED" in body
 
 
 @pytest.mark.parametrize("variable", ["HTTPS_PROXY", "all_proxy"])
@@ -86,7 +87,8 @@ def test_the_outbound_proxy_is_used(start_proxy, upstream, trusting, tunnel, tex
     assert text_through(start_proxy(environment=trusting | {variable: tunnel.url})) == TEXT
     (connect,) = tunnel.connects
     assert connect.startswith(f"CONNECT 127.0.0.1:{upstream.port} ")
-    assert ("Basic dXNlcjp3b3Jk" in connect, "Bearer" in connect) == (True, False)
+    assert "Basic dXNlcjp3b3Jk" in connect
+    assert "Bearer" not in connect
 
 
 @pytest.fixture

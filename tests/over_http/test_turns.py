@@ -47,28 +47,34 @@ def test_a_conversation_wedged_upstream_comes_back(proxy, upstream, link):
     upstream.histories["held"] = [ask(), call(), call()]
     upstream.will_send(stream(say()))
     answer = proxy.turn(input="Go on.", **{link: "held"})
-    assert (answer.text, answer.told("repairs"), answer.told("attempts")) == (TEXT, "orphan_call=2", "1")
+    assert answer.text == TEXT
+    assert answer.told("repairs") == "orphan_call=2"
+    assert answer.told("attempts") == "1"
 
 
 def test_a_refusal_inside_a_stream_is_healed_without_spending_the_retry(proxy, upstream):
     good = stream(say())
     upstream.will_send([*stream()[:2], error_event("invalid_encrypted_content")], unfinished(call()), good)
     answer = proxy.turn(think(), ask())
-    assert (answer.bytes, answer.record["repairs"]) == (sse(good), {"bad_encrypted_content": 1})
+    assert answer.bytes == sse(good)
+    assert answer.record["repairs"] == {"bad_encrypted_content": 1}
 
 
 def test_the_last_refusal_passes_unchanged(proxy, upstream):
     last = error_body("Something else.")
     upstream.will_send(plain(error_body("Unsupported parameter: 'top_p'"), 400), *[plain(last, 400)] * 11)
     answer = proxy.turn(top_p=0.5)
-    assert (answer.status, answer.json, answer.told("repairs")) == (400, last, "unsupported_parameter=1")
+    assert answer.status == 400
+    assert answer.json == last
+    assert answer.told("repairs") == "unsupported_parameter=1"
 
 
 @pytest.mark.parametrize("route", ["compact", "input_tokens"])
 def test_other_routes_with_a_history_get_the_up_front_repairs(proxy, upstream, route):
     upstream.will_send({"object": "counted"})
     answer = proxy.send("POST", f"/v1/responses/{route}", json={"input": [custom_call()]})
-    assert (answer.json, len(upstream.received[0].json["input"])) == ({"object": "counted"}, 2)
+    assert answer.json == {"object": "counted"}
+    assert len(upstream.received[0].json["input"]) == 2
 
 
 def test_a_large_history_is_repaired(proxy, upstream):
@@ -91,7 +97,9 @@ def test_a_fault_is_retried_with_the_same_bytes(proxy, upstream, first, reason):
     good = stream(think(), call())
     upstream.will_send(first, good)
     answer = proxy.turn(call())
-    assert (answer.bytes, answer.record["retried"], answer.told("attempts")) == (sse(good), [reason], "2")
+    assert answer.bytes == sse(good)
+    assert answer.record["retried"] == [reason]
+    assert answer.told("attempts") == "2"
     assert upstream.received[0].body == upstream.received[1].body
 
 
@@ -106,7 +114,8 @@ def test_the_delay_that_upstream_states_is_waited_out(proxy, upstream):
 def test_a_stall_is_retried(start_proxy, upstream, silent):
     upstream.will_send(silent, stream(say()))
     answer = start_proxy(idle_seconds=0.5).turn()
-    assert (answer.text, answer.record["retried"]) == (TEXT, ["stalled"])
+    assert answer.text == TEXT
+    assert answer.record["retried"] == ["stalled"]
 
 
 def test_a_reply_in_one_piece_may_take_longer_than_a_stall(start_proxy, upstream):
@@ -117,15 +126,19 @@ def test_a_reply_in_one_piece_may_take_longer_than_a_stall(start_proxy, upstream
 def test_a_lasting_fault_ends_in_a_failure_and_a_dropped_connection(proxy, upstream):
     upstream.will_send(unfinished(call()), stream(say(LEAK)), stream(say()))
     answer = proxy.turn()
-    assert (answer.response["status"], answer.dropped, len(upstream.received)) == ("failed", True, 2)
+    assert answer.response["status"] == "failed"
+    assert answer.dropped
+    assert len(upstream.received) == 2
     assert answer.told("finish-reason") == "scaffolding_leak"
 
 
 def test_a_failure_with_no_envelope_is_an_http_error(proxy, upstream):
     upstream.will_send([], [], [error_event("insufficient_quota")])
     cut, spent = proxy.turn(), proxy.turn()
-    assert (cut.status, cut.json["error"]["code"]) == (502, "server_error")
-    assert (spent.status, spent.headers["x-should-retry"]) == (429, "false")
+    assert cut.status == 502
+    assert cut.json["error"]["code"] == "server_error"
+    assert spent.status == 429
+    assert spent.headers["x-should-retry"] == "false"
     assert spent.json["error"] == error_event("insufficient_quota")["error"]
 
 
@@ -134,7 +147,9 @@ def test_a_reply_in_one_piece_is_retried_and_its_usage_summed(proxy, upstream):
     upstream.will_send(whole(say(LEAK)), good)
     answer = proxy.turn(stream=False)
     usage = proxy.record_of(answer)["usage"]
-    assert (answer.json, usage["output_tokens"], usage["input_tokens_details"]) == (good, 18, {"cached_tokens": 4})
+    assert answer.json == good
+    assert usage["output_tokens"] == 18
+    assert usage["input_tokens_details"] == {"cached_tokens": 4}
 
 
 def test_headers_are_pending_only_if_they_had_to_leave(proxy, upstream):
@@ -142,13 +157,16 @@ def test_headers_are_pending_only_if_they_had_to_leave(proxy, upstream):
     reply, on_data = after_the_client_has(b"output_text.delta", events[:-1], events[-1:])
     upstream.will_send(reply, [*events[:-1], 0.05, events[-1]])
     early, held = proxy.turn(on_data=on_data), proxy.turn(headers={"x-turnguard-hold": "ALL"})
-    assert (early.told("finish-reason"), early.record["finish_reason"]) == ("pending", "content_filter")
-    assert (held.told("finish-reason"), held.told("dropped-calls")) == ("content_filter", "%C3%A9%2C%0D%0A")
+    assert early.told("finish-reason") == "pending"
+    assert early.record["finish_reason"] == "content_filter"
+    assert held.told("finish-reason") == "content_filter"
+    assert held.told("dropped-calls") == "%C3%A9%2C%0D%0A"
 
 
 def test_a_hold_header_that_means_nothing_is_refused(proxy, upstream):
     answer = proxy.turn(headers={"x-turnguard-hold": "most"})
-    assert (answer.status, "x-turnguard-hold" in answer.json["error"]["message"]) == (400, True)
+    assert answer.status == 400
+    assert "x-turnguard-hold" in answer.json["error"]["message"]
 
 
 def test_heartbeats_stop_when_upstream_does(proxy, upstream):
@@ -170,7 +188,9 @@ def test_a_retry_behind_heartbeats_can_be_chained_even_after_a_restart(start_pro
     second = stream(kept)
     answer = proxy.turn(**cut_behind_its_envelope(upstream, second, stream(say()), {}))
     shown, real = answer.response["id"], second[0]["response"]["id"]
-    assert (answer.calls, answer.record["response_id"], answer.record["upstream_response_id"]) == ([kept], shown, real)
+    assert answer.calls == [kept]
+    assert answer.record["response_id"] == shown
+    assert answer.record["upstream_response_id"] == real
     proxy.kill()
     proxy.start()
     assert proxy.turn(result(kept), previous_response_id=shown).text == TEXT
@@ -188,20 +208,23 @@ def test_a_retry_and_its_chain_go_on_while_the_ledger_is_locked(start_proxy, ups
 
 def test_an_http_error_after_the_headers_have_left_becomes_the_failure_ending(proxy, upstream):
     answer = proxy.turn(**cut_behind_its_envelope(upstream, plain(error_body("Spent.", "insufficient_quota"), 429)))
-    assert (answer.response["error"], answer.dropped) == ({"code": "insufficient_quota", "message": "Spent."}, True)
+    assert answer.response["error"] == {"code": "insufficient_quota", "message": "Spent."}
+    assert answer.dropped
 
 
 def test_a_refusal_after_released_items_is_not_healed(proxy, upstream):
     upstream.will_send([*stream(say())[:-1], error_event("invalid_encrypted_content")], stream(say()))
     answer = proxy.turn(think(), ask())
-    assert (answer.response["status"], len(upstream.received)) == ("failed", 1)
+    assert answer.response["status"] == "failed"
+    assert len(upstream.received) == 1
 
 
 def test_a_heartbeat_goes_out_in_the_pause_before_a_retry(proxy, upstream):
     busy = [*unfinished(think()), error_event("slow_down", "Try again in 700ms.")]
     upstream.will_send(busy, stream(say()))
     answer = proxy.turn(headers={"x-stainless-read-timeout": "1"})
-    assert (answer.response["id"], answer.text) == (busy[0]["response"]["id"], TEXT)
+    assert answer.response["id"] == busy[0]["response"]["id"]
+    assert answer.text == TEXT
 
 
 def test_a_client_that_pauses_is_not_taken_for_an_upstream_that_stalls(start_proxy, upstream):

@@ -36,14 +36,17 @@ def test_end_to_end_headers_pass_both_ways(proxy, upstream):
     passed = [
         handshake.headers.get(name) for name in ("authorization", "session_id", "user-agent", "x-turnguard-record")
     ]
-    assert (handshake.path, passed) == ("/api/v1/responses?model=a%2Fb", [f"Bearer {KEY}", "s", "codex", None])
+    assert handshake.path == "/api/v1/responses?model=a%2Fb"
+    assert passed == [f"Bearer {KEY}", "s", "codex", None]
 
 
 @pytest.mark.parametrize(("status", "seen"), [(401, 401), (403, 403), (429, 429), (400, 426), (404, 426), (307, 426)])
 def test_a_refused_upgrade(proxy, upstream, status, seen):
     upstream.refuse_upgrade, upstream.handshake_headers = status, [("location", "/api/v1/elsewhere")]
     got, body = denial(proxy)
-    assert (got, b"The upgrade is refused." in body, len(upstream.handshakes)) == (seen, seen == status, 1)
+    assert got == seen
+    assert (b"The upgrade is refused." in body) == (seen == status)
+    assert len(upstream.handshakes) == 1
 
 
 def test_an_upstream_with_no_websocket_gives_426(start_proxy):
@@ -54,10 +57,8 @@ def test_an_upstream_with_no_websocket_gives_426(start_proxy):
 
 
 def test_a_foreign_page_gets_no_socket(proxy, upstream):
-    assert (denial(proxy, headers={"authorization": ""}, origin="https://example.org")[0], upstream.handshakes) == (
-        403,
-        [],
-    )
+    assert denial(proxy, headers={"authorization": ""}, origin="https://example.org")[0] == 403
+    assert upstream.handshakes == []
 
 
 def test_other_paths_are_tunnelled_and_counted(proxy, upstream):
@@ -73,7 +74,8 @@ def test_other_paths_are_tunnelled_and_counted(proxy, upstream):
 @pytest.mark.parametrize(("close", "code"), [(Close(1001), 1001), (RESET, 1011)])
 def test_a_close_between_turns_is_mirrored_behind_the_turn(client, upstream, close, code):
     upstream.will_send([*stream(say()), close])
-    assert (client.turn().text, client.close_code()) == (TEXT, code)
+    assert client.turn().text == TEXT
+    assert client.close_code() == code
 
 
 def test_a_client_that_closes_ends_its_turns_and_upstreams_socket(proxy, upstream):
@@ -85,7 +87,8 @@ def test_a_client_that_closes_ends_its_turns_and_upstreams_socket(proxy, upstrea
         client.socket.close(4002)
     wait_for(lambda: 4002 in upstream.close_codes)
     reasons = [record["finish_reason"] for record in proxy.records() if record["label"] == "leaves"]
-    assert (reasons, len(upstream.creates)) == (["client_closed"] * 2, 1)
+    assert reasons == ["client_closed"] * 2
+    assert len(upstream.creates) == 1
 
 
 def test_pings_are_answered_while_a_turn_is_held(client, upstream):
@@ -100,13 +103,16 @@ def test_frames_past_their_limits(start_proxy, upstream):
     upstream.will_send([*stream()[:2], "x" * 2 * MIB], stream(say()), [Close(1009)])
     with SocketClient(proxy) as client:
         answer = client.turn()
-        assert (answer.failure[0], b"MAX_HELD_BYTES" in answer.raw, client.turn().text) == (502, True, TEXT)
+        assert answer.failure[0] == 502
+        assert b"MAX_HELD_BYTES" in answer.raw
+        assert client.turn().text == TEXT
         client.create()
         assert client.close_code() == 1009
     assert proxy.records()[0]["finish_reason"] == "stream_cut"
     with SocketClient(proxy) as client:
         client.create(ask("x" * MIB))
-        assert (client.close_code(), len(upstream.creates)) == (1009, 3)
+        assert client.close_code() == 1009
+        assert len(upstream.creates) == 3
 
 
 def test_sockets_count_towards_the_memory_of_all_turns(start_proxy, upstream):
@@ -115,9 +121,11 @@ def test_sockets_count_towards_the_memory_of_all_turns(start_proxy, upstream):
     with SocketClient(proxy) as first, SocketClient(proxy) as second:
         first.create(large)
         wait_for(lambda: upstream.creates)
-        assert (second.turn(large).failure, second.turn().text) == ((503, "proxy_busy"), TEXT)
+        assert second.turn(large).failure == (503, "proxy_busy")
+        assert second.turn().text == TEXT
         finish.set()
-        assert (first.read().text, second.turn(large).text) == (TEXT, TEXT)
+        assert first.read().text == TEXT
+        assert second.turn(large).text == TEXT
 
 
 def test_idle_sockets_hold_no_conversation(start_proxy, upstream):
@@ -141,7 +149,8 @@ def test_a_client_that_stops_reading_holds_up_only_its_own_upstream(proxy, upstr
     with SocketClient(proxy, max_queue=1) as deaf, SocketClient(proxy) as other:
         deaf.create()
         wait_for(lambda: (before := len(sent)) and not time.sleep(0.4) and before == len(sent))
-        assert (len(sent) < 2500, other.turn().text) == (True, TEXT)
+        assert len(sent) < 2500
+        assert other.turn().text == TEXT
     wait_for(lambda: not upstream.open_sockets)
 
 
@@ -160,8 +169,11 @@ def test_sigterm_closes_idle_sockets_and_lets_turns_end(start_proxy, upstream):
         proxy.process.send_signal(signal.SIGTERM)
         assert idle.close_code() == 1012
         signalled.set()
-        assert (quick.read().events[-1], quick.close_code()) == (events[-1], 1012)
-        assert (slow.read().failure[0], slow.close_code(), tunnel.close_code()) == (502, 1012, 1012)
+        assert quick.read().events[-1] == events[-1]
+        assert quick.close_code() == 1012
+        assert slow.read().failure[0] == 502
+        assert slow.close_code() == 1012
+        assert tunnel.close_code() == 1012
     assert proxy.process.wait(20) == 0
 
 

@@ -27,17 +27,17 @@ def test_a_preamble_that_breaks_off_is_closed_with_all_that_has_left(start_proxy
         answer = client.turn()
     _, closed, *rest = answer.response["output"]
     spoken = "".join(event["delta"] for event in broken if event["type"] == "response.output_text.delta")
-    assert (closed["content"][0]["text"], rest, answer.record["retried"]) == (spoken, healthy, [reason])
+    assert closed["content"][0]["text"] == spoken
+    assert rest == healthy
+    assert answer.record["retried"] == [reason]
 
 
 def test_a_late_leak_is_caught(client, upstream):
     events = stream(say(f"{SAID}{LEAK}"), piece=2)
     upstream.will_send([*paced(events[:40]), *events[40:]], stream(*real_turn()))
     answer = client.turn()
-    assert (answer.response["output"][0]["content"][0]["text"], answer.record["retried"]) == (
-        SAID,
-        ["scaffolding_leak"],
-    )
+    assert answer.response["output"][0]["content"][0]["text"] == SAID
+    assert answer.record["retried"] == ["scaffolding_leak"]
 
 
 def test_a_slow_client_is_not_taken_for_a_silent_upstream(start_proxy, upstream):

@@ -35,7 +35,8 @@ def test_lanes_interleave_and_a_fault_in_one_is_retried_on_the_same_socket(clien
     finish.set()
     answers = answers_by_lane(client, 2)
     assert answers["a"].events == [event | {"stream_id": "a"} for event in healthy]
-    assert (answers["b"].response["output"][1:], len(upstream.handshakes)) == (second, 1)
+    assert answers["b"].response["output"][1:] == second
+    assert len(upstream.handshakes) == 1
 
 
 def test_turns_of_one_lane_queue(client, upstream):
@@ -86,11 +87,13 @@ def test_a_steer_concerns_only_the_lane_whose_response_it_names(client, upstream
     wait_for(lambda: len(upstream.received) == 3)
     steered.set()
     answers = answers_by_lane(client, 2)
-    assert (answers["a"].record["not_retried"], answers["b"].text) == ("interrupted", TEXT)
+    assert answers["a"].record["not_retried"] == "interrupted"
+    assert answers["b"].text == TEXT
 
 
 def test_an_error_that_names_no_lane_does_not_end_a_response_that_is_under_way(client, upstream):
     good, of_a_command = stream(say()), error_frame("Unknown event type.", "invalid_value")
     upstream.will_send([*good[:-1], json.dumps(of_a_command), good[-1]], [json.dumps(error_frame("No.", "bad_lane"))])
     assert client.turn(stream_id="a").events[-1] == of_a_command
-    assert (client.read().record["outcome"], client.turn(stream_id="b c").failure) == ("ok", (400, "bad_lane"))
+    assert client.read().record["outcome"] == "ok"
+    assert client.turn(stream_id="b c").failure == (400, "bad_lane")

@@ -45,7 +45,8 @@ def test_a_healthy_chain_passes_frame_for_frame(proxy, upstream):
         outputs = [result(each) for each in first[-1]["response"]["output"][2:]]
         sent.append(client.create(*outputs, store=False, previous_response_id=first[0]["response"]["id"]))
         assert client.read().frames == list(map(json.dumps, second))
-    assert (upstream.received, len(upstream.handshakes)) == (sent, 1)
+    assert upstream.received == sent
+    assert len(upstream.handshakes) == 1
     assert "warm-up" not in [record["model"] for record in proxy.records()]
 
 
@@ -70,8 +71,11 @@ def test_a_fault_after_a_preamble_is_retried_on_a_new_socket_and_the_chain_goes_
     second = real_turn()
     upstream.will_send(first, stream(*second), stream(say()))
     answer = client.turn(store=store)
-    assert (answer.response["output"][-4:], answer.calls, len(upstream.handshakes)) == (second, second[2:], 2)
-    assert (answer.record["transport"], answer.record["outcome"]) == ("websocket", "saved")
+    assert answer.response["output"][-4:] == second
+    assert answer.calls == second[2:]
+    assert len(upstream.handshakes) == 2
+    assert answer.record["transport"] == "websocket"
+    assert answer.record["outcome"] == "saved"
     assert client.turn(**continuing(answer, store=store)).text == TEXT
 
 
@@ -86,17 +90,16 @@ def test_the_sixty_minute_error_costs_no_retry(client, upstream):
     good = stream(*real_turn())
     upstream.will_send([too_old(), Close()], stream(say(LEAK)), good)
     answer = client.turn()
-    assert (answer.events, answer.record["retried"], answer.record["upstream_requests"]) == (
-        good,
-        ["scaffolding_leak"],
-        3,
-    )
+    assert answer.events == good
+    assert answer.record["retried"] == ["scaffolding_leak"]
+    assert answer.record["upstream_requests"] == 3
 
 
 def test_an_orphan_behind_a_stored_parent_is_healed(client, upstream):
     upstream.will_send(stream(*real_turn()), stream(say()))
     answer = client.turn(ask("Stop."), previous_response_id=client.turn().response["id"])
-    assert (answer.text, answer.record["repairs"]) == (TEXT, {"orphan_call": 2})
+    assert answer.text == TEXT
+    assert answer.record["repairs"] == {"orphan_call": 2}
 
 
 def test_a_failure_is_one_frame_and_the_socket_goes_on(client, upstream):
@@ -170,7 +173,8 @@ def test_an_interrupt_reaches_upstream_at_once_under_the_real_id(client, upstrea
     interrupted.set()
     answer = client.read()
     assert json.loads(upstream.received[2])["response_id"] == real
-    assert (answer.of_type(accepted["type"])[0]["response_id"], answer.record["outcome"]) == (shown, "ok")
+    assert answer.of_type(accepted["type"])[0]["response_id"] == shown
+    assert answer.record["outcome"] == "ok"
 
 
 def test_a_steered_turn_is_not_retried_and_its_successor_is_guarded(client, upstream):
@@ -182,11 +186,9 @@ def test_a_steered_turn_is_not_retried_and_its_successor_is_guarded(client, upst
     client.send("response.steer", previous_response_id=first[0]["response"]["id"], input="No, Monday.")
     wait_for(lambda: len(upstream.received) == 2)
     steered.set()
-    assert (client.read().record["outcome"], client.read().failure, len(upstream.creates)) == (
-        "ok",
-        (502, "server_error"),
-        1,
-    )
+    assert client.read().record["outcome"] == "ok"
+    assert client.read().failure == (502, "server_error")
+    assert len(upstream.creates) == 1
 
 
 def test_a_command_does_not_overtake_the_create_before_it(client, upstream):
@@ -203,7 +205,8 @@ def test_observing_passes_every_frame_and_every_close(start_proxy, upstream):
     upstream.will_send(leak, failure, [*(cut := unfinished(call())), Close(4001)])
     with SocketClient(proxy) as client:
         answer = client.turn()
-        assert (answer.events, answer.record["would"]) == (leak, ["retry"])
+        assert answer.events == leak
+        assert answer.record["would"] == ["retry"]
         client.create()
         assert client.read(until=["response.failed"]).events == failure
         client.create()

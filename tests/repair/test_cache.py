@@ -122,7 +122,11 @@ def test_a_failed_download_is_cached_only_if_the_link_is_gone(reason, is_cached)
     assert Healing(*history, cache=cache).pending.changed == is_cached
 
 
-@pytest.mark.parametrize(("message", "expires"), [(unknown(R), True), (STATUS, True), (undecryptable(R), False)])
+@pytest.mark.parametrize(
+    ("message", "expires"),
+    [(unknown(R), True), (STATUS, True), (undecryptable(R), False)],
+    ids=["lost-item", "undecryptable"],
+)
 def test_a_repair_expires_though_it_is_in_use(message, expires):
     now, history = 0, [R | {"status": None}, M]
     cache, _ = learn(history, message, cache=RepairCache(timer=lambda: now))

@@ -99,11 +99,13 @@ def test_part_of_a_delta_is_a_sign_of_life_but_no_word_to_the_client():
     seen = turn.read(
         [delta[3:].replace(b"output_text", b"function_call_arguments").replace(b'index": 0', b'index": 1')]
     )
-    assert (seen.types, turn.record.retried) == (["response.in_progress"], [])
+    assert seen.types == ["response.in_progress"]
+    assert turn.record.retried == []
 
 
 def test_only_deltas_flow():
     *events, ended = stream(say("Water them. " * 20))[:-3]
     turn = Playbook(max_retries=0)
     turn.reply([*events, ended, ended | {"text": LEAK}])
-    assert (turn.record.finish_reason, b"to=functions" in turn.raw) == ("scaffolding_leak", False)
+    assert turn.record.finish_reason == "scaffolding_leak"
+    assert b"to=functions" not in turn.raw

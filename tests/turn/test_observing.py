@@ -42,34 +42,45 @@ def observed(reply, **options):
 )
 def test_a_stream_passes_and_is_judged(events, reason, would):
     played = observed(events)
-    assert (played.raw, len(played.sent), played.reason, played.record.would) == (sse(events), 1, reason, would)
-    assert (played.retried, played.record.repairs) == ([], {})
+    assert played.raw == sse(events)
+    assert len(played.sent) == 1
+    assert played.reason == reason
+    assert played.record.would == would
+    assert played.retried == []
+    assert played.record.repairs == {}
 
 
 def test_nothing_is_held_and_no_heartbeat_is_added():
     turn, events = Playbook(mode="observe"), unfinished(think(), call())
-    assert (turn.read(events).events, turn.wait(100).raw) == (events, b"")
+    assert turn.read(events).events == events
+    assert turn.wait(100).raw == b""
 
 
 def test_the_end_of_a_response_is_still_recorded_after_a_fault():
     record = observed(stream(say(LEAK * 3), call())).record
-    assert (record.usage["total_tokens"], record.leaked_calls, record.outcome) == (29, ["save_note"], "lost")
+    assert record.usage["total_tokens"] == 29
+    assert record.leaked_calls == ["save_note"]
+    assert record.outcome == "lost"
 
 
 def test_a_reply_in_one_piece_passes_and_is_judged():
     played = observed(reply := whole(say(LEAK)))
-    assert (played.body, played.record.would) == (reply, ["retry"])
+    assert played.body == reply
+    assert played.record.would == ["retry"]
 
 
 def test_repairs_and_heals_are_named():
     refusal = error_body("Unsupported parameter: 'top_p'")
     played = observed((400, refusal), fields={"input": [call()], "top_p": 1})
-    assert (played.body, played.record.would) == (refusal, ["orphan_call", "unsupported_parameter"])
+    assert played.body == refusal
+    assert played.record.would == ["orphan_call", "unsupported_parameter"]
 
 
 def test_the_record_counts_one_request_and_says_what_passed_and_why_there_would_be_no_retry():
     record = observed(unfinished(say()), retry_after_text=False).record
-    assert (record.upstream_requests, record.output_released, record.not_retried) == (1, True, "answer_released")
+    assert record.upstream_requests == 1
+    assert record.output_released
+    assert record.not_retried == "answer_released"
     assert not observed(stream()[:2]).record.output_released
 
 

@@ -64,7 +64,9 @@ def test_the_task_survives_any_fault_unless_the_record_says_why_not(faulty, reas
     assert len(call_ids) == len(set(call_ids))
     assert "to=functions" not in played.raw.decode()
     if played.record.not_retried is None:
-        assert (played.response["status"], played.items[-4:], played.calls) == ("completed", second, second[2:])
+        assert played.response["status"] == "completed"
+        assert played.items[-4:] == second
+        assert played.calls == second[2:]
         assert played.sent[0] == played.sent[1]
     else:
         assert played.record.not_retried in ("call_released", "effects")
@@ -76,20 +78,22 @@ def test_a_retry_follows_what_the_client_has_under_the_same_id():
     cut, good = unfinished(*first, call()), stream(*second)
     played = Played(cut, good)
     shown, real = cut[0]["response"]["id"], good[0]["response"]["id"]
-    assert (played.response["output"], played.response["id"]) == ([*first, *second], shown)
-    assert (played.aliases, played.record.response_id, played.record.upstream_response_id) == (
-        {shown: real},
-        shown,
-        real,
-    )
-    assert (played.record.outcome, played.record.retried_calls, played.dropped) == ("saved", ["save_note"], [])
+    assert played.response["output"] == [*first, *second]
+    assert played.response["id"] == shown
+    assert played.aliases == {shown: real}
+    assert played.record.response_id == shown
+    assert played.record.upstream_response_id == real
+    assert played.record.outcome == "saved"
+    assert played.record.retried_calls == ["save_note"]
+    assert played.dropped == []
 
 
 def test_an_open_message_is_closed_with_its_clean_text_and_every_step():
     played = Played(stream(say(f"{TEXT}\n{LEAK}"), piece=50), stream(call()))
     closing = played.types[played.types.index("response.output_text.done") :][:3]
     assert closing == ["response.output_text.done", "response.content_part.done", "response.output_item.done"]
-    assert (played.response["output"][0]["content"][0]["text"], played.items[0]["status"]) == (f"{TEXT}\n", "completed")
+    assert played.response["output"][0]["content"][0]["text"] == f"{TEXT}\n"
+    assert played.items[0]["status"] == "completed"
 
 
 def test_open_reasoning_is_closed_with_what_was_shown_and_without_its_partial_secret():
@@ -97,7 +101,8 @@ def test_open_reasoning_is_closed_with_what_was_shown_and_without_its_partial_se
     played = Played(unfinished(thought), stream(call()), reasoning="live")
     shown = "".join(event["delta"] for event in played.of_type("response.reasoning_summary_text.delta"))
     closed = {"id": thought["id"], "type": "reasoning", "summary": [{"type": "summary_text", "text": shown}]}
-    assert (played.response["output"][0], len(shown)) == (closed, 6)
+    assert played.response["output"][0] == closed
+    assert len(shown) == 6
 
 
 @pytest.mark.parametrize(
@@ -142,7 +147,9 @@ def test_these_do_not_give_up_the_retry(first):
 )
 def test_a_turn_that_is_not_retried_says_why(first, options, why):
     played = Played(first, stream(call()), **options)
-    assert (played.response["status"], len(played.sent), played.record.not_retried) == ("failed", 1, why)
+    assert played.response["status"] == "failed"
+    assert len(played.sent) == 1
+    assert played.record.not_retried == why
 
 
 def test_a_healthy_turn_needs_no_excuse():
@@ -155,8 +162,12 @@ def test_one_budget_covers_every_cause_but_heals():
     faults = unfinished(preamble(), call()), refusal, stream(say(LEAK)), unfinished(call())
     played = Played(*faults, stream(call()), max_retries=2, fields={"top_p": 1})
     record = played.record
-    assert (record.retried, record.attempts, record.upstream_requests) == (["stream_cut", "scaffolding_leak"], 3, 4)
-    assert (played.response["status"], record.not_retried, record.leaked_calls) == ("failed", "budget", ["save_note"])
+    assert record.retried == ["stream_cut", "scaffolding_leak"]
+    assert record.attempts == 3
+    assert record.upstream_requests == 4
+    assert played.response["status"] == "failed"
+    assert record.not_retried == "budget"
+    assert record.leaked_calls == ["save_note"]
 
 
 @pytest.mark.parametrize("order", [list, reversed])
@@ -166,7 +177,8 @@ def test_an_error_and_its_failed_response_may_come_in_either_order(order):
     played = Played([*opening, *order([failed, error_event("too_many_requests")])], good)
     assert played.bytes == sse(good)
     played = Played([*opening, *order([failed, error_event("insufficient_quota")])], good)
-    assert (played.types[-2:], played.record.error_code) == (["error", "response.failed"], "insufficient_quota")
+    assert played.types[-2:] == ["error", "response.failed"]
+    assert played.record.error_code == "insufficient_quota"
 
 
 @pytest.mark.parametrize("ending", [[], [error_event("server_error")], [failed_event(stream(), "request_timeout")]])
@@ -174,15 +186,23 @@ def test_whole_calls_are_salvaged_when_there_is_no_retry(ending):
     kept = real_turn()
     played = Played([*unfinished(*kept, think(), call(name="deploy")), *ending], fields=UNSTORED)
     *items, notice = played.response["output"]
-    assert (played.response["status"], items, "deploy" in notice["content"][0]["text"]) == ("completed", kept, True)
-    assert (played.response["usage"]["total_tokens"], "error" in played.types, played.problem) == (0, False, None)
-    assert (played.record.salvaged, played.dropped, played.record.outcome) == (True, ["deploy"], "lost")
+    assert played.response["status"] == "completed"
+    assert items == kept
+    assert "deploy" in notice["content"][0]["text"]
+    assert played.response["usage"]["total_tokens"] == 0
+    assert "error" not in played.types
+    assert played.problem is None
+    assert played.record.salvaged
+    assert played.dropped == ["deploy"]
+    assert played.record.outcome == "lost"
 
 
 def test_a_salvage_that_drops_no_call_has_no_notice_and_is_a_save():
     kept = real_turn()
     played = Played(unfinished(*kept, think()), fields=UNSTORED)
-    assert (played.response["output"], played.reason, played.record.outcome) == (kept, "stream_cut", "saved")
+    assert played.response["output"] == kept
+    assert played.reason == "stream_cut"
+    assert played.record.outcome == "saved"
 
 
 @pytest.mark.parametrize(
@@ -199,7 +219,8 @@ def test_a_salvage_that_drops_no_call_has_no_notice_and_is_a_save():
 )
 def test_when_there_is_no_salvage(first, options):
     played = Played(first, **{"fields": UNSTORED} | options)
-    assert (played.response["status"], played.record.salvaged) == ("failed", False)
+    assert played.response["status"] == "failed"
+    assert played.record.salvaged is False
 
 
 def test_a_failure_that_invites_a_retry_says_server_error_and_a_final_one_does_not():
@@ -213,14 +234,17 @@ def test_a_failure_that_invites_a_retry_says_server_error_and_a_final_one_does_n
 def test_a_response_that_the_client_stopped_is_no_fault(reason):
     said = preamble()
     played = Played(stream(said, cut_call(), cut_by=reason), stream(call()))
-    assert (played.response["output"], played.reason, played.record.outcome) == ([said], reason, "ok")
+    assert played.response["output"] == [said]
+    assert played.reason == reason
+    assert played.record.outcome == "ok"
 
 
 def test_a_turn_that_the_client_interrupted_is_never_retried():
     turn = Playbook(on_socket=True)
     turn.interrupt()
     turn.reply(unfinished(call()))
-    assert (len(turn.sent), turn.record.not_retried) == (1, "interrupted")
+    assert len(turn.sent) == 1
+    assert turn.record.not_retried == "interrupted"
 
 
 def test_a_socket_is_renewed_once_for_free_even_in_the_middle_of_a_response():
@@ -229,7 +253,8 @@ def test_a_socket_is_renewed_once_for_free_even_in_the_middle_of_a_response():
     played = Played(expired, stream(say(LEAK)), stream(call()), on_socket=True, max_retries=1)
     assert played.response["status"] == "completed"
     played = Played([too_old()], [too_old()], stream(call()), on_socket=True)
-    assert (played.events, len(played.sent)) == ([too_old()], 2)
+    assert played.events == [too_old()]
+    assert len(played.sent) == 2
 
 
 def test_on_a_socket_an_error_is_the_whole_ending_and_nothing_is_salvaged():
@@ -240,7 +265,8 @@ def test_on_a_socket_an_error_is_the_whole_ending_and_nothing_is_salvaged():
 def test_a_background_request_is_never_sent_again():
     turn = Playbook({"background": True})
     turn.fail()
-    assert (len(turn.sent), turn.record.not_retried) == (1, "effects")
+    assert len(turn.sent) == 1
+    assert turn.record.not_retried == "effects"
 
 
 def test_nothing_is_healed_after_an_item():
@@ -269,12 +295,15 @@ def test_the_ending_of_a_cut_follows_the_envelope_of_an_attempt_that_was_then_re
     turn.wait(30)
     turn.reply([error_event("invalid_prompt")])
     response = Seen(turn.raw).response
-    assert (response["id"], response["status"]) == (refused[0]["response"]["id"], "incomplete")
+    assert response["id"] == refused[0]["response"]["id"]
+    assert response["status"] == "incomplete"
 
 
 def test_a_stream_fails_if_its_retry_comes_in_one_piece():
     played = Played(unfinished(preamble(), call()), whole(call()))
-    assert (played.response["status"], played.reason, played.aliases) == ("failed", "upstream_error", {})
+    assert played.response["status"] == "failed"
+    assert played.reason == "upstream_error"
+    assert played.aliases == {}
 
 
 def test_a_retry_that_fails_maps_no_id():
@@ -292,12 +321,14 @@ def test_an_obstacle_that_has_passed_is_not_recorded():
     interleaved = [*events[:2], *(event for event in events[2:] if event not in searching)]
     interleaved.insert(3, searching[0])
     played = Played([*interleaved, searching[1], last], stream(call()), hold="all")
-    assert (played.retried, played.record.not_retried) == (["scaffolding_leak"], None)
+    assert played.retried == ["scaffolding_leak"]
+    assert played.record.not_retried is None
 
 
 def test_text_that_has_ended_is_not_ended_again_when_its_message_is_closed():
     played = Played(stream(preamble())[:-3], stream(call()))
-    assert (played.types.count("response.output_text.done"), played.response["status"]) == (1, "completed")
+    assert played.types.count("response.output_text.done") == 1
+    assert played.response["status"] == "completed"
 
 
 def test_a_message_that_was_never_announced_is_closed_as_one_that_can_be_replayed():
@@ -318,7 +349,8 @@ def test_an_answer_that_is_still_held_does_not_give_up_the_retry():
 def test_a_refusal_of_the_retry_keeps_its_cause_and_maps_no_id():
     retry = stream()[:2]
     played = Played(unfinished(preamble(), call()), [*retry, failed_event(retry, "invalid_prompt")])
-    assert (played.response["error"]["code"], played.aliases) == ("invalid_prompt", {})
+    assert played.response["error"]["code"] == "invalid_prompt"
+    assert played.aliases == {}
     played = Played(unfinished(preamble(), call()), (401, error_body("No.", "invalid_api_key")))
     assert played.response["error"]["code"] == "invalid_api_key"
 
@@ -335,7 +367,8 @@ def test_a_heal_counts_as_accepted_once_the_model_has_begun(second, is_remembere
 
 def test_a_call_that_is_malformed_is_not_one_that_the_limit_cut():
     played = Played(whole(call(), call("{")), (400, error_body("No.")))
-    assert (played.sent[0], played.reason) == (played.sent[1], "upstream_error")
+    assert played.sent[0] == played.sent[1]
+    assert played.reason == "upstream_error"
 
 
 def test_a_blank_message_that_has_left_is_no_answer():
@@ -351,7 +384,9 @@ def test_a_turn_that_the_client_interrupted_is_not_healed():
 
 def test_a_socket_that_expires_before_any_item_costs_no_attempt():
     record = Played([too_old()], stream(call()), on_socket=True).record
-    assert (record.attempts, record.upstream_requests, record.retried) == (1, 2, [])
+    assert record.attempts == 1
+    assert record.upstream_requests == 2
+    assert record.retried == []
 
 
 def test_a_suspect_call_that_is_delivered_says_why_it_was_not_retried():
@@ -361,7 +396,9 @@ def test_a_suspect_call_that_is_delivered_says_why_it_was_not_retried():
 
 def test_a_preamble_whose_end_is_held_behind_a_call_does_not_prevent_a_salvage():
     played = Played(as_llama_cpp(stream(preamble(), call(), call()))[:-2], fields=UNSTORED)
-    assert (played.response["status"], len(played.calls), played.record.salvaged) == ("completed", 1, True)
+    assert played.response["status"] == "completed"
+    assert len(played.calls) == 1
+    assert played.record.salvaged
 
 
 def test_a_stored_response_is_salvaged_if_its_client_is_not_seen_to_chain():

@@ -27,7 +27,8 @@ def test_an_open_turn_says_whether_the_client_has_output():
     turn.read(events[:3])
     assert not turn.record.output_released
     turn.read(events[3:])
-    assert (turn.record.output_released, turn.record.response_id) == (True, events[0]["response"]["id"])
+    assert turn.record.output_released
+    assert turn.record.response_id == events[0]["response"]["id"]
 
 
 def test_a_failure_of_the_proxys_own_has_its_code():
@@ -43,22 +44,26 @@ def test_usage_counts_though_the_client_has_left():
 
 def test_a_retry_under_the_same_id_maps_none():
     played = Played(unfinished(preamble(), call(), id="resp_1"), stream(call(), id="resp_1"))
-    assert (played.aliases, played.record.upstream_response_id) == ({}, None)
+    assert played.aliases == {}
+    assert played.record.upstream_response_id is None
 
 
 def test_an_http_error_and_a_reply_that_cannot_be_read_pass_untouched():
     assert Played((401, refusal := error_body("No."))).body == refusal
     turn = Playbook()
     turn.open("opaque")
-    assert (turn.finish.untouched, turn.record.error_code) == (True, "unreadable_reply")
+    assert turn.finish.untouched
+    assert turn.record.error_code == "unreadable_reply"
     turn = Playbook()
     turn.reply(b"<html>")
-    assert (turn.finish.untouched, turn.finish.body) == (True, b"<html>")
+    assert turn.finish.untouched
+    assert turn.finish.body == b"<html>"
 
 
 def test_a_reply_in_one_piece_is_output_and_a_repair_names_its_calls():
     record = Played(whole(call()), fields={"input": [call(name="deploy")]}).record
-    assert (record.output_released, record.repaired_calls) == (True, ["deploy"])
+    assert record.output_released
+    assert record.repaired_calls == ["deploy"]
 
 
 def test_a_crash_is_a_proxy_error():

@@ -21,7 +21,8 @@ from tests.support.script import (
 def test_the_first_heartbeat_is_the_envelope_and_later_ones_repeat_it():
     turn, events = Playbook(), stream(think(), call())
     turn.read(events[:3])
-    assert (turn.wait(29).events, turn.wait(1).events) == ([], events[:2])
+    assert turn.wait(29).events == []
+    assert turn.wait(1).events == events[:2]
     turn.read(events[3:4])
     assert [(each["type"], each["sequence_number"]) for each in turn.wait(30).events] == [("response.in_progress", 1)]
 
@@ -32,7 +33,8 @@ def test_a_heartbeat_between_items_lists_what_the_client_has():
     turn.read(events[:-1])
     turn.read(events[-1:])
     (beat,) = turn.wait(30).events
-    assert (beat["type"], beat["response"]["output"]) == ("response.in_progress", [said])
+    assert beat["type"] == "response.in_progress"
+    assert beat["response"]["output"] == [said]
 
 
 def test_a_heartbeat_inside_a_message_has_its_text_so_far():
@@ -58,7 +60,8 @@ def test_a_silent_upstream_gives_a_silent_proxy_and_then_a_retry():
     turn = Playbook()
     turn.read(unfinished(call()))
     turn.wait(30)
-    assert (turn.wait(569).events, len(turn.sent)) == ([], 1)
+    assert turn.wait(569).events == []
+    assert len(turn.sent) == 1
     turn.wait(1)
     assert turn.record.retried == ["stalled"]
 
@@ -66,7 +69,8 @@ def test_a_silent_upstream_gives_a_silent_proxy_and_then_a_retry():
 def test_an_error_waits_only_briefly_for_its_failed_response():
     turn = Playbook()
     turn.read([*stream()[:2], error_event("invalid_prompt")])
-    assert (turn.wait(1.9).types, turn.wait(0.1).types[-2:]) == ([], ["error", "response.failed"])
+    assert turn.wait(1.9).types == []
+    assert turn.wait(0.1).types[-2:] == ["error", "response.failed"]
 
 
 def test_a_retry_behind_a_sent_envelope_looks_like_the_same_response():
@@ -87,7 +91,8 @@ def test_only_the_time_in_which_something_waits_counts_as_held():
     turn.read(events[3:-1])
     turn.wait(5)
     turn.read(events[-1:])
-    assert (turn.record.held_ms, turn.record.duration_ms) == (2000, 7000)
+    assert turn.record.held_ms == 2000
+    assert turn.record.duration_ms == 7000
 
 
 def test_a_client_that_leaves_before_any_output_has_abandoned_its_turn():
@@ -95,7 +100,8 @@ def test_a_client_that_leaves_before_any_output_has_abandoned_its_turn():
         turn = Playbook()
         turn.read(events)
         turn.hang_up()
-        assert (turn.record.finish_reason, turn.record.outcome) == ("client_closed", outcome)
+        assert turn.record.finish_reason == "client_closed"
+        assert turn.record.outcome == outcome
 
 
 def test_text_that_flows_is_neither_a_stall_nor_a_silence():
@@ -115,7 +121,9 @@ def test_text_that_flows_is_neither_a_stall_nor_a_silence():
             }
         ]
     )
-    assert (turn.wait(29).types, turn.wait(2).types, len(turn.sent)) == ([], ["response.in_progress"], 1)
+    assert turn.wait(29).types == []
+    assert turn.wait(2).types == ["response.in_progress"]
+    assert len(turn.sent) == 1
 
 
 def test_no_heartbeat_is_owed_for_an_attempt_that_left_no_trace():
@@ -137,7 +145,8 @@ def test_upstreams_comments_are_answered_with_one_once_the_silence_is_long():
     turn = Playbook()
     assert turn.read([b": ping\n\n"]).raw == b""
     turn.wait(30)
-    assert (turn.read([b": pi"]).raw, turn.read([b"ng\n\n"]).raw) == (b"", b": keep-alive\n")
+    assert turn.read([b": pi"]).raw == b""
+    assert turn.read([b"ng\n\n"]).raw == b": keep-alive\n"
 
 
 def test_after_a_comment_has_left_a_reply_in_one_piece_comes_too_late():

@@ -70,7 +70,8 @@ def test_is_json(text, valid):
     ],
 )
 def test_wholeness(item, whole, surely_whole):
-    assert (is_whole(item), is_surely_whole(item)) == (whole, surely_whole)
+    assert is_whole(item) == whole
+    assert is_surely_whole(item) == surely_whole
 
 
 @pytest.mark.parametrize("rest", ['{"text":"private"}', '(text="private")', " private", "\nprivate", "=private", "[1]"])
@@ -95,7 +96,8 @@ def test_a_garbled_name_does_not_carry_arguments_into_the_record(rest):
 )
 def test_whether_an_error_will_pass(error, transient, lasting):
     read = ApiError.from_event({"type": "error", "error": error})
-    assert (read.is_transient, read.is_lasting) == (transient, lasting)
+    assert read.is_transient == transient
+    assert read.is_lasting == lasting
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,9 @@ from proxy.wire.request import Request, read_body, write_body
 )
 def test_an_odd_field_hides_no_other(odd):
     request = Request(b'{%s,"conversation":{"id":"c"},"store":false}' % odd.encode())
-    assert (request.readable, request.conversation_id, request.stored) == (True, "c", False)
+    assert request.readable
+    assert request.conversation_id == "c"
+    assert request.stored is False
 
 
 def test_an_odd_input_hides_no_tool():
@@ -30,7 +32,8 @@ def test_an_odd_input_hides_no_tool():
 def test_a_long_body_is_read_alike_whichever_input_comes_first():
     fields = {"metadata": {"input": "a" * 2_000_000}, "input": [{"tools": [{"name": "read"}]}], "stream": True}
     request = Request(json.dumps(fields).encode())
-    assert (request.stream, request.tools) == (True, [{"type": None, "name": "read"}])
+    assert request.stream
+    assert request.tools == [{"type": None, "name": "read"}]
 
 
 def test_items_are_written_back_as_the_bytes_that_came():

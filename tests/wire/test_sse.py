@@ -36,7 +36,9 @@ def test_frames_do_not_depend_on_where_the_bytes_are_split(blocks, line_end, cut
 )
 def test_an_event_is_read_in_every_dialect(frame):
     event = events.from_sse(frame)
-    assert (event.type, event.delta, event.frame) == ("x", "hi", frame)
+    assert event.type == "x"
+    assert event.delta == "hi"
+    assert event.frame == frame
 
 
 @pytest.mark.parametrize(
@@ -72,4 +74,6 @@ def test_a_rewrite_keeps_other_values():
 )
 def test_one_odd_field_does_not_hide_an_event(odd):
     event = events.from_sse(b'data: {"type":"x",%s,"delta":"hi"}\n\n' % odd)
-    assert (event.type, event.output_index, event.delta) == ("x", 1, "hi")
+    assert event.type == "x"
+    assert event.output_index == 1
+    assert event.delta == "hi"
