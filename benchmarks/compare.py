@@ -14,9 +14,8 @@ import aiohttp
 import click
 import uvloop
 
-from benchmarks.contenders import DIRECT, KEY, TURNGUARD, Running, installed, started
+from benchmarks.contenders import DIRECT, GATEWAYS, KEY, TURNGUARD, Running, installed, started
 from benchmarks.load import Load, body
-from benchmarks.upstream import UNSCANNED_MODEL
 
 Figures = dict[str, float]
 
@@ -55,7 +54,7 @@ class Work:
     """For Turnguard, if it is started anew."""
 
     def contenders(self, installed: list[str]) -> list[str]:
-        gateways = () if self.with_gateways and not self.on_sockets else ("Portkey", "LiteLLM")
+        gateways = () if self.with_gateways and not self.on_sockets else GATEWAYS
         return [name for name in installed if name not in gateways and not (self.on_sockets and name == "nginx")]
 
 
@@ -63,7 +62,7 @@ WORK = {
     "small": Work("small turn, not streamed", lambda load: load.one_by_one(body(), 500), 500),
     "chained": Work(
         "small turn with previous_response_id",
-        lambda load: load.one_by_one(body(previous_response_id="resp_1"), 500),
+        lambda load: load.one_by_one(body(parent="resp_1"), 500),
         500,
         with_gateways=False,
     ),
@@ -93,21 +92,21 @@ WORK = {
         fresh=True,
         on_sockets=True,
     ),
+    "held-start": Work(
+        "20 streams that start in lower case",
+        lambda load: load.at_once(body(30, 0.02, skip=4), 20, 0.02),
+        600,
+        "event",
+        with_gateways=False,
+    ),
     "short-head": Work(
-        "20 streams with LEAK_HEAD_CHARS=5",
-        lambda load: load.at_once(body(30, 0.02), 20, 0.02),
+        "the same with LEAK_HEAD_CHARS=5",
+        lambda load: load.at_once(body(30, 0.02, skip=4), 20, 0.02),
         600,
         "event",
         with_gateways=False,
         fresh=True,
         flags=("--leak-head-chars", "5"),
-    ),
-    "no-head": Work(
-        "20 streams of a model that is not scanned",
-        lambda load: load.at_once(body(30, 0.02, model=UNSCANNED_MODEL), 20, 0.02),
-        600,
-        "event",
-        with_gateways=False,
     ),
     **{
         f"beside-{size}{'-repaired' * orphan}": Work(
@@ -171,10 +170,10 @@ def _report(work: Work, rounds: dict[str, list[Figures]]) -> None:
 
 @click.command()
 @click.option("--rounds", default=3, show_default=True)
-@click.option("--no-peers", is_flag=True, help="Leave out nginx, Portkey and LiteLLM.")
+@click.option("--no-peers", is_flag=True, help="Leave out nginx and the gateways.")
 @click.argument("kinds", nargs=-1, type=click.Choice(list(WORK)))
 def main(rounds: int, no_peers: bool, kinds: tuple[str, ...]) -> None:
-    names = [name for name in installed() if not (no_peers and name in ("nginx", "Portkey", "LiteLLM"))]
+    names = [name for name in installed() if not (no_peers and name in ("nginx", *GATEWAYS))]
     with TemporaryDirectory() as folder, ExitStack() as running:
         upstream = running.enter_context(started("upstream", Path(folder)))
         proxies = {name: running.enter_context(started(name, Path(folder), upstream.port)) for name in names}

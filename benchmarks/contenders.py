@@ -18,15 +18,24 @@ import psutil
 
 from benchmarks.upstream import MODEL
 
-DIRECT, RELAY, SSE_RELAY, TURNGUARD = "no proxy", "bare relay", "relay with sse-starlette", "Turnguard"
-EARLIER = "earlier Turnguard"
+DIRECT, RELAY, TURNGUARD, EARLIER = "no proxy", "bare relay", "Turnguard", "earlier Turnguard"
+STOCK_SOCKETS = "Turnguard with uvicorn's own WebSocket protocol"
 KEY = f"sk-{secrets.token_hex(32)}"
 """LiteLLM does not start without a key of its own."""
 
 _CACHE = Path(__file__).parents[1] / ".cache"
-_PORTKEY = _CACHE / "portkey/node_modules/@portkey-ai/gateway/build/start-server.js"
-_LITELLM = _CACHE / "litellm/bin/litellm"
+GATEWAYS = {
+    "vllm-router": _CACHE / "vllm-router/bin/vllm-router",
+    "smg": _CACHE / "smg/bin/smg",
+    "Portkey": _CACHE / "portkey/node_modules/@portkey-ai/gateway/build/start-server.js",
+    "LiteLLM": _CACHE / "litellm/bin/litellm",
+}
 _EARLIER = _CACHE / "earlier/bin/turnguard"
+_TURNGUARDS: dict[str, list[object]] = {
+    TURNGUARD: [sys.executable, "-m", "proxy"],
+    STOCK_SOCKETS: [sys.executable, "-m", "benchmarks.stock_sockets"],
+    EARLIER: [_EARLIER.with_name("python"), "-I", _EARLIER],  # with -I, it does not import this checkout
+}
 _NGINX = """
 daemon off; master_process off; user root; pid nginx.pid; worker_rlimit_nofile 8192;
 events { worker_connections 4096; }
@@ -66,13 +75,9 @@ class Running:
 
 
 def installed() -> list[str]:
-    peers = {
-        EARLIER: _EARLIER.exists(),
-        "nginx": shutil.which("nginx"),
-        "Portkey": _PORTKEY.exists(),
-        "LiteLLM": _LITELLM.exists(),
-    }
-    return [DIRECT, RELAY, SSE_RELAY, TURNGUARD, *(name for name, found in peers.items() if found)]
+    peers = {EARLIER: _EARLIER.exists(), "nginx": shutil.which("nginx")}
+    peers |= {name: program.exists() for name, program in GATEWAYS.items()}
+    return [DIRECT, RELAY, TURNGUARD, *(name for name, found in peers.items() if found)]
 
 
 def _command(name: str, port: int, upstream_port: int, folder: Path) -> list[object]:
@@ -82,23 +87,21 @@ def _command(name: str, port: int, upstream_port: int, folder: Path) -> list[obj
             return [sys.executable, "-m", "benchmarks.upstream", port]
         case "bare relay":
             return [sys.executable, "-m", "benchmarks.relay", port, upstream]
-        case "relay with sse-starlette":
-            return [sys.executable, "-m", "benchmarks.relay", port, upstream, "--sse-starlette"]
-        case "Turnguard" | "earlier Turnguard":
-            # With -I, the earlier one does not import this checkout.
-            program: list[object] = (
-                [sys.executable, "-m", "proxy"] if name == TURNGUARD else [_EARLIER.with_name("python"), "-I", _EARLIER]
-            )
-            return [*program, "--port", port, "--upstream", upstream, "--ledger", folder / f"{name}.db"]
+        case _ if name in _TURNGUARDS:
+            return [*_TURNGUARDS[name], "--port", port, "--upstream", upstream, "--ledger", folder / f"{name}.db"]
+        case "vllm-router" | "smg":
+            program = [GATEWAYS[name], *(["launch"] if name == "smg" else [])]
+            addresses = ["--host", "127.0.0.1", "--port", port, "--prometheus-port", _free_port()]
+            return [*program, *addresses, "--worker-urls", upstream, "--policy", "round_robin", "--log-level", "error"]
         case "nginx":
             (folder / "nginx.conf").write_text(_NGINX % (upstream_port, port))
             return ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
         case "Portkey":
-            return ["node", _PORTKEY, f"--port={port}", "--headless"]
+            return ["node", GATEWAYS[name], f"--port={port}", "--headless"]
     model = {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "sk-none"}
     config = {"model_list": [{"model_name": MODEL, "litellm_params": model}], "general_settings": {"master_key": KEY}}
     (folder / "litellm.yaml").write_text(json.dumps(config))
-    return [_LITELLM, "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", port]
+    return [GATEWAYS[name], "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", port]
 
 
 @contextmanager
@@ -106,10 +109,9 @@ def started(name: str, folder: Path, upstream_port: int = 0, flags: tuple[str, .
     if name == DIRECT:
         yield Running(upstream_port, None)
         return
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = _free_port()
     command, log = list(map(str, _command(name, port, upstream_port, folder))), folder / f"{name}.log"
-    command += flags if name in (TURNGUARD, EARLIER) else ()
+    command += flags if name in _TURNGUARDS else ()
     environment = {"PATH": os.environ["PATH"], "PYTHONPATH": str(_CACHE.parent), "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     with (
         log.open("wb") as output,
@@ -123,6 +125,11 @@ def started(name: str, folder: Path, upstream_port: int = 0, flags: tuple[str, .
             yield Running(port, process.pid)
         finally:
             process.kill()
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def _accepts(port: int) -> bool:

@@ -10,17 +10,17 @@ from functools import cache
 
 import aiohttp
 
-from benchmarks.upstream import MODEL, PROSE
+from benchmarks.upstream import MODEL, PROSE, TOOL, Orders
 from proxy.wire.codec import Json, encode
 
 _STAMP = re.compile(rb'"obfuscation": ?"(\d{16})"')
-_HEAD_DELTAS = 10  # the leak head's, which are held on purpose
-_DEADLINE_SECONDS = 60
+_HEAD_DELTAS = 10  # a message's start may be held on purpose
+_DEADLINE_SECONDS = 120
 
 
 @cache
 def body(
-    deltas: int = 0, gap: float = 0, megabytes: int = 0, *, orphan: bool = False, model: str = MODEL, **fields: str
+    deltas: int = 0, gap: float = 0, *, megabytes: int = 0, orphan: bool = False, parent: str = "", **orders: int
 ) -> bytes:
     """A history of that size has 2,000 items, and is full of escapes, as source code is."""
     history: list[Json] = [{"role": "user", "content": PROSE}]
@@ -28,11 +28,18 @@ def body(
     for number in range(1000 if megabytes else 0):
         output = line * (megabytes * 1000 // len(encode(line)[1:-1]))
         history += [
-            {"type": "function_call", "call_id": f"call_{number}", "name": "read", "arguments": '{"path":"a.py"}'},
+            {"type": "function_call", "call_id": f"call_{number}", "name": TOOL, "arguments": '{"path":"a.py"}'},
             {"type": "function_call_output", "call_id": f"call_{number}", "output": output},
         ]
-    request = {"instructions": f"deltas={deltas} gap={gap}", "model": model, "stream": deltas > 0, **fields}
-    return encode(request | {"input": history[:-1] if orphan else history})
+    chain = {"previous_response_id": parent} if parent else {}
+    return request_for(Orders(deltas, gap, **orders), history[:-1] if orphan else history, **chain)
+
+
+def request_for(orders: Orders, history: list[Json], **fields: str) -> bytes:
+    """It declares a tool, as an agent's does, so the text is scanned for every family's call syntax."""
+    tools = [{"type": "function", "name": TOOL, "parameters": {"type": "object"}}]
+    request = {"instructions": str(orders), "model": MODEL, "stream": orders.deltas > 0, "tools": tools, **fields}
+    return encode(request | {"input": history})
 
 
 @dataclass
@@ -65,7 +72,7 @@ class Load:
                 yield chunk
 
     async def _over_a_socket(self, url: str, request: bytes) -> AsyncIterator[bytes]:
-        async with self.session.ws_connect(url) as socket:
+        async with self.session.ws_connect(url, max_msg_size=0) as socket:
             await socket.send_str('{"type":"response.create",' + request[1:].decode())
             async for message in socket:
                 yield message.data.encode()

@@ -1,16 +1,12 @@
-"""The baseline: the proxy's stack, forwarding each chunk or frame as it comes. `python -m benchmarks.relay PORT URL`
-
-Like the proxy's own path it has no FastAPI middleware, so the comparison flatters neither.
-"""
+"""The baseline: the proxy's stack, forwarding each chunk or frame as it comes. `python -m benchmarks.relay PORT URL`"""
 
 import asyncio
 import sys
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 
 import aiohttp
 import uvicorn
-from sse_starlette import EventSourceResponse
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -18,7 +14,6 @@ from websockets import ConnectionClosed
 from websockets.asyncio.client import connect
 
 PORT, UPSTREAM = int(sys.argv[1]), sys.argv[2]
-STREAM = partial(EventSourceResponse, ping=0) if "--sse-starlette" in sys.argv else StreamingResponse
 
 
 @cache
@@ -32,7 +27,7 @@ async def over_http(scope: Scope, receive: Receive, send: Send) -> None:
     async with session().post(UPSTREAM + scope["path"], headers=headers, data=body) as reply:
         response: Response
         if reply.content_type == "text/event-stream":
-            response = STREAM(reply.content.iter_any())
+            response = StreamingResponse(reply.content.iter_any())
         else:
             response = Response(await reply.read(), reply.status)
         response.raw_headers = [pair for pair in reply.raw_headers if pair[0] != b"transfer-encoding"]
@@ -62,6 +57,7 @@ uvicorn.run(
     relay,
     port=PORT,
     lifespan="off",
+    http="h11",
     ws="websockets-sansio",
     ws_per_message_deflate=False,
     log_level="warning",

@@ -5,30 +5,35 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.upstream import MODEL, frames
+from benchmarks.upstream import MODEL, Orders, frames
 from proxy.guard.leaks.arguments import is_suspect
 from proxy.guard.leaks.scanner import Scanner
 from proxy.guard.policy import Policy
-from proxy.record.record import Record
+from proxy.guard.writer import ResponseWriter
 from proxy.repair.pending import PendingRequest
 from proxy.settings import Settings
-from proxy.turn.signals import Events, Finish, Opened
-from proxy.turn.turn import Turn
+from proxy.turn.attempt import Attempt
 from proxy.wire import events, sse
 from proxy.wire.codec import Json, encode
 from proxy.wire.request import Request
 
 Task = Callable[[], object]
-_POLICY = Policy.of(Settings.model_construct(max_retries=0), Request(encode({"model": MODEL})))
+_POLICY = Policy.of(Settings.model_construct(max_retries=0), Request(encode({"model": MODEL})), on_socket=False)
 _HOSTILE = ["to=a ", "to=functions.a is it. ", "`", '"to=a', "<|", "+#", "assistant ", "{ ", "\n", "t"]
 
 
 def guard_stream(data: bytes, read_size: int = 16_384) -> None:
-    turn, framer = Turn(_POLICY, PendingRequest(_POLICY.request), Record(), 0), sse.Framer()
-    actions = turn.handle(Opened("stream"), 0)
+    """Takes a stream through one attempt, as the turn's loop does."""
+    writer, framer, verdict = ResponseWriter(_POLICY), sse.Framer(), None
+    attempt = Attempt(_POLICY, writer, "turn", None)
     for start in range(0, len(data), read_size):
-        actions = turn.handle(Events(list(map(events.from_sse, framer.feed(data[start : start + read_size])))), 0)
-    assert isinstance(actions[-1], Finish)
+        attempt.unread += map(events.from_sse, framer.feed(data[start : start + read_size]))
+        while (verdict := attempt.inspect()) and verdict.provisional:
+            attempt.go_on()
+        writer.take()
+    assert verdict
+    assert attempt.inspector.terminal
+    attempt.endings.of_stream(verdict, [])
 
 
 def scan(text: str, piece: int) -> None:
@@ -65,7 +70,7 @@ def repair(body: bytes) -> None:
 
 # Each makes a task of this size.
 TASKS: dict[str, Callable[[int], Task]] = {
-    "text deltas": lambda n: partial(guard_stream, b"".join(frames(5 * n))),
+    "text deltas": lambda n: partial(guard_stream, b"".join(frames(Orders(5 * n)))),
     "calls in a response": lambda n: partial(guard_stream, stream_of([call(each) for each in range(n)])),
     "reasoning items in a response": lambda n: partial(guard_stream, stream_of([{"type": "reasoning"}] * n)),
     "calls left out": lambda n: partial(guard_stream, stream_of([call(each, "{" * (each % 2)) for each in range(n)])),

@@ -27,6 +27,7 @@ from tests.support.script import (
     failed_event,
     preamble,
     request,
+    result,
     say,
     sse,
     stream,
@@ -41,39 +42,81 @@ TURNS = int(os.environ.get("SOAK_TURNS", "500"))
 AT_ONCE = 100
 ROUND = min(TURNS // 2, 5000)
 """After so many turns the proxy comes to rest, and is measured."""
-FAULTS = ("cut", "reset", "stall", "leak", "late-leak", "malformed", "limit", "overload", "failed", "refusal")
-FAULT_WEIGHTS = (4, 4, 1, 4, 2, 2, 3, 2, 2, 2)
+FAULT_WEIGHTS = {
+    "cut": 5,
+    "reset": 4,
+    "stall": 1,
+    "leak": 3,
+    "late-leak": 2,
+    "malformed": 2,
+    "limit": 3,
+    "overload": 2,
+    "failed": 2,
+    "refusal": 1,
+    "outage": 3,
+    "no-answer": 2,
+}
+MOST_NOTES = 3
 
 
 class Plan:
     """One turn, decided by its number. Every text and call bears the mark of its turn and its attempt."""
 
     def __init__(self, number, on_socket):
-        self.number, self.on_socket, self.chance, self.sent = number, on_socket, random.Random(number), []
+        self.number, self.on_socket, self.chance = number, on_socket, random.Random(number)
         self.streams, self.orphan = on_socket or self.chance.random() < 0.8, self.chance.random() < 0.1
-        self.stored = self.chance.random() < 0.5
+        self.stored, self.answers = self.chance.random() < 0.4, self.chance.random() < 0.4
+        self.repeats = self.chance.random() < 0.8  # whether the model writes a cut answer again when it is asked to
         self.hangs_up_after = self.chance.uniform(0, 0.2) if self.chance.random() < 0.05 else None
         self.headers = self.chance.choice([{}, {}, {"x-turnguard-hold": "all"}, {"x-stainless-read-timeout": "0.1"}])
         self.faults = [self._fault() if self.chance.random() < 0.4 else None for _ in range(2)]
+        if self.faults[0] in ("limit", "outage", "no-answer") and self.chance.random() < 0.5:
+            self.faults = self.faults[:1] * self.chance.randint(2, MOST_NOTES + 1)
+        self.question = ask(f"mark-{number}-question")
+        self.parent, self.parent_response = None, None
+        self.histories, self.sent = [], []
 
     def _fault(self):
-        return self.chance.choices(FAULTS, FAULT_WEIGHTS)[0]
+        return self.chance.choices(list(FAULT_WEIGHTS), FAULT_WEIGHTS.values())[0]
+
+    def fault_of(self, attempt):
+        return self.faults[attempt] if attempt < len(self.faults) else None
+
+    def follow(self, parent, seen):
+        """An unstored turn continues the one before it, which lives only in upstream's socket."""
+        if not (self.stored or parent.stored or parent.orphan) and seen.types[-1] == "response.completed":
+            self.parent, self.parent_response = parent, seen.events[-1]["response"]
 
     def request(self):
-        history = [ask(), *([call()] if self.orphan else [])]
-        return request(*history, model=f"gpt-5-{self.number}", stream=self.streams, store=self.stored)
+        history, chain = [self.question, *([call()] if self.orphan else [])], {}
+        if self.parent:
+            history = [*map(result, calls_in(self.parent_response["output"])), *history]
+            chain = {"previous_response_id": self.parent_response["id"]}
+        return request(*history, model=f"gpt-5-{self.number}", stream=self.streams, store=self.stored, **chain)
 
-    def reply(self):
-        fault, mark = self.faults[len(self.sent)], f"mark-{self.number}-{len(self.sent)}"
-        healthy = [think(), preamble(f"{mark} {TEXT}"), call(json.dumps({"text": mark})), call(json.dumps([mark]))]
+    def _items(self, fault):
+        mark = f"mark-{self.number}-{len(self.sent)}"
+        if fault == "no-answer":
+            return [think()]
+        if self.answers:
+            answer = say(f"Noted as mark-{self.number}-answer. {TEXT}" if self.repeats else f"{mark} {TEXT}")
+            healthy = [think(), answer | {"phase": "final_answer"}]
+        else:
+            some = [think(), preamble(f"{mark} {TEXT}"), call(json.dumps({"text": mark}))]
+            healthy = [*(item for item in some if self.chance.random() < 0.8), call(json.dumps([mark]))]
         bad = {"leak": say(LEAK), "late-leak": say(f"{TEXT}\n{LEAK}"), "malformed": call("{"), "limit": cut_call()}
-        items = [item for item in healthy if self.chance.random() < 0.8] + ([bad[fault]] if fault in bad else [])
-        cut_by = "max_output_tokens" if fault == "limit" else None
+        return [*healthy, bad[fault]] if fault in bad else healthy
+
+    def reply(self, history):
+        fault = self.fault_of(len(self.sent))
+        items, cut_by = self._items(fault), "max_output_tokens" if fault == "limit" else None
         events = stream(*items, cut_by=cut_by, piece=self.chance.randint(4, 40))
         data = sse(events) if self.streams else json.dumps(whole(*items, cut_by=cut_by)).encode()
-        self.sent.append((data, None if fault == "refusal" else items))
-        if fault == "refusal":
-            return [error_frame("No.")] if self.on_socket else plain(error_body("Busy."), 503)
+        self.histories.append(history)
+        self.sent.append((data, items))
+        if fault in ("refusal", "outage"):
+            words, status = ("Busy. Try again in 20ms.", 503) if fault == "outage" else ("No.", 403)
+            return [error_frame(words, status=status)] if self.on_socket else plain(error_body(words), status)
         if not self.streams:
             reply = plain(data)
             reply.steps = {"reset": [data[:99], RESET], "stall": [data[:99], HANG]}.get(fault, [data])
@@ -89,29 +132,65 @@ class Plan:
         return [*steps[:3], self.chance.choice([0, 0.08]), *steps[3:]]
 
     def check(self, status, seen, record):
-        data, _ = self.sent[-1]
-        assert {int(number) for number in re.findall(rb'"mark-(\d+)-', seen.raw)} <= {self.number}, "another's bytes"
+        assert {int(number) for number in re.findall(rb"mark-(\d+)-", seen.raw)} <= {self.number}, "another's bytes"
         assert b"to=functions" not in seen.raw
-        assert (record["attempts"], record["repairs"]) == (len(self.sent), {"orphan_call": 1} if self.orphan else {})
-        response = json.loads(seen.raw) if status == 200 and not self.streams else {"status": "failed"}
+        assert seen.records == ([record] if status == 200 and self.streams else [])
+        self._check_requests(record)
+        self._check_outcome(seen, record)
         if self.on_socket and seen.types[-1] == "error":
             assert seen.failure
-        elif status == 200 and self.streams:
-            response = seen.response
-        assert seen.records == ([record] if status == 200 and self.streams else [])
-        if self.faults[len(self.sent) - 1] is None:
+        elif status == 200:
+            response = seen.response if self.streams else json.loads(seen.raw)
+            if response["status"] != "failed":
+                self._check_output(response["output"], record)
+
+    def _check_requests(self, record):
+        if not self.parent:  # a request whose parent is lost never reaches the plan
+            assert record["upstream_requests"] == len(self.sent)
+        assert record["repairs"].get("orphan_call", 0) == self.orphan
+        for history in self.histories:
+            questions = [item for item in history if str(item.get("content")).endswith("-question")]
+            assert questions == self._questions(), "the chain is not whole"
+
+    def _questions(self):
+        return [*(self.parent._questions() if self.parent else []), self.question]
+
+    def _check_outcome(self, seen, record):
+        attempts = len(self.sent)
+        last_fault, is_hurried = self.fault_of(attempts - 1), "x-stainless-read-timeout" in self.headers
+        if last_fault is None and (self.repeats or not self.answers):
             assert record["finish_reason"] in ("stop", "tool_calls")
-            if len(self.sent) == 1 and "x-stainless-read-timeout" not in self.headers:
-                assert (sse(seen.events) if self.on_socket else seen.bytes) == data
         elif record["outcome"] in ("failed", "lost"):
             assert record["not_retried"], "the task was lost with no reason given"
-        if response["status"] != "failed":
-            delivered = [item for item in response["output"] if "call_id" in item]
-            made = [[item for item in items if "call_id" in item] for _, items in self.sent if items is not None]
-            (source, *_) = [calls for calls in reversed(made) if all(item in calls for item in delivered)]
-            assert all(json.loads(item["arguments"]) for item in delivered)
-            if not record["salvaged"] and source:
-                assert len(delivered) + len(record["dropped_calls"]) == len(source), "a call was lost in silence"
+        if last_fault is None and record["upstream_requests"] == 1 and not is_hurried:
+            assert (sse(seen.events) if self.on_socket else seen.bytes) == self.sent[0][0]
+        if last_fault == "outage":
+            assert is_hurried, "an outage was not waited for"
+        if set(self.faults) == {"no-answer"}:
+            assert attempts == 2
+        if set(self.faults) == {"limit"} and not self.answers:
+            assert attempts == min(len(self.faults), MOST_NOTES) + 1
+
+    def _check_output(self, output, record):
+        delivered = calls_in(output)
+        made = [calls_in(items) for _, items in self.sent]
+        sources = [calls for calls in made if all(item in calls for item in delivered)]
+        assert sources, "the calls are not those of one response"
+        assert all(json.loads(item["arguments"]) for item in delivered)
+        if not record["salvaged"]:
+            accounted_for = len(delivered) + len(record["dropped_calls"])
+            assert accounted_for in map(len, sources), "a call was lost in silence"
+        if record["resumed"]:
+            written = [texts_in(items)[:1] for _, items in self.sent]
+            assert texts_in(output)[:1] in written, "the model never wrote this answer"
+
+
+def calls_in(items):
+    return [item for item in items if "call_id" in item]
+
+
+def texts_in(items):
+    return [part["text"] for item in items if item["type"] == "message" for part in item["content"]]
 
 
 async def over_http(proxy, plans, replies):
@@ -134,7 +213,10 @@ async def over_a_socket(proxy, plans, replies):
     """Turn after turn on one socket, and a new one after hanging up."""
     url, headers = f"ws://127.0.0.1:{proxy.port}/v1/responses", {"x-turnguard-record": "frame"}
     socket = await connect(url, additional_headers=headers, proxy=None, max_queue=None)
+    latest = None
     for plan in plans:
+        if latest:
+            plan.follow(latest, replies[latest.number][1])
         await socket.send(json.dumps({"type": "response.create", **plan.request()}))
         try:
             async with asyncio.timeout(plan.hangs_up_after or 60):
@@ -142,8 +224,10 @@ async def over_a_socket(proxy, plans, replies):
                 while json.loads(frames[-1])["type"] not in (*TERMINAL, "error"):
                     frames.append(await socket.recv())
             replies[plan.number] = 200, SocketAnswer(frames)
+            latest = plan
         except TimeoutError:
             assert plan.hangs_up_after
+            latest = None
             await socket.close()
             socket = await connect(url, additional_headers=headers, proxy=None, max_queue=None)
     await socket.close()
@@ -160,16 +244,20 @@ def test_soak(start_proxy, server, client):
     upstream, on_socket = server(), server is SocketUpstream
     proxy = start_proxy(upstream=upstream.url, idle_seconds=3, launcher=COUNTING)
     process, plans = psutil.Process(proxy.process.pid), [Plan(number, on_socket) for number in range(TURNS)]
-    upstream.answer = lambda received: plans[int((received if on_socket else received.json)["model"][6:])].reply()
+
+    def answer(received):
+        body = received if on_socket else received.json
+        return plans[int(body["model"][6:])].reply(upstream.history_of(body))
 
     def tasks():
         return count_in(proxy, "tasks")
 
+    upstream.answer = answer
     level, replies, memory = (tasks(), len(process.net_connections())), {}, []
     for first in range(0, TURNS, ROUND):
         replies |= asyncio.run(send_all(client, proxy, plans[first : first + ROUND]))
         gc.freeze()  # a collection that walked all replies so far would stall upstream, which is in this process
-        wait_for(lambda: tasks() <= level[0] + 1)  # sse-starlette keeps one task from its first stream on
+        wait_for(lambda: tasks() <= level[0])
         # Idle connections to upstream are kept for the next turn, so upstream closes them first.
         wait_for(lambda: (on_socket or upstream.close_connections(), len(process.net_connections()) <= level[1])[1])
         memory.append(process.memory_info().rss // 100_000 / 10)
@@ -185,4 +273,6 @@ def test_soak(start_proxy, server, client):
     for number, (status, seen) in replies.items():
         plans[number].check(status, seen, by_turn[number])
     print(len(replies), "replies;", Counter(record["outcome"] for record in records), "MB after each round:", memory)
+    assert any(record["waited_ms"] for record in records)
+    assert any(record["resumed"] for record in records)
     assert memory[-1] - memory[0] < 10
