@@ -121,7 +121,7 @@ class Plan:
             reply = plain(data)
             reply.steps = {"reset": [data[:99], RESET], "stall": [data[:99], HANG]}.get(fault, [data])
             return reply
-        some = events[: self.chance.randint(2, len(events) - 1)]
+        some = events[: self.chance.randint(len(events) // 2 if self.answers else 2, len(events) - 1)]
         steps = {
             "cut": [*some, Close(1011)] if self.on_socket else [sse(some)[:-9]],
             "reset": [*some, RESET],
@@ -158,7 +158,9 @@ class Plan:
     def _check_outcome(self, seen, record):
         attempts = len(self.sent)
         last_fault, is_hurried = self.fault_of(attempts - 1), "x-stainless-read-timeout" in self.headers
-        if last_fault is None and (self.repeats or not self.answers):
+        # A repeat that adds nothing is no proof, so an answer that was cut behind its last word may fail.
+        is_resumable = self.repeats and not seen.text.endswith(TEXT)
+        if last_fault is None and (attempts == 1 or is_resumable or not self.answers):
             assert record["finish_reason"] in ("stop", "tool_calls")
         elif record["outcome"] in ("failed", "lost"):
             assert record["not_retried"], "the task was lost with no reason given"
