@@ -29,15 +29,12 @@ def create_app(services: Services, pool: HttpPool) -> FastAPI:
     app.add_middleware(_refusing_bad_requests)
     app.mount(PREFIX, admin_app(services.recorder, services.settings))
 
+    @app.post("{base:path}/responses/input_tokens")
+    @app.post("{base:path}/responses/compact")
     @app.post("{base:path}/responses/")
     @app.post("{base:path}/responses")
     async def turn(request: Request) -> Response:
         return LiveResponse(partial(http_turn, services, pool, _head_of(request.scope)))
-
-    @app.post("{base:path}/responses/input_tokens")
-    @app.post("{base:path}/responses/compact")
-    async def work_on_a_history(request: Request) -> Response:
-        return LiveResponse(partial(http_turn, services, pool, _head_of(request.scope), is_generation=False))
 
     @app.websocket("/{path:path}")
     async def socket(websocket: WebSocket) -> None:

@@ -1,28 +1,33 @@
 """How a request becomes a turn, on either transport."""
 
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+
+from msgspec.structs import replace
 
 from proxy.guard.policy import Policy
 from proxy.record.attribution import attribute
 from proxy.record.record import Record, bounded
 from proxy.repair.pending import PendingRequest
-from proxy.turn.chain import Chain
-from proxy.turn.client import Client, Finish
-from proxy.turn.memory import MemoryShare
+from proxy.turn.client import Client, Finish, Transport
 from proxy.turn.report import Report
 from proxy.turn.services import Services
 from proxy.turn.turn import Turn
 from proxy.upstream.headers import Headers, account_of, header
-from proxy.upstream.interface import RequestHead, Upstream
+from proxy.upstream.interface import RequestHead
 from proxy.wire.errors import Problem, Refused
 from proxy.wire.reasons import Reason
 from proxy.wire.request import Request
 
 _CHOICES = {"mode": ("guard", "observe"), "hold": ("head", "all")}
 _STATING_A_TIMEOUT = (b"x-stainless-read-timeout", b"x-stainless-timeout")
+
+
+def is_generation(head: RequestHead) -> bool:
+    """`/responses/compact` and `/responses/input_tokens` have a history to repair, but no response to judge."""
+    return not head.path.rstrip("/").endswith(("/compact", "/input_tokens"))
 
 
 def chosen(name: str, services: Services, headers: Headers) -> str:
@@ -55,20 +60,7 @@ async def reported(
         report.hand_in()
 
 
-async def admit(
-    services: Services,
-    head: RequestHead,
-    request: Request,
-    report: Report,
-    *,
-    upstream: Upstream,
-    client: Client,
-    share: MemoryShare,
-    real_ids: Mapping[str, str] | None = None,
-    chain: Chain | None = None,
-    is_generation: bool = True,
-) -> Turn:
-    """`real_ids` are those that a socket knows, and the ledger may not."""
+async def admit(services: Services, head: RequestHead, request: Request, report: Report, transport: Transport) -> Turn:
     settings, record, size = services.settings, report.record, len(request.body)
     record.mode, account = chosen("mode", services, head.headers), account_of(head.headers, head.query)
     on_socket, is_observed = record.transport == "websocket", record.mode == "observe"
@@ -78,7 +70,7 @@ async def admit(
         on_socket=on_socket,
         # A warm-up generates nothing to judge. It is repaired, and then passes as an observed turn does.
         is_observing=is_observed or (on_socket and not request.generates),
-        is_generation=is_generation,
+        is_generation=is_generation(head),
         hold_all=chosen("hold", services, head.headers) == "all",
         client_timeout=math.inf if on_socket else _stated_timeout(head.headers),
     )
@@ -94,19 +86,18 @@ async def admit(
         is_rehearsal=is_observed,
     )
     pending = await services.work_on(size, prepare)
-    parent, known = request.previous_response_id, real_ids or {}
+    parent, known = request.previous_response_id, transport.real_ids
     mapped = {parent: known[parent]} if parent in known else {}
-    unknown = [*request.referenced_messages, *([parent] if parent and not (mapped or chain) else [])]
+    unknown = [*request.referenced_messages, *([parent] if parent and not (mapped or transport.chain) else [])]
     if mapped := mapped | (await services.recorder.real_ids(unknown) if unknown else {}):
         await services.work_on(size, partial(pending.map_ids, mapped))
 
     if report.recorder:
         report.recorder.open(record, header(head.headers, b"traceparent") if record.trace_id else "")
     if not policy.has_effects:
-        upstream = services.faults.wrap(upstream, request, partial(setattr, record, "injected"))
-    return Turn(
-        services, policy, pending, report, upstream=upstream, client=client, share=share, account=account, chain=chain
-    )
+        faulty = services.faults.wrap(transport.upstream, request, partial(setattr, record, "injected"))
+        transport = replace(transport, upstream=faulty)
+    return Turn(services, policy, pending, report, transport, account)
 
 
 def _stated_timeout(headers: Headers) -> float:

@@ -15,6 +15,7 @@ from proxy.guard.policy import Policy, read_limit
 from proxy.guard.resumption import Resumption
 from proxy.guard.verdict import IN_BACKGROUND, NOT_UNDERSTOOD, Verdict
 from proxy.guard.writer import ResponseWriter
+from proxy.repair.simplify.causes import blames_history
 from proxy.upstream.errors import Cut, TooLarge, Unreachable, UpgradeRefused
 from proxy.upstream.headers import Headers, header, stated_delay
 from proxy.upstream.interface import Reply
@@ -58,6 +59,15 @@ class Attempt:
     @property
     def response_id(self) -> str:
         return as_text(self.inspector.response and self.inspector.response.id)
+
+    @property
+    def has_resumed(self) -> bool:
+        return self.resumption is not None and self.resumption.is_proved
+
+    @property
+    def is_resuming(self) -> bool:
+        """Whether it is yet to prove that it has the start of the client's answer."""
+        return self.resumption is not None and not self.resumption.is_proved
 
     @property
     def patience(self) -> float:
@@ -105,7 +115,7 @@ class Attempt:
     def go_on(self) -> None:
         """A provisional verdict has found no retry."""
         self._next_verdict = self.inspector.go_on()
-        if not self.resumption or self.resumption.is_proved:
+        if not self.is_resuming:
             self.buffer.release_cleared()
 
     def broke(self, error: Exception) -> Verdict:
@@ -157,7 +167,7 @@ class Attempt:
             return finding
         if resumption and item and resumption.absorbs(item):
             return finding or resumption.take(event, item)
-        if resumption and not resumption.is_proved:
+        if self.is_resuming:
             self.buffer.hold(event, item)
             return finding
         overflow = self.buffer.push(event, item)
@@ -180,8 +190,9 @@ class Attempt:
 
 
 def _verdict_on_status(status: int, headers: Headers, body: Bytes, description: str) -> Verdict:
-    verdict = Verdict.of_error(ApiError.from_http(status, bytes(body)), description)
-    if header(headers, b"x-should-retry").lower() == "false":
+    error = ApiError.from_http(status, bytes(body))
+    verdict = Verdict.of_error(error, description)
+    if header(headers, b"x-should-retry").lower() == "false" or blames_history(error):
         return replace(verdict, is_outage=False, retryable=False)
     delay = stated_delay(headers)
     return verdict if delay is None else replace(verdict, delay=delay)

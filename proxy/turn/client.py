@@ -1,12 +1,15 @@
 """What a turn needs of its client. HTTP, the socket and the tests' fakes implement it."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Protocol
 
 from msgspec import Struct
 
 from proxy.record.record import Record
-from proxy.upstream.interface import Reply
+from proxy.turn.chain import Chain
+from proxy.turn.memory import MemoryShare
+from proxy.upstream.interface import Reply, Upstream
 from proxy.wire.codec import Bytes
 from proxy.wire.errors import Problem
 from proxy.wire.events import Event
@@ -42,3 +45,15 @@ class Client(Protocol):
         """The status that the client will have seen, for the record."""
 
     async def end(self, finish: Finish, record: Record | None) -> None: ...
+
+
+class Transport(Struct, frozen=True):
+    """The two sides of one turn, and what their connection brings to it."""
+
+    upstream: Upstream
+    client: Client
+    share: MemoryShare
+    chain: Chain | None = None
+    """Set if the request continues a response that lives only in upstream's socket."""
+    real_ids: Mapping[str, str] = {}
+    """Those that a socket knows, and the ledger may not."""

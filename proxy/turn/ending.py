@@ -3,9 +3,7 @@
 from msgspec.structs import replace
 
 from proxy.guard import failures
-from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.endings import Ending
-from proxy.guard.items import Call
 from proxy.guard.judge import failure_of_cut
 from proxy.guard.verdict import Verdict
 from proxy.turn.client import Finish
@@ -36,9 +34,8 @@ async def end_turn(turn: Turn, verdict: Verdict) -> None:
         ending = attempt.endings.of_stream(verdict, turn.cut_calls)
     elif attempt.passes_untouched:
         report.ended(attempt, verdict, Ending(), writer)
-        return await report.finish(
-            Finish(attempt.reply, body=attempt.body if attempt.has_whole_body else None, untouched=True)
-        )
+        body = attempt.body if attempt.has_whole_body else None
+        return await report.finish(Finish(attempt.reply, body=body, untouched=True))
     else:
         ending = attempt.endings.of_whole_reply(verdict, turn.cut_calls, attempt.body)
     report.ended(attempt, verdict, ending, writer)
@@ -46,26 +43,14 @@ async def end_turn(turn: Turn, verdict: Verdict) -> None:
 
 
 def _after_any_fallback(turn: Turn, verdict: Verdict) -> Verdict:
-    """A recovery must not make things worse. So the turn goes back to the attempt before it, while it still can."""
     fallback, attempt = turn.fallback, turn.attempt
-    if not fallback or not verdict.has_failed or attempt.endings.can_salvage_calls(verdict):
-        return verdict
-    was_refused = verdict.error and not attempt.output.items and turn.report.record.not_retried != NotRetried.OUTAGE
-    if not (was_refused or fallback.on_any_failure):
-        return verdict
-    since = turn.writer.items.keys() - fallback.released
-    has_answered = any(isinstance(item, AssistantMessage) and item.is_answer for item in since)
-    if (
-        has_answered
-        or any(isinstance(item, Call) for item in since)
-        or (attempt.resumption and attempt.resumption.is_proved)
-    ):
+    if not (fallback and fallback.is_better_than(attempt, verdict, turn.writer)):
         return verdict
     attempt.endings.make_way_for_retry(left_open=attempt.resumption.answer if attempt.resumption else None)
     attempt.close()
     turn.writer.begin_attempt()
     turn.attempt = fallback.attempt
-    if not fallback.on_any_failure and fallback.verdict.error:
+    if fallback.is_refusal:
         turn.report.not_simplified()
     if attempt.resumption:
         turn.report.not_retried(NotRetried.ANSWER_RELEASED)

@@ -99,7 +99,7 @@ class Report:
         if not self._is_spent:
             record.add_usage(response and response.usage)
         self._is_spent = True
-        record.resumed |= bool(attempt.resumption and attempt.resumption.is_proved)
+        record.resumed |= attempt.has_resumed
         if leaked := attempt.output.leaked_tools:
             record.leaked_calls = list(dict.fromkeys([*record.leaked_calls, *leaked]))[:MOST_NAMES]
 

@@ -2,40 +2,28 @@
 
 import asyncio
 from functools import partial
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.items import Item
 from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
 from proxy.guard.writer import ResponseWriter
 from proxy.repair.pending import PendingRequest
 from proxy.turn.attempt import Attempt
-from proxy.turn.chain import Chain
-from proxy.turn.client import Client
+from proxy.turn.client import Transport
+from proxy.turn.fallback import Fallback
 from proxy.turn.heartbeat import Heartbeat
-from proxy.turn.memory import BUSY, MemoryShare
+from proxy.turn.memory import BUSY
 from proxy.turn.report import Report
 from proxy.turn.retry import Retry
 from proxy.turn.services import Services
-from proxy.upstream.interface import Upstream
 from proxy.wire.codec import Json
 from proxy.wire.reasons import Reason
 from proxy.wire.request import with_items
 
 _MEMORY_STEP_BYTES = 256 * 1024
 _OUT_OF_MEMORY = Verdict(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYTES", error_code=BUSY.code)
-
-
-class Fallback(NamedTuple):
-    """An earlier attempt with which the turn can still end, if what was tried after it goes worse."""
-
-    attempt: Attempt
-    verdict: Verdict
-    on_any_failure: bool
-    released: frozenset[Item]
 
 
 class Turn:
@@ -47,21 +35,17 @@ class Turn:
         policy: Policy,
         pending: PendingRequest,
         report: Report,
-        *,
-        upstream: Upstream,
-        client: Client,
-        share: MemoryShare,
-        account: bytes = b"",
-        chain: Chain | None = None,
+        transport: Transport,
+        account: bytes,
     ) -> None:
         self.services = services
         self.policy = policy
         self.pending = pending
         self.report = report
-        self.client = client
+        self.client = transport.client
         self.account = account
-        self.chain = chain
-        """Set while the request continues a response that lives only in upstream's socket."""
+        self.chain = transport.chain
+        """None once the request carries the whole history."""
         self.now = asyncio.get_running_loop().time
         self.retries: list[Retry] = []
         self.fallback: Fallback | None = None
@@ -70,8 +54,8 @@ class Turn:
         self.writer = ResponseWriter(policy)
         self.heartbeat = Heartbeat(policy, self.writer, self.now())
         self.attempt = self._new_attempt(None)
-        self._upstream = upstream
-        self._share = share
+        self._upstream = transport.upstream
+        self._share = transport.share
         self._told: list[Json] = []
         self._shown: list[Json] = []
         self._counted_bytes = 0
@@ -143,8 +127,9 @@ class Turn:
         self.retries.append(retry)
         attempt.endings.make_way_for_retry(left_open=answer)
         await self.flush()
-        if retry.falls_back_on:
-            self.fallback = Fallback(attempt, verdict, retry.falls_back_on == "failure", frozenset(self.writer.items))
+        on_any_failure = retry.falls_back_on == "failure"
+        if on_any_failure or (retry.falls_back_on and not (self.fallback and self.fallback.on_any_failure)):
+            self.fallback = Fallback(attempt, verdict, on_any_failure, frozenset(self.writer.items))
         if self.writer.envelope is None and not self.policy.on_socket:
             self.heartbeat.waive()
         if self.chain and (items := self.chain.items) is not None:
@@ -158,8 +143,8 @@ class Turn:
         """If the model has begun, the repairs that led here are worth remembering, and any outage is over."""
         if self.attempt.output.items or not verdict.has_failed:
             self.pending.accepted()
-            if self.fallback and not self.fallback.on_any_failure and self.fallback.verdict.error:
-                self.fallback = None  # that refusal has been mended
+            if self.attempt.has_resumed or (self.fallback and self.fallback.is_refusal):
+                self.fallback = None  # its recovery has worked
             self.services.outages.end(self.account, self.policy.request.model)
 
     def _new_attempt(self, answer: AssistantMessage | None) -> Attempt:

@@ -1,7 +1,10 @@
 """A socket keeps its `store: false` chains, and sends the whole history when upstream has lost one."""
 
+import threading
+
 import pytest
 
+from tests.support.running import wait_for
 from tests.support.script import LEAK, TEXT, ask, call, preamble, real_turn, result, say, stream, think, unfinished
 from tests.support.socket_client import SocketClient
 from tests.support.socket_upstream import Close, error_frame, too_old
@@ -80,3 +83,15 @@ def test_a_chain_gives_way_to_turns_and_its_client_is_then_asked_for_the_history
     assert answer.failure == (502, "server_error")
     assert answer.events[-1]["message"].endswith("Send the whole history. Upstream said: Busy now.")
     assert answer.record["not_retried"] == "parent_lost"
+
+
+def test_a_chain_is_not_sent_again_without_what_was_injected_into_it(client, upstream):
+    events, injected = stream(say()), threading.Event()
+    upstream.will_send([*events[:-1], injected, events[-1]], FAULTS["leak"]())
+    client.create(store=False)
+    client.read(until=["response.output_item.done"])
+    client.send("response.inject", response_id=events[0]["response"]["id"], input=[ask("Also this.")])
+    wait_for(lambda: len(upstream.received) == 2)
+    injected.set()
+    parent = client.read().events[-1]["response"]["id"]
+    assert client.turn(store=False, previous_response_id=parent).record["not_retried"] == "parent_lost"

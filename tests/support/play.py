@@ -8,6 +8,7 @@ from unittest.mock import Mock
 
 from proxy.settings import Settings
 from proxy.turn.admission import admit, reported
+from proxy.turn.client import Transport
 from proxy.turn.loop import run_turn
 from proxy.turn.memory import MemoryShare
 from proxy.turn.services import Services
@@ -123,7 +124,7 @@ class FakeReply:
 class Playbook:
     """A turn whose upstream does one step at a time. Each step returns what the client got from it."""
 
-    def __init__(self, fields=None, *, services=None, headers=None, on_socket=False, chain=None, **settings):
+    def __init__(self, fields=None, *, services=None, headers=None, on_socket=False, **settings):
         self.services = services or FakeServices(**settings)
         self.aliases = self.services.recorder.aliases
         self.sent, self.sent_at, self.raw, self.finish = [], [], b"", None
@@ -131,7 +132,7 @@ class Playbook:
         self._on_socket, self._replies, self._answer = on_socket, deque(), None
         self._body = json.dumps(request(**(fields or {}))).encode()
         pairs = [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
-        self._task = loop().create_task(self._run(RequestHead("POST", "/responses", "", pairs), chain))
+        self._task = loop().create_task(self._run(RequestHead("POST", "/responses", "", pairs)))
         self._settle()
 
     @property
@@ -213,14 +214,15 @@ class Playbook:
             self._task.result()
         return Seen(self.raw[before:])
 
-    async def _run(self, head, chain):
+    async def _run(self, head):
         upstream, client = Mock(send=self._send_upstream), self
         with MemoryShare(self.services.memory) as share:
             transport = "websocket" if self._on_socket else "http"
             async with reported(self.services, head.headers, client, transport) as report:
                 self.record = report.record
-                parts = {"upstream": upstream, "client": client, "share": share, "chain": chain}
-                await run_turn(await admit(self.services, head, Request(self._body), report, **parts))
+                await run_turn(
+                    await admit(self.services, head, Request(self._body), report, Transport(upstream, client, share))
+                )
 
     async def _send_upstream(self, body):
         self.sent.append(json.loads(body or self._body))

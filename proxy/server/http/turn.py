@@ -7,9 +7,9 @@ from proxy.guard.policy import read_limit
 from proxy.record.record import Record
 from proxy.server.http.connection import Connection, headers_of
 from proxy.server.http.request_body import read_request
-from proxy.turn.admission import admit, reported
+from proxy.turn.admission import admit, is_generation, reported
 from proxy.turn.attempt import LINGER_SECONDS, UNREACHABLE
-from proxy.turn.client import Finish
+from proxy.turn.client import Finish, Transport
 from proxy.turn.loop import run_turn
 from proxy.turn.memory import MemoryShare
 from proxy.turn.services import Services
@@ -27,27 +27,14 @@ from proxy.wire.events import Event
 _FRAMES_IN_A_WRITE = 1024
 
 
-async def http_turn(
-    services: Services, pool: HttpPool, head: RequestHead, connection: Connection, *, is_generation: bool = True
-) -> None:
+async def http_turn(services: Services, pool: HttpPool, head: RequestHead, connection: Connection) -> None:
     limit = read_limit(services.settings)
     client = HttpClient(connection, limit)
     with MemoryShare(services.memory) as share:
-        async with reported(services, head.headers, client, "http", is_kept=is_generation) as report:
+        async with reported(services, head.headers, client, "http", is_kept=is_generation(head)) as report:
             request, compressed = await read_request(services, head.headers, connection.body(), share)
             upstream = HttpUpstream(pool, head, request, compressed, limit)
-            await run_turn(
-                await admit(
-                    services,
-                    head,
-                    request,
-                    report,
-                    upstream=upstream,
-                    client=client,
-                    share=share,
-                    is_generation=is_generation,
-                )
-            )
+            await run_turn(await admit(services, head, request, report, Transport(upstream, client, share)))
 
 
 class HttpClient:

@@ -37,14 +37,14 @@ class Responses:
     def chain_of(self, response_id: str) -> Chain | None:
         return next((chain for chain in self._chains.values() if chain.response_id == response_id), None)
 
-    async def remember(self, turn: Turn, ending: Event | None) -> None:
+    async def remember(self, turn: Turn, ending: Event | None, *, is_whole: bool) -> None:
         """Only a response that has ended well can be continued."""
         record, request = turn.report.record, turn.policy.request
         if record.response_id and record.upstream_response_id:
             self.real_ids[record.response_id] = record.upstream_response_id
         if not (ending and ending.response) or ending.type in events.FAILURES or record.mode == "observe":
             return
-        pieces = None if request.stored else await self._history_of(turn, ending.response)
+        pieces = None if request.stored or not is_whole else await self._history_of(turn, ending.response)
         if earlier := self._chains.pop(request.stream_id, None):
             earlier.forget()
         if not request.stored:
@@ -56,9 +56,8 @@ class Responses:
             chain.forget()
 
     async def _history_of(self, turn: Turn, response: Response) -> tuple[bytes, ...] | None:
-        """None if part of it is lost, or is an audio buffer, which upstream has used up."""
         earlier, body = turn.chain.pieces if turn.chain else (), turn.pending.body
-        if earlier is None or turn.policy.request.buffer_ids:
+        if earlier is None:
             return None
         sent = await self._services.work_on(len(body), lambda: b",".join(items_of(body)))
         return (*earlier, sent, encode(objects_in(response.output))[1:-1])

@@ -4,8 +4,7 @@ import asyncio
 import logging
 from collections import ChainMap
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -13,11 +12,9 @@ from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 from websockets.frames import CloseCode
 
-from proxy.record.record import Record
 from proxy.server.socket.client import ClientSocket, SocketClient
 from proxy.server.socket.responses import Responses, response_ids_in, with_ids
-from proxy.turn.admission import admit, reported
-from proxy.turn.loop import run_turn
+from proxy.server.socket.turn import SocketTurn
 from proxy.turn.memory import WAIT_SECONDS, MemoryShare
 from proxy.turn.services import SMALL_BODY_BYTES, Services
 from proxy.upstream.errors import UpstreamError
@@ -27,7 +24,7 @@ from proxy.upstream.socket.connection import SHUTTING_DOWN, UPSTREAM_GONE, Close
 from proxy.upstream.socket.exchange import Exchange
 from proxy.upstream.socket.pool import SocketPool, SocketUpstream
 from proxy.wire.codec import encode
-from proxy.wire.errors import Problem, Refused
+from proxy.wire.errors import Refused
 from proxy.wire.request import Request
 
 _STOPS = ("response.interrupt", "response.cancel")
@@ -38,19 +35,6 @@ _TURN_BYTES = 16 * 1024
 _FAILED = Close(CloseCode.INTERNAL_ERROR, "Turnguard failed; its log has the cause")
 
 log = logging.getLogger("turnguard")
-
-
-@dataclass(eq=False)
-class _OpenTurn:
-    lane: str
-    upstream: SocketUpstream
-    client: SocketClient
-    record: Record | None = None
-    """Set once it is the turn of its lane."""
-
-    @property
-    def shown_id(self) -> str:
-        return (self.record and self.record.response_id) or ""
 
 
 class _ClientGone(Exception):
@@ -64,7 +48,7 @@ class Session:
         self._head = head
         self._client = client
         self._tasks = asyncio.TaskGroup()
-        self._turns: list[_OpenTurn] = []
+        self._turns: list[SocketTurn] = []
         self._lanes: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._responses = Responses(services)
         self._close_to_mirror: Close | None = None
@@ -97,7 +81,7 @@ class Session:
     def adopt(self, exchange: Exchange) -> None:
         """Its history is not known, so it counts as stored, and is never sent again."""
         request = Request(encode({"type": "response.create", "stream_id": exchange.lane}))
-        self._begin(request, MemoryShare(self._services.memory), None, exchange).client.interrupted.set()
+        self._begin(request, MemoryShare(self._services.memory), exchange).client.interrupted.set()
 
     async def mirror(self, close: Close) -> None:
         """It is how a client learns that its chain is gone, or with 1009 that it has to use HTTP."""
@@ -130,48 +114,22 @@ class Session:
                 return await self._take_command(request, data)
             if refusal:
                 request.body, request.outline = b"", []
-            self._begin(request, share, refusal, None)
+            self._begin(request, share).refusal = refusal
             unless_a_turn.pop_all()
 
-    def _begin(
-        self, request: Request, share: MemoryShare, refusal: Problem | None, adopted: Exchange | None
-    ) -> _OpenTurn:
-        lane, wants_record = request.stream_id, header(self._head.headers, b"x-turnguard-record").lower() == "frame"
-        client = SocketClient(self._client, lane, wants_record=wants_record)
-        self._turns.append(turn := _OpenTurn(lane, SocketUpstream(self._pool, request, adopted), client))
+    def _begin(self, request: Request, share: MemoryShare, adopted: Exchange | None = None) -> SocketTurn:
+        wants_record = header(self._head.headers, b"x-turnguard-record").lower() == "frame"
+        client = SocketClient(self._client, request.stream_id, wants_record=wants_record)
+        self._turns.append(turn := SocketTurn(request, SocketUpstream(self._pool, request, adopted), client, share))
         # A response that upstream began unasked is running already, and cannot wait for its lane.
-        its_lane = asyncio.Lock() if adopted else self._lanes.setdefault(lane, asyncio.Lock())
-        task = self._tasks.create_task(self._run_turn(turn, request, share, refusal, its_lane))
-        task.add_done_callback(lambda _: share.resize(0))
+        lane = asyncio.Lock() if adopted else self._lanes.setdefault(request.stream_id, asyncio.Lock())
+        self._tasks.create_task(self._run_turn(turn, lane)).add_done_callback(lambda _: share.resize(0))
         return turn
 
-    async def _run_turn(
-        self, open_turn: _OpenTurn, request: Request, share: MemoryShare, refusal: Problem | None, lane: asyncio.Lock
-    ) -> None:
-        services, upstream, client, responses = self._services, open_turn.upstream, open_turn.client, self._responses
-        with closing(upstream):
-            async with (
-                reported(services, self._head.headers, client, "websocket", is_kept=request.generates) as report,
-                lane,
-            ):
-                if refusal:
-                    raise Refused(refusal)
-                open_turn.record, chain = report.record, responses.chain_of(request.previous_response_id)
-                turn = await admit(
-                    services,
-                    self._head,
-                    request,
-                    report,
-                    upstream=upstream,
-                    client=client,
-                    share=share,
-                    real_ids=responses.real_ids,
-                    chain=chain,
-                )
-                await run_turn(turn)
-                await responses.remember(turn, client.ending)
-        self._turns.remove(open_turn)
-        if client.ending is None:
+    async def _run_turn(self, turn: SocketTurn, lane: asyncio.Lock) -> None:
+        await turn.run(self._services, self._head, self._responses, lane)
+        self._turns.remove(turn)
+        if turn.client.ending is None:
             await self._client.close(self._pool.current.closed or UPSTREAM_GONE)
         await self._close_if_due()
 
@@ -181,10 +139,11 @@ class Session:
         named = response_ids_in(data)
         running = [turn for turn in self._turns if turn.record]
         concerned = [turn for turn in running if turn.shown_id in named]
-        if request.type in _INTERRUPTIONS and not concerned:
-            concerned = [turn for turn in running if turn.lane == request.stream_id]
-        for turn in concerned if request.type in _INTERRUPTIONS else ():
-            turn.client.interrupted.set()
+        if request.type in _INTERRUPTIONS:
+            concerned = concerned or [turn for turn in running if turn.request.stream_id == request.stream_id]
+            for turn in concerned:
+                turn.client.interrupted.set()
+                turn.has_more_input |= request.type not in _STOPS
         if concerned and concerned[0].upstream.is_between_responses:
             self._tasks.create_task(self._pass_up_later(concerned[0].upstream, data, is_stop=request.type in _STOPS))
         else:
@@ -197,7 +156,7 @@ class Session:
 
     async def _pass_up(self, data: bytes, *, text: bool) -> None:
         """A command may be about the create before it, so it waits until that has left, unless that is queued."""
-        for turn in {turn.lane: turn for turn in reversed(self._turns)}.values():
+        for turn in {turn.request.stream_id: turn for turn in reversed(self._turns)}.values():
             await turn.upstream.has_sent.wait()
         try:
             with suppress(ConnectionClosed):  # the socket's reader deals with it

@@ -16,22 +16,20 @@ _WRITE_IT_AGAIN = note(
 
 
 async def resume_answer(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
-    attempt, resumption = turn.attempt, turn.attempt.resumption
-    is_unproved = resumption is not None and not resumption.is_proved
-    delay = delay_after(turn, verdict)
-    if not (verdict.retryable and (verdict.broke_off or is_unproved)) or delay > MAX_DELAY_SECONDS:
+    attempt, delay = turn.attempt, delay_after(turn, verdict)
+    if not (verdict.retryable and (verdict.broke_off or attempt.is_resuming)) or delay > MAX_DELAY_SECONDS:
         return None
     if not turn.policy.request.stored and attempt.endings.can_salvage_answer(verdict):
         return NotRetried.ANSWER_RELEASED  # nothing can chain to it, so only its ending is missing
     retry = resuming(turn, verdict.reason, is_free=False)
-    if retry == NotRetried.BUDGET and resumption:
+    if retry == NotRetried.BUDGET and attempt.resumption:
         return NotRetried.ANSWER_RELEASED
     return replace(retry, delay=delay) if isinstance(retry, Retry) else retry
 
 
 def resuming(turn: Turn, cause: str, *, is_free: bool) -> Retry | NotRetried | None:
     """None if the client is not in the middle of an answer."""
-    answer, resumption = answer_in_progress(turn, even_before_calls=True), turn.attempt.resumption
+    answer = answer_in_progress(turn, even_before_calls=True)
     if answer is None:
         return None
     if obstacle := obstacle_to_generating(turn, is_free=is_free):
@@ -39,7 +37,7 @@ def resuming(turn: Turn, cause: str, *, is_free: bool) -> Retry | NotRetried | N
     if not can_be_resumed(answer, turn.writer.items[answer]):
         return NotRetried.ANSWER_RELEASED
     # Whatever goes wrong before there is proof, the turn ends as it would have without the resume.
-    has_fallback = resumption is not None and not resumption.is_proved
+    has_fallback = turn.attempt.is_resuming
     shown = [
         {"type": "message", "role": "assistant", "content": text_of(turn.writer.items[answer].body_so_far)},
         _WRITE_IT_AGAIN,

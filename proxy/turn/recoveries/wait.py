@@ -3,7 +3,6 @@
 import random
 
 from proxy.guard.verdict import Verdict
-from proxy.repair.simplify.causes import blames_history
 from proxy.turn.retry import Retry
 from proxy.turn.turn import Turn
 from proxy.wire.reasons import NotRetried
@@ -17,8 +16,6 @@ _SHARE_OF_CLIENTS_TIMEOUT = 0.8
 async def wait_out(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
     attempt, longest = turn.attempt, turn.policy.settings.max_wait_seconds
     if attempt.output.items or not (verdict.is_outage or _is_slow_to_store(turn, verdict)):
-        return None
-    if verdict.error and blames_history(verdict.error):
         return None
     if turn.client.interrupted.is_set():
         return NotRetried.INTERRUPTED
