@@ -56,9 +56,9 @@ def check(turnguard, environment):
 def trial(upstream, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
 
-    def run(name, say=pytest.fail):
+    def run(name, say=pytest.fail, **settings):
         case = next(case for case in CASES if case.name == name)
-        return Trial(case, Settings.model_construct(), Service(upstream.url, MODEL, KEY), say).run()
+        return Trial(case, Settings.model_construct(**settings), Service(upstream.url, MODEL, KEY), say).run()
 
     return run
 
@@ -172,6 +172,15 @@ def test_a_model_that_calls_no_tool_is_reported_as_that(trial, model, name):
 def test_a_model_that_does_not_repeat_its_answer_is_reported_as_that(trial, model):
     model.generate = lambda body: stream(say(f"Answer {len(model.upstream.received)} is this. " * 9))
     assert trial("cut-answer").reason == "the model did not repeat its answer"
+
+
+def test_an_answer_that_repeats_the_proxys_note_is_no_success(trial, model):
+    model.generate = lambda body: stream(say("A lighthouse is a [turnguard]"))
+    assert trial("answer").guarded.outcome == "damaged"
+
+
+def test_the_notice_of_a_cut_call_is_an_error(trial, model):
+    assert trial("real-limit", on_cut_call="notice").guarded.outcome == "error"
 
 
 def test_a_limit_that_falls_in_the_reasoning_proves_nothing(trial, model):

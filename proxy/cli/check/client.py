@@ -16,7 +16,7 @@ from proxy.wire import events, sse
 from proxy.wire.codec import Json, as_object, as_text, encode
 from proxy.wire.errors import ApiError
 from proxy.wire.events import Event
-from proxy.wire.items import is_whole
+from proxy.wire.items import NOTICE_ID_PREFIX, is_whole
 
 TIMEOUT_SECONDS = 60
 Outcome = Literal["ok", "error", "damaged", "skipped"]
@@ -143,8 +143,11 @@ def _as_response(received: list[Event]) -> Response:
     response = as_object(ending.get("response"))
     if not response or response.get("error"):
         raise _objection_to(ApiError.from_event(response or ending), ending.get("status"))
-    if response.get("status") != "completed" or "[turnguard]" in text:
+    has_notice = any((event.item_id or "").startswith(NOTICE_ID_PREFIX) for event in received)
+    if response.get("status") != "completed" or has_notice:
         raise Objection("error", "the response was cut off")
+    if "[turnguard]" in text:
+        raise Objection("damaged", "the model's answer repeats the proxy's note")
     return Response(as_text(response.get("id")), text, done, as_object(response.get("usage")))
 
 

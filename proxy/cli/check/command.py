@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -58,9 +57,9 @@ def demo() -> None:
     from proxy.cli.check.builtin import builtin_upstream  # FastAPI is slow to load, and other commands need none of it
 
     os.environ["no_proxy"] = "*"
-    with builtin_upstream() as url, ThreadPoolExecutor() as threads:
+    with builtin_upstream() as url:
         # The defaults, and nothing from the user's environment.
-        rows = list(threads.map(Trial.run, _trials(Settings.model_construct(), Service(url, "gpt-5.4"))))
+        rows = [trial.run() for trial in _trials(Settings.model_construct(), Service(url, "gpt-5.4"))]
     _print_table(rows, "a built-in model")
     if failed := [row.case for row in rows if row.guarded.outcome != "ok" or row.verdict == "skipped"]:
         raise click.ClickException(f"these guards did not work: {', '.join(failed)}")
