@@ -1,6 +1,7 @@
 """The client: each kind of work, and what it observes."""
 
 import asyncio
+import itertools
 import re
 import time
 from collections.abc import AsyncIterator
@@ -16,6 +17,7 @@ from proxy.wire.codec import Json, encode
 _STAMP = re.compile(rb'"obfuscation": ?"(\d{16})"')
 _HEAD_DELTAS = 10  # a message's start may be held on purpose
 _DEADLINE_SECONDS = 120
+_turn_numbers = itertools.count()
 
 
 @cache
@@ -67,7 +69,8 @@ class Load:
         self.failed += b'"total_tokens"' not in recent
 
     async def _over_http(self, url: str, request: bytes) -> AsyncIterator[bytes]:
-        async with self.session.post(url, data=request, raise_for_status=True) as response:
+        headers = {"x-turn": str(next(_turn_numbers))}
+        async with self.session.post(url, data=request, headers=headers, raise_for_status=True) as response:
             async for chunk in response.content.iter_any():
                 yield chunk
 

@@ -39,11 +39,11 @@ def large_turns(turns: int, mebibytes: int, text: str, *, orphan: bool = False) 
 
 
 async def held_calls(load: Load) -> None:
-    await load.at_once(body(20_000, piece=4, calls=1, pause=15), 30, 0)
+    await load.at_once(body(20_000, piece=4, calls=1, pause=10), 30, 0)
 
 
 async def long_answers(load: Load) -> None:
-    await load.at_once(body(2000, piece=1000, pause=15), 40, 0)
+    await load.at_once(body(2000, piece=1000, pause=10), 40, 0)
 
 
 async def broken_requests(load: Load) -> None:
@@ -124,7 +124,7 @@ async def failures_and_requests(crowd: Crowd, port: int, upstream_port: int) -> 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await crowd.run(load := Load(session, port, on_sockets=crowd.on_sockets))
         async with session.get(f"http://127.0.0.1:{upstream_port}") as counts:
-            return load.failed, (await counts.json())["turns"]
+            return load.failed, (await counts.json())["most_requests"]
 
 
 def measure(crowd: Crowd, name: str, settings: dict[str, int]) -> list[object]:
@@ -143,7 +143,7 @@ def measure(crowd: Crowd, name: str, settings: dict[str, int]) -> list[object]:
 def main(names: tuple[str, ...]) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    click.echo(f"| Crowd | Proxy | Peak MB | Allowed MB | Failed | HTTP requests upstream |\n{'|---' * 6}|")
+    click.echo(f"| Crowd | Proxy | Peak MB | Allowed MB | Failed | Most HTTP requests of a turn |\n{'|---' * 6}|")
     for crowd in (CROWDS[name] for name in names or CROWDS):
         for settings in crowd.settings:
             for name in crowd.contenders:

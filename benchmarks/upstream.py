@@ -1,6 +1,6 @@
 """A fast fake Responses server, for HTTP and WebSockets. `python -m benchmarks.upstream PORT`
 
-A request's `instructions` hold its `Orders`. Any GET is answered with the number of turns so far.
+A request's `instructions` hold its `Orders`. Any GET is told the most requests that one turn has made.
 """
 
 import asyncio
@@ -8,6 +8,7 @@ import json
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -28,6 +29,7 @@ PROSE = (
 )
 
 _ORDERS = re.compile(rb"orders=([\d.,]+)")
+_TURN = re.compile(rb"x-turn: (\d+)")
 _STAMP = b"0" * 16
 
 
@@ -143,21 +145,22 @@ async def _stream(writer: asyncio.StreamWriter, pieces: list[bytes], orders: Ord
 
 class _Server:
     def __init__(self) -> None:
-        self._turns = 0
+        self._requests: Counter[bytes] = Counter()
         self._first_seen_at: dict[Orders, float] = {}
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(EOFError, OSError, RuntimeError):
             while b"upgrade: websocket" not in (head := await reader.readuntil(b"\r\n\r\n")).lower():
                 if head.startswith(b"POST"):
+                    self._requests.update(_TURN.findall(head))
                     await self._answer(await _read_orders(head, reader), writer)
                 else:
-                    writer.write(_in_one_piece(b"200 OK", {"turns": self._turns, "data": [{"id": MODEL}]}))
+                    most = max(self._requests.values(), default=0)
+                    writer.write(_in_one_piece(b"200 OK", {"most_requests": most, "data": [{"id": MODEL}]}))
             await _serve_socket(head, reader, writer)
         writer.close()
 
     async def _answer(self, orders: Orders, writer: asyncio.StreamWriter) -> None:
-        self._turns += 1
         now = time.monotonic()
         if now < self._first_seen_at.setdefault(orders, now) + orders.outage:
             writer.write(_OVERLOADED)
