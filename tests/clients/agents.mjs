@@ -1,6 +1,6 @@
 // The task, done with the OpenAI Node SDK and with the AI SDK. Takes a job as JSON and prints it, filled in.
 const [style, library, job] = [process.argv[2], await import(process.argv[3]), JSON.parse(process.argv[4])];
-const connection = { baseURL: job.base_url, apiKey: "sk-test" };
+const connection = { baseURL: job.base_url, apiKey: job.key };
 const model = "gpt-5.4";
 
 function sdkLoop(respond) {

@@ -1,6 +1,7 @@
 """The task, done with Pydantic AI and with LangChain."""
 
 import asyncio
+import threading
 
 import pydantic_ai
 from langchain.agents import create_agent
@@ -48,8 +49,9 @@ def langchain(job):
         state = await agent.ainvoke({"messages": [*earlier, ("user", prompt)]}, {"configurable": {"thread_id": "1"}})
         return state["messages"][-1].text
 
-    job.converse(lambda prompt: _LANGCHAIN_LOOP.run(send(prompt)))
+    job.converse(lambda prompt: asyncio.run_coroutine_threadsafe(send(prompt), _LANGCHAIN_LOOP).result())
 
 
 # LangChain keeps its connections from one model object to the next, so they must share an event loop.
-_LANGCHAIN_LOOP = asyncio.Runner()
+_LANGCHAIN_LOOP = asyncio.new_event_loop()
+threading.Thread(target=_LANGCHAIN_LOOP.run_forever, daemon=True).start()

@@ -4,25 +4,49 @@ from pathlib import Path
 
 from tests.support.task import WORTH
 
-MANUAL = (Path(__file__).parents[2] / "docs/clients.md").read_text()
+_DOCS = Path(__file__).parents[2] / "docs"
+SET_UP = (_DOCS / "clients.md").read_text()
+_RESULTS = (_DOCS / "client-results.md").read_text()
 
 
 def documented(corner, client, case):
-    """The cell for this client and case, from the tables that have `corner` as their first heading."""
-    for block in MANUAL.split("\n\n"):
+    """The results alone and with the proxy, from the table that has `corner` as its first heading."""
+    for block in _RESULTS.split("\n\n"):
         heading, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in block.splitlines())
-        if heading[0] == corner and case in heading:
-            return {row[0]: row[heading.index(case)] for row in rows}[client]
+        if heading[0] == corner:
+            above = None
+            for title, alone, guarded in rows:
+                alone = above = above if alone == "as above" else alone
+                if title.partition(":")[0].strip("*") == case:
+                    return _result_of(client, alone), _result_of(client, guarded)
     raise KeyError(case)
+
+
+def _result_of(client, cell):
+    """A cell reads `usual; other: A, B`. A name stands for each client that has all its words, and the longest wins."""
+    usual, *exceptions = cell.split("; ")
+    results = {"": usual}
+    for exception in exceptions:
+        result, names = exception.split(": ")
+        results |= dict.fromkeys(names.split(", "), result)
+    return results[max((name for name in results if set(name.split()) <= set(client.split())), key=len)]
 
 
 def in_words(job):
     return ", then ".join(job.outcomes()).replace("done", "✓")
 
 
-def compare(alone, guarded, expected):
-    """The proxy does no harm, and the manual says what both runs came to."""
+def assert_no_harm(alone, guarded):
+    """With the proxy, each prompt ends at least as well as alone, and no failure is quiet."""
     for without, with_it in zip(alone.outcomes(), guarded.outcomes(), strict=True):
         assert WORTH[with_it] >= max(WORTH[without], WORTH["error"]), (alone, guarded)
-    before, after = in_words(alone), in_words(guarded)
-    assert (before if before == after else f"{before} → {after}") == expected, (alone, guarded)
+
+
+def compare(alone, guarded, expected):
+    assert_no_harm(alone, guarded)
+    assert_results(alone, guarded, expected)
+
+
+def assert_results(alone, guarded, expected):
+    assert in_words(alone) == expected[0], alone
+    assert in_words(guarded) == expected[1], guarded

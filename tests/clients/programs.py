@@ -69,15 +69,13 @@ def _pi_home(folder, base_url, socket):
     (folder / "home").mkdir()
     (folder / "home/models.json").write_text(json.dumps({"providers": {"openai": {"baseUrl": base_url}}}))
     (folder / "home/settings.json").write_text(json.dumps({"retry": {"baseDelayMs": 50}}))
-    return clean_environment(
-        PI_CODING_AGENT_DIR=folder / "home", PI_OFFLINE=1, PI_TELEMETRY=0, OPENAI_API_KEY="sk-test"
-    )
+    return clean_environment(PI_CODING_AGENT_DIR=folder / "home", PI_OFFLINE=1, PI_TELEMETRY=0)
 
 
 def _opencode_home(folder, base_url, socket):
     folders = {f"XDG_{kind}_HOME": folder / "home" / kind for kind in ("CONFIG", "DATA", "CACHE", "STATE")}
     off = {f"OPENCODE_DISABLE_{name}": 1 for name in OPENCODE_OFF}
-    return clean_environment(**folders, **off, OPENCODE_PURE=1, OPENAI_BASE_URL=base_url, OPENAI_API_KEY="sk-test")
+    return clean_environment(**folders, **off, OPENCODE_PURE=1, OPENAI_BASE_URL=base_url)
 
 
 @dataclass
@@ -92,7 +90,8 @@ class CodingAgent:
     def __call__(self, job):
         with TemporaryDirectory() as name:
             folder = Path(name)
-            environment = self.make_home(folder, job.base_url, job.socket) | {"HOME": name, "PWD": name}
+            environment = self.make_home(folder, job.base_url, job.socket)
+            environment |= {"HOME": name, "PWD": name, "OPENAI_API_KEY": job.key}
             notes = folder / "notes.txt"
 
             def send(prompt):

@@ -1,32 +1,23 @@
 """Every major client through every case over HTTP, with and without the proxy. Run it with `tests/clients/run`."""
 
-from dataclasses import replace
-
 import pytest
 
-from tests.clients import frameworks
-from tests.clients.manual import compare, documented, in_words
-from tests.clients.programs import codex, node, opencode, pi
-from tests.support import openai_agents
+from tests.clients.manual import assert_no_harm, assert_results, compare, documented, in_words
+from tests.clients.programs import codex
+from tests.clients.roster import HTTP_CLIENTS as CLIENTS
 from tests.support.task import Job
-from tests.support.task_model import HTTP_CASES, SLOW_IN_AN_OPEN_ITEM, Model
+from tests.support.task_model import HTTP_CASES, LIMIT_CASES, SLOW_IN_AN_OPEN_ITEM, Model
 
-CLIENTS = {
-    "Codex": codex,
-    "pi": pi,
-    "opencode": opencode,
-    "Python `create`": openai_agents.sdk_create,
-    "Python `stream`": openai_agents.sdk_stream,
-    "Node `create`": node("create"),
-    "Node `stream`": node("stream"),
-    "Node 6.49 `stream`": node("stream", "openai-6.49"),
-    "Node 6.45 `stream`": node("stream", "openai-6.45"),
-    "Agents SDK": openai_agents.agents_sdk,
-    "Pydantic AI": frameworks.pydantic,
-    "LangChain": frameworks.langchain,
-    "AI SDK": node("ai", "ai"),
-}
 CAN_CHAIN = ["Python `create`", "Python `stream`", "Node `stream`", "Agents SDK", "Pydantic AI", "LangChain", "AI SDK"]
+CHAINED_CASES = [
+    "Healthy",
+    "Leak after preamble",
+    "Cut in second call",
+    "Slow cut",
+    "Limit",
+    "Cut answer",
+    "Lasting limit",
+]
 CELLS = [(client, case) for client in CLIENTS for case in HTTP_CASES if (client, case) != ("opencode", "Orphan")]
 
 
@@ -34,6 +25,8 @@ def run(client, case, upstream, base_url, **options):
     model = Model.over_http(upstream, case, client)
     client(job := case.job(base_url, **options))
     assert model.faults or not case.fault, job
+    if case is HTTP_CASES["Cut answer"] and base_url != upstream.url:
+        assert model.remembers_the_answer()
     return job
 
 
@@ -44,25 +37,28 @@ def test_what_the_user_sees(proxy_for, upstream, client, case):
     compare(alone, guarded, documented("Over HTTP", client, case))
 
 
-@pytest.mark.parametrize("case", [case for case in HTTP_CASES if case not in ("Orphan", "Salvage", "Lasting cut")])
+@pytest.mark.parametrize("case", CHAINED_CASES)
 @pytest.mark.parametrize("client", CAN_CHAIN)
 def test_a_chained_client_fares_the_same(proxy_for, upstream, client, case):
     job = run(CLIENTS[client], HTTP_CASES[case], upstream, proxy_for(HTTP_CASES[case]).url, chained=True)
-    assert in_words(job) == documented("Over HTTP", client, case).split(" → ")[-1], job
+    assert in_words(job) == documented("Over HTTP", client, case)[1], job
     assert upstream.received[-1].json["previous_response_id"]
 
 
-@pytest.mark.parametrize(
-    ("client", "case", "expected"),
-    [
-        ("Pydantic AI", replace(HTTP_CASES["Salvage"], asks={}), ["✓", "error"]),
-        ("pi", replace(HTTP_CASES["Limit"], times=2), ["✓", "error"]),
-        ("AI SDK", replace(HTTP_CASES["Limit"], times=2), ["✓", "notice"]),
-        ("pi", replace(HTTP_CASES["Limit"], times=2, limit=1000), ["✓", "silent loss"]),
-    ],
-)
-def test_where_the_manual_says_that_a_client_does_better_alone(proxy, upstream, client, case, expected):
-    assert [in_words(run(CLIENTS[client], case, upstream, url)) for url in (upstream.url, proxy.url)] == expected
+@pytest.mark.parametrize("client", CAN_CHAIN)
+def test_a_salvage_does_a_chained_client_no_harm(proxy, upstream, client):
+    case = HTTP_CASES["Stored salvage"]
+    alone, guarded = (run(CLIENTS[client], case, upstream, url, chained=True) for url in (upstream.url, proxy.url))
+    assert_no_harm(alone, guarded)
+
+
+@pytest.mark.parametrize("case", LIMIT_CASES)
+@pytest.mark.parametrize("client", ["pi", "AI SDK"])
+def test_clients_that_tell_the_model_of_a_cut_call_themselves(proxy, upstream, client, case):
+    alone, guarded = (run(CLIENTS[client], LIMIT_CASES[case], upstream, url) for url in (upstream.url, proxy.url))
+    if case != "Four cuts":  # the proxy gives up there, and these clients alone never do
+        assert_no_harm(alone, guarded)
+    assert_results(alone, guarded, documented("The limit", client, case))
 
 
 def test_the_ai_sdk_names_a_dead_attempts_items_by_reference(proxy, upstream):
@@ -83,11 +79,12 @@ def test_a_slow_case_brings_heartbeats_that_hold_the_preamble(proxy_for, upstrea
 def test_every_client_takes_a_heartbeat_inside_an_open_item(proxy_for, upstream, client):
     urls = upstream.url, proxy_for(SLOW_IN_AN_OPEN_ITEM).url
     alone, guarded = (run(CLIENTS[client], SLOW_IN_AN_OPEN_ITEM, upstream, url) for url in urls)
-    compare(alone, guarded, "✓")
+    compare(alone, guarded, ("✓", "✓"))
 
 
 def test_codex_stops_at_once_on_a_final_failure(start_proxy, upstream):
     """It rests on how Codex is seen to treat `invalid_prompt`, which nothing documents."""
     Model.over_http(upstream, HTTP_CASES["Limit"], codex)
     codex(job := Job(start_proxy(on_cut_call="fail").url))
-    assert ("max_output_tokens" in job.replies[0]["error"], len(upstream.received)) == (True, 1)
+    assert "max_output_tokens" in job.replies[0]["error"]
+    assert len(upstream.received) == 1

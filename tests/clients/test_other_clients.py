@@ -29,7 +29,7 @@ def test_the_go_reader_fails_as_openai_go_does():
         list(read_as_old_openai_go(": a comment\n\n"))
 
 
-@pytest.mark.parametrize("name", ["Healthy", "Slow", "Slow cut", "Leak after preamble", "Salvage"])
+@pytest.mark.parametrize("name", ["Healthy", "Slow", "Slow cut", "Leak after preamble", "Cut answer", "Salvage"])
 def test_openai_go_can_read_all_of_the_stream(proxy_for, upstream, name):
     def respond(request):
         answer = httpx.post(f"{job.base_url}/responses", json=request | {"stream": True}, trust_env=False, timeout=30)
@@ -37,7 +37,7 @@ def test_openai_go_can_read_all_of_the_stream(proxy_for, upstream, name):
 
     Model.over_http(upstream, case := HTTP_CASES[name])
     plain_loop(job := case.job(proxy_for(case).url), respond)
-    assert job.outcomes() == ["done"], job
+    assert set(job.outcomes()) == {"done"}, job
 
 
 def test_javas_http_client_does_the_task(proxy, upstream):
@@ -60,5 +60,6 @@ def test_the_azure_client_takes_the_proxy_as_its_endpoint(start_proxy, upstream,
     with openai.AzureOpenAI(azure_endpoint=proxy.address, api_key="azure-key", api_version="preview") as client:
         assert client.responses.create(model=MODEL, input="Hello").output_text == "Hello."
     (received,) = upstream.received
-    assert (received.target, received.header("api-key")) == ("/openai/responses?api-version=preview", ["azure-key"])
+    assert received.target == "/openai/responses?api-version=preview"
+    assert received.header("api-key") == ["azure-key"]
     assert len(proxy.records()) == 1

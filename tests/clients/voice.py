@@ -23,7 +23,7 @@ class Speaker(Agent):
 
 
 async def _converse(job, model):
-    (prompt,), errors = job.prompts, []
+    errors = []
     save = note_tool(job)
     interrupted, both_began, call_ended = set(), asyncio.Event(), asyncio.Event()
 
@@ -45,19 +45,23 @@ async def _converse(job, model):
             session.generate_reply(user_input="An earlier prompt.")
             await both_began.wait()
             session.interrupt()
-        try:
-            await session.run(user_input=prompt)
-        except Exception as error:
-            errors.append(repr(error))
+        for prompt in job.prompts:
+            try:
+                await session.run(user_input=prompt)
+            except Exception as error:
+                errors.append(repr(error))
+            reply = {"answer": agent.spoken, "saved": len(job.saved)}
+            job.replies.append(reply | ({"error": repr(errors)} if errors else {}))
+            agent.spoken = ""
+            errors.clear()
         call_ended.set()
         await session.aclose()
         await model.aclose()
-    job.replies.append({"answer": agent.spoken, "saved": len(job.saved)} | ({"error": errors} if errors else {}))
 
 
 def livekit(job):
     options = {} if job.store else {"store": False}
-    model = responses.LLM(model=MODEL, base_url=f"{job.base_url}/responses", api_key="sk-test", **options)
+    model = responses.LLM(model=MODEL, base_url=f"{job.base_url}/responses", api_key=job.key, **options)
     asyncio.run(asyncio.wait_for(_converse(job, model), 120))
 
 

@@ -12,7 +12,7 @@ agents.set_tracing_disabled(True)
 
 
 def connection(job):
-    return {"base_url": job.base_url, "api_key": "sk-test"}
+    return {"base_url": job.base_url, "api_key": job.key}
 
 
 def note_tool(job):
@@ -72,6 +72,8 @@ def agents_sdk(job):
         run = agents.Runner.run_streamed(agent, prompt, run_config=agents.RunConfig(model_provider=provider), **state)
         async for _ in run.stream_events():
             pass
+        if job.chained:
+            state["previous_response_id"] = run.last_response_id
         return run.final_output
 
     with asyncio.Runner() as runner:

@@ -4,19 +4,29 @@ import json
 import time
 from dataclasses import dataclass, field
 
-from tests.support.script import MODEL, TOOLS, call
+from tests.support.script import MODEL, TOOLS, call, new_id
 
 NOTES = ["Water the plants on Friday", "Feed the cat on Friday", "Call the bank on Friday", "Pay the rent on Friday"]
 NOTE = NOTES[0]
 PROMPT = "Save my notes."
 SECOND_PROMPT = "Please try again."
 PREAMBLE = "I will save those notes now, two at a time, and tell you as soon as that is done."
-ANSWER = "The notes are saved."
+ANSWER_START = "The notes"
+ANSWER = f"{ANSWER_START} are saved."
 WEDGED = "resp_wedged"
 """A response that upstream holds, whose call was never answered."""
 
 # Higher is better. A failure that shows beats one that does not, and a wrong action is the worst.
-WORTH = {"done": 3, "notice": 2, "error": 2, "silent loss": 1, "garbage": 1, "ran twice": 0, "half call": 0}
+WORTH = {
+    "done": 3,
+    "notice": 2,
+    "error": 2,
+    "silent loss": 1,
+    "garbage": 1,
+    "said twice": 1,
+    "ran twice": 0,
+    "half call": 0,
+}
 
 
 @dataclass
@@ -24,6 +34,8 @@ class Job:
     """What a client is to do, and what came of it."""
 
     base_url: str
+    key: str = field(default_factory=lambda: new_id("sk-test"))
+    """Each job has its own, since a proxy remembers outages and heals by key."""
     prompts: list = field(default_factory=lambda: [PROMPT])
     orphan: bool = False
     """Start from a history that holds an unanswered call."""
@@ -54,6 +66,8 @@ def _outcome(reply, saved):
         return "half call"
     if len(set(saved)) < len(saved):
         return "ran twice"
+    if answer.count(ANSWER_START) > 1:
+        return "said twice"
     if "to=functions" in answer:
         return "garbage"
     if len(saved) == len(NOTES) and ANSWER in answer:

@@ -31,8 +31,12 @@ def _opening():
     return [think(), preamble(PREAMBLE)]
 
 
+def _answer():
+    return [think(), say(ANSWER) | {"phase": "final_answer"}]
+
+
 def _cut(*items):
-    """The stream stops inside the last call's note."""
+    """The stream stops inside the last item."""
     events = _events(*items)
     return events[: [at for at, event in enumerate(events) if "delta" in event][-2]]
 
@@ -69,6 +73,8 @@ class Case:
     """Makes the reply to a round, from the calls that were due."""
     times: float = 1
     """How often it comes. The second prompt ends it."""
+    round: int | None = None
+    """In which round it comes, if not the transport's usual one. The third is the answer."""
     slow: bool = False
     limit: int | None = None
     """A token limit of upstream's own, below the request's."""
@@ -76,9 +82,10 @@ class Case:
     """What the case sets in the client's job."""
 
     def job(self, base_url, **more):
-        return Job(base_url, **self.asks | more)
+        return Job(base_url, **more | self.asks)
 
 
+_TWO_PROMPTS = {"prompts": [PROMPT, SECOND_PROMPT]}
 HTTP_CASES = {
     "Healthy": Case(),
     "Slow": Case(lambda a, b: _slowly(_events(*_opening(), a, b)), slow=True),
@@ -90,11 +97,17 @@ HTTP_CASES = {
     "Cut in second call": Case(lambda a, b: _cut(*_opening(), a, b)),
     "Slow cut": Case(lambda a, b: _slowly(_cut(think(), a)), slow=True),
     "Limit": Case(lambda a, b: _limited(*_opening(), a)),
+    "Cut answer": Case(lambda: _cut(*_answer()), round=3, asks=_TWO_PROMPTS),
     "Salvage": Case(lambda a, b: _cut(*_opening(), a, b), times=math.inf, asks={"store": False}),
-    "Lasting limit": Case(
-        lambda a, b: _limited(*_opening(), a), times=math.inf, asks={"prompts": [PROMPT, SECOND_PROMPT]}
-    ),
+    "Stored salvage": Case(lambda a, b: _cut(*_opening(), a, b), times=math.inf),
+    "Lasting limit": Case(lambda a, b: _limited(*_opening(), a), times=math.inf, asks=_TWO_PROMPTS),
     "Lasting cut": Case(lambda a, b: _cut(*_opening(), a), times=math.inf),
+}
+LIMIT_CASES = {
+    "Three cuts": replace(HTTP_CASES["Limit"], times=3),
+    "Three cuts, low limit": replace(HTTP_CASES["Limit"], times=3, limit=1000),
+    "Four cuts": replace(HTTP_CASES["Limit"], times=4),
+    "Lasting low limit": replace(HTTP_CASES["Limit"], times=math.inf, limit=1000),
 }
 SLOW_IN_AN_OPEN_ITEM = Case(lambda a, b: _slowly(_overlapping(preamble(PREAMBLE), a, b)), slow=True)
 SOCKET_CASES = {
@@ -105,6 +118,8 @@ SOCKET_CASES = {
     "60 minutes": Case(lambda a, b: [too_old(), Close()]),
     # The tools take a second, so that the close has reached the client before its next turn.
     "Close between turns": Case(lambda a, b: [*_events(*_opening(), a, b), Close()], asks={"tool_seconds": 1}),
+    "Cut answer": Case(lambda: [*_cut(*_answer()), Close(1011)], round=3, asks=_TWO_PROMPTS),
+    "Third turn": Case(lambda: [*_events(think())[:-1], Close(1011)], round=3, asks={"store": False}),
     "Lasting close": Case(lambda a, b: [*_cut(*_opening(), a), Close(1011)], times=math.inf),
 }
 
@@ -116,6 +131,7 @@ class Model:
         self._upstream, self._case = upstream, case
         self._make_call = getattr(client, "make_call", note_call)  # a coding agent has tools of its own
         self.faults = 0
+        self._history = []  # of the last request
         self._notes = {}  # of the calls that were sent whole, by `call_id`
         self._last_fault = None, None  # its request, and its response's id
         self._stored = {}  # the output of each response, by its id
@@ -135,6 +151,12 @@ class Model:
         model = cls(upstream, case, client)
         upstream.answer = lambda body: model._reply(body, faulty_round=2) or [error_frame("Too many tries.")]
         return model
+
+    def remembers_the_answer(self):
+        """Whether the last request's history holds the whole answer."""
+        contents = [item["content"] for item in self._history if item.get("role") == "assistant"]
+        texts = [each if isinstance(each, str) else "".join(part["text"] for part in each) for each in contents]
+        return ANSWER in texts
 
     def _answer_http(self, received):
         body = received.json
@@ -166,7 +188,7 @@ class Model:
         return None
 
     def _reply(self, body, faulty_round):
-        history = self._upstream.history_of(body)
+        history = self._history = self._upstream.history_of(body)
         results = [item for item in history if item.get("type") == "function_call_output"]
         saved = {self._notes.get(item["call_id"]) for item in results if _says_saved(item["output"])}
         due = [note for note in NOTES if note not in saved]
@@ -175,7 +197,7 @@ class Model:
         if body == self._last_fault[0]:  # a retry: upstream never stored the attempt that was given up
             self._stored.pop(self._last_fault[1], None)
             self._upstream.histories.pop(self._last_fault[1], None)
-        fault_is_due = self._case.fault and len(due) == len(NOTES) - 2 * (faulty_round - 1)
+        fault_is_due = self._case.fault and len(due) == len(NOTES) - 2 * ((self._case.round or faulty_round) - 1)
         if fault_is_due and self.faults < self._case.times and SECOND_PROMPT not in json.dumps(history):
             self.faults += 1
             if self.faults > MOST_FAULTS:
@@ -183,7 +205,7 @@ class Model:
             reply = self._case.fault(*calls)
             self._last_fault = body, reply[0].get("response", {}).get("id")
         else:
-            reply = _events(*_opening(), *calls) if calls else _events(say(ANSWER) | {"phase": "final_answer"})
+            reply = _events(*_opening(), *calls) if calls else _events(*_answer())
 
         finished = [step.get("item") for step in reply if isinstance(step, dict)]
         self._notes |= {made["call_id"]: note for made, note in zip(calls, due, strict=False) if made in finished}
