@@ -18,7 +18,7 @@ from proxy.wire.codec import Json, encode
 from proxy.wire.request import Request
 
 Task = Callable[[], object]
-_POLICY = Policy.of(Settings.model_construct(max_retries=0), Request(encode({"model": MODEL})), on_socket=False)
+_POLICY = Policy(Settings.model_construct(max_retries=0), Request(encode({"model": MODEL})), on_socket=False)
 _HOSTILE = ["to=a ", "to=functions.a is it. ", "`", '"to=a', "<|", "+#", "assistant ", "{ ", "\n", "t"]
 
 

@@ -14,7 +14,7 @@ from proxy.guard.writer import ResponseWriter
 from proxy.wire import events
 from proxy.wire.codec import Bytes, Json, encode, read_object
 from proxy.wire.errors import Problem
-from proxy.wire.items import NOTICE_ID_PREFIX, is_surely_whole, message, text_part, tool_name
+from proxy.wire.items import NOTICE_ID_PREFIX, TAG, message, text_part, tool_name
 
 _NO_USAGE = {
     "input_tokens": 0,
@@ -76,7 +76,7 @@ class Endings:
             left_out = self._left_out(verdict)
             self._release_all_but(left_out)
         ending = self._account(left_out, verdict, cut_earlier)
-        notice = self._notice(verdict.reason, ending.dropped_calls) if verdict.truncated else None
+        notice = self._notice(verdict.reason, ending.dropped_calls) if verdict.leaves_work_undone else None
         listed = terminal.response and terminal.response.output
         ending.filled_output = not listed and not verdict.error and any(item.done for item in self._output.items)
         output = self._final_output(left_out, notice, fill=ending.filled_output)
@@ -89,7 +89,7 @@ class Endings:
             return self._of_failed(verdict, cut_earlier, self.abandoned)
         left_out = self._left_out(verdict) | set(self._output.calls if verdict.error else ())
         ending = self._account(left_out, verdict, cut_earlier)
-        notice = self._notice(verdict.reason, ending.dropped_calls) if verdict.truncated else None
+        notice = self._notice(verdict.reason, ending.dropped_calls) if verdict.leaves_work_undone else None
         output = self._final_output(left_out, notice, fill=False)
         ending.body = body if output is None else encode((read_object(body) or {}) | {"output": output})
         return ending
@@ -120,16 +120,16 @@ class Endings:
         return (
             verdict.broke_off
             and not ((request.stored and request.chained) or policy.on_socket or policy.settings.on_cut_call == "fail")
-            and any(self._survives_a_break(call) for call in self._output.calls)
+            and any(call.was_streamed and call.survives_a_break for call in self._output.calls)
             and self._is_all_closed()
         )
 
     def can_salvage_answer(self, verdict: Verdict) -> bool:
-        """Whether only the ending is missing. On a timeout, upstream closes a message that is not whole."""
+        """Whether only the ending is missing."""
         last = next((item for item in reversed(self._output.items) if not (item.only_leads and item.done)), None)
         return (
             verdict.broke_off
-            and not (verdict.error and verdict.error.code == "request_timeout")
+            and not verdict.closes_cut_text
             and not (self._policy.request.in_conversation or self._output.calls)
             and isinstance(last, AssistantMessage)
             and (last.was_streamed and not last.fault)
@@ -141,9 +141,6 @@ class Endings:
     def _is_all_closed(self) -> bool:
         """Whether every item that the client has is closed, or can be with the events that are held."""
         return all(sent.done or (item.done and not item.fault) for item, sent in self._writer.items.items())
-
-    def _survives_a_break(self, call: Call) -> bool:
-        return call.whole and call.was_streamed and (call is not self._output.last or is_surely_whole(call.body))
 
     def _of_failed(self, verdict: Verdict, cut_earlier: list[str], end: Callable[[Problem], Ending]) -> Ending:
         dropped = self._account(self._unreleased(), verdict, cut_earlier).dropped_calls
@@ -174,7 +171,7 @@ class Endings:
             elif item.is_omitted or (broke_off and not item.was_streamed):
                 is_left_out = True
             elif isinstance(item, Call):
-                is_left_out = not (self._survives_a_break(item) if broke_off else item.whole) or item in unfinished
+                is_left_out = not (item.survives_a_break if broke_off else item.whole) or item in unfinished
             elif isinstance(item, AssistantMessage) and item.fault:
                 is_left_out = not item.has_clean_head
             elif not item.only_leads:
@@ -216,7 +213,7 @@ class Endings:
         if not dropped_calls:
             return None
         text = (
-            f"[turnguard] The response was cut off ({reason}), so these tool calls were dropped "
+            f"{TAG} The response was cut off ({reason}), so these tool calls were dropped "
             f"and did not run: {failures.listed(dropped_calls)}."
         )
         return {"id": NOTICE_ID_PREFIX + self._turn_id, "status": "completed", **message("assistant", text_part(text))}
@@ -254,7 +251,7 @@ class Endings:
     ) -> Ending:
         calls = self._output.calls
         # If the limit stopped this attempt before any call, the one that it was to make again is still lost.
-        still_lost = cut_earlier if verdict and verdict.truncated and not calls else ()
+        still_lost = cut_earlier if verdict and verdict.leaves_work_undone and not calls else ()
         return Ending(
             dropped_calls=[*still_lost, *(tool_name(call.body) for call in calls if call in left_out)],
             suspect_calls=[tool_name(call.body) for call in calls if call.suspect and call not in left_out],

@@ -1,6 +1,6 @@
 """How a failure is put to a client. Its status, its code and even its words decide whether the client tries again."""
 
-from proxy.guard.verdict import Verdict
+from proxy.guard.verdict import UNREACHABLE, Verdict
 from proxy.wire import events
 from proxy.wire.codec import as_object
 from proxy.wire.errors import LOST_PARENT, ApiError, Problem
@@ -17,12 +17,12 @@ def problem_of(verdict: Verdict, dropped_calls: list[str], *, has_effects: bool)
     if verdict.truncated or (verdict.reason in (Reason.LEAK, Reason.MALFORMED) and has_effects):
         # `invalid_prompt` is a misnomer, but it is the code on which Codex stops instead of sending the turn again.
         return Problem(400, "invalid_prompt", f"Turnguard: {text}")
-    return inviting_a_retry(text)
+    return inviting_a_retry(text, is_unreachable=verdict.error_code == UNREACHABLE)
 
 
-def inviting_a_retry(text: str) -> Problem:
-    """pi, for one, tries again only if it finds such words as `server error`."""
-    return Problem(502, "server_error", f"Turnguard: server error: {text}")
+def inviting_a_retry(text: str, *, is_unreachable: bool = False) -> Problem:
+    """pi tries again only if it finds such words as `server error`. Codex outlasts a 502 only if it states a delay."""
+    return Problem(502, "server_error", f"Turnguard: server error: {text}", retry_after=10 if is_unreachable else 0)
 
 
 def _with_upstreams_fields(error: ApiError, fallback: str) -> Problem:

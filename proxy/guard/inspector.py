@@ -59,7 +59,7 @@ class Inspector:
         if event.item is not None:
             self._remembered_bytes += len(event.frame) + _ITEM_COST
             if item.done and isinstance(item, Call):
-                self.output.check_call_id(item)
+                self.output.note_done(item)
         if item.fault or item.done or item.text_end > self._read_limit:
             return self._finding_in(item)
         return None

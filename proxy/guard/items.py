@@ -9,7 +9,7 @@ from proxy.guard.policy import Policy
 from proxy.wire import events
 from proxy.wire.codec import Json, as_text, encode
 from proxy.wire.events import Event
-from proxy.wire.items import INERT_TYPES, arguments_of, is_whole, type_of
+from proxy.wire.items import INERT_TYPES, arguments_of, is_surely_whole, is_whole, type_of
 from proxy.wire.reasons import Reason
 
 MAX_WHITESPACE = 16 * 1024
@@ -77,8 +77,13 @@ class Hosted(Item):
     """A hosted tool's item, or one of an unknown type. Nothing about it can be wrong."""
 
     @property
+    def is_inert(self) -> bool:
+        """The only custom calls that upstream runs itself are xAI's searches."""
+        return type_of(self.body) in INERT_TYPES or type_of(self.body) == "custom_tool_call"
+
+    @property
     def may_have_acted(self) -> bool:
-        return not self.done or type_of(self.body) not in INERT_TYPES
+        return not (self.done and self.is_inert)
 
 
 class Reasoning(Item):
@@ -99,7 +104,14 @@ class Call(Item):
     suspect = False
     retracted = False
     """Whether the terminal event says that it is incomplete after all."""
+    is_followed = False
+    """Whether another item began after this one was done."""
     _trailing_whitespace = 0
+
+    @property
+    def survives_a_break(self) -> bool:
+        """Servers close the calls that are open when a response breaks off, and those only look whole."""
+        return self.whole and (self.is_followed or is_surely_whole(self.body))
 
     def take(self, event: Event) -> None:
         self.size += len(event.frame)

@@ -9,7 +9,7 @@ from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
 from proxy.wire.codec import as_object, as_text
 from proxy.wire.events import Response
-from proxy.wire.items import is_surely_whole, type_of
+from proxy.wire.items import type_of
 from proxy.wire.reasons import ASKED_FOR_BY_CLIENT, GOOD, Reason
 
 _FIT_FOR_A_HEADER = re.compile(r"[\w.-]{1,64}", re.ASCII)
@@ -31,7 +31,7 @@ def judge(output: OutputItems, truncation: str | None, released: Container[Item]
         call
         for call in output.calls
         if not call.fault and call not in released
-        if not call.whole or call.retracted or (truncation and call is output.last and not is_surely_whole(call.body))
+        if not call.whole or call.retracted or (truncation and not call.survives_a_break)
     )
     malformed = set() if truncation else set(unfinished)
     faulty = [item for item in output.items if item.fault or item in malformed]
@@ -77,12 +77,10 @@ def unknown_calls(output: OutputItems, policy: Policy) -> list[Call]:
     may_have_loaded_tools = has_unseen_items and ("tool_search" in kinds or not kinds)
     if request.prompt_id or may_have_loaded_tools or any("tools" in item.body for item in output.items):
         return []
-    # xAI reports its own searches as custom calls, under names that the request does not have.
-    judged = ("function_call",) if "x_search" in kinds else NAMED_CALL_TYPES
     known = {*policy.tool_names, *kinds, "", "functions"}
     return [
         call
         for call in output.calls
-        if request.readable and type_of(call.body) in judged
+        if request.readable and type_of(call.body) in NAMED_CALL_TYPES
         if not known.issuperset(as_text(call.body.get(field)) for field in ("name", "namespace"))
     ]

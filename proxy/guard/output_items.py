@@ -3,6 +3,8 @@
 from collections import defaultdict, deque
 from collections.abc import Container
 
+from msgspec.structs import replace
+
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import REUSED_CALL_ID, Call, Hosted, Item, Reasoning
 from proxy.guard.policy import Policy
@@ -35,6 +37,7 @@ class OutputItems:
         self._policy = policy
         self._scanned = policy.scans(policy.request.model)
         self._released = released
+        self._just_done: list[Call] = []
         self._by_call_id: dict[str, Call] = {}
         self._by_key: dict[int | str, Item] = {}
 
@@ -80,8 +83,9 @@ class OutputItems:
         self._by_key |= dict.fromkeys([*keys, *ids], item)
         return item
 
-    def check_call_id(self, call: Call) -> None:
+    def note_done(self, call: Call) -> None:
         """Of two finished calls with one id, a copy is left out. If they differ, their outputs could not be paired."""
+        self._just_done.append(call)
         call_id = as_text(call.body.get("call_id"))
         first = self._by_call_id.setdefault(call_id, call) if call_id else call
         if first is call or call.is_omitted:
@@ -108,7 +112,7 @@ class OutputItems:
                 item = self.listed[position] = self._add(entry)
                 item.finish(entry)
                 if isinstance(item, Call):
-                    self.check_call_id(item)
+                    self.note_done(item)
         listed = dict.fromkeys(filter(None, self.listed))
         unlisted = [item for item in streamed if item not in listed]
         for item in unlisted:
@@ -135,12 +139,22 @@ class OutputItems:
         return matches
 
     def _add(self, body: Json) -> Item:
-        kind = Call if is_client_call(body) else _KINDS.get(type_of(body), Hosted)
+        while self._just_done:
+            self._just_done.pop().is_followed = True
+        kind = Call if is_client_call(body) and not self._is_search_of_xai(body) else _KINDS.get(type_of(body), Hosted)
         item = kind(body, self._policy, position=len(self.items), scanned=self._scanned)
+        if isinstance(item, Call) or (isinstance(item, Hosted) and not item.is_inert):
+            self._policy = replace(self._policy, may_retry_after_text=False)
         self.items.append(item)
         if isinstance(item, Call):
             self.calls.append(item)
         return item
+
+    def _is_search_of_xai(self, body: Json) -> bool:
+        """xAI reports those as custom calls, under names that the request does not have."""
+        request = self._policy.request
+        is_undeclared = type_of(body) == "custom_tool_call" and as_text(body.get("name")) not in request.tool_names
+        return is_undeclared and any(tool.get("type") == "x_search" for tool in request.tools)
 
 
 def _identity(body: Json) -> str:

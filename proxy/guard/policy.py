@@ -5,13 +5,11 @@ import re
 from collections.abc import Collection
 from fnmatch import translate
 from functools import lru_cache
-from typing import Any
 
 from msgspec import Struct
 
 from proxy.settings import Settings
 from proxy.wire import events
-from proxy.wire.codec import as_text
 from proxy.wire.events import Event
 from proxy.wire.request import Request
 
@@ -23,10 +21,7 @@ _LONGEST_MODEL_NAME = 256
 class Policy(Struct, frozen=True):
     settings: Settings
     request: Request
-    tool_names: Collection[str]
-    has_effects: bool
-    """Whether sending the request again could do something again."""
-    on_socket: bool
+    on_socket: bool = False
     is_observing: bool = False
     is_generation: bool = True
     """False for a request such as a compaction, whose reply is not a response to judge."""
@@ -36,11 +31,14 @@ class Policy(Struct, frozen=True):
     may_retry_after_text: bool = False
     """Whether a leak behind a message's first word could still be retried."""
 
-    @classmethod
-    def of(cls, settings: Settings, request: Request, *, on_socket: bool, **options: Any) -> "Policy":
-        tool_names = {as_text(tool.get("name")) for tool in request.tools} - {""}
-        has_effects = request.has_effects or not options.get("is_generation", True)
-        return cls(settings, request, tool_names, has_effects, on_socket, **options)
+    @property
+    def tool_names(self) -> Collection[str]:
+        return self.request.tool_names
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether sending the request again could do something again."""
+        return self.request.has_effects or not self.is_generation
 
     def scans(self, model: str) -> bool:
         """Whether this model's text is scanned for Harmony, the call syntax of OpenAI's models."""

@@ -4,6 +4,8 @@ None of the second message's own events leave. Its text is compared with what th
 into the client's message. So the client ends up with one whole text that the model wrote, or with a failure.
 """
 
+from collections import defaultdict
+
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import Call, Hosted, Item
 from proxy.guard.output_items import OutputItems
@@ -12,7 +14,7 @@ from proxy.guard.writer import ResponseWriter, SentItem
 from proxy.wire import events
 from proxy.wire.codec import Json, as_text, objects_in, with_whole_characters
 from proxy.wire.events import Event
-from proxy.wire.items import INERT_TYPES, type_of
+from proxy.wire.items import TAG
 from proxy.wire.text import GrowingText
 
 DIFFERENT = Verdict.of_cut("the answer was cut off, and the model did not write the same text again")
@@ -20,9 +22,11 @@ DIFFERENT = Verdict.of_cut("the answer was cut off, and the model did not write 
 _OFFSETS = ("start_index", "end_index", "index")
 
 
-def can_be_resumed(answer: AssistantMessage, sent: SentItem) -> bool:
-    """A message that was closed before it was whole can take no more text."""
-    return not answer.has_refusal and not (sent.done and sent.body.get("status", "completed") != "completed")
+def can_be_resumed(answer: AssistantMessage, sent: SentItem, verdict: Verdict) -> bool:
+    """Text that was ended before it was whole can take no more, and a repeat of it would prove nothing."""
+    has_ended = sent.open_text is None or sent.open_text.content_index is None
+    is_cut = verdict.closes_cut_text or (sent.done and sent.body.get("status", "completed") != "completed")
+    return not answer.has_refusal and not (has_ended and is_cut)
 
 
 def text_of(body: Json) -> str:
@@ -40,34 +44,37 @@ class Resumption:
         self._known = text_of(self._sent.body_so_far)
         self._content_index = self._sent.open_text.content_index if self._sent.open_text else None
         """None if the client's text has ended, so that it can only be repeated."""
-        self._text = GrowingText()
+        self._texts: defaultdict[Item, GrowingText] = defaultdict(GrowingText)
+        self._compared = 0
         self._written = len(self._known)
+
+    @property
+    def has_added_text(self) -> bool:
+        return self._written > len(self._known)
 
     def absorbs(self, item: Item) -> bool:
         """Whether the item is the answer again, or only leads up to it."""
         if self.rewrite is None and not isinstance(item, Call):
-            item.is_omitted = not isinstance(item, Hosted) or type_of(item.body) in INERT_TYPES
-            if isinstance(item, AssistantMessage) and not item.blank:
+            item.is_omitted = not isinstance(item, Hosted) or item.is_inert
+            if isinstance(item, AssistantMessage) and item.is_answer:
                 self.rewrite = item
         return item.is_omitted
 
     def take(self, event: Event, item: Item) -> Verdict | None:
         """For an event of an item that this absorbs, after the inspector has seen it."""
-        if not isinstance(item, AssistantMessage) or item.fault:
-            return None
         if event.type == events.TEXT_DELTA:
-            delta, start = event.delta or "", len(self._text)
-            self._text.add(delta)
-            if not self._known.startswith(delta[: max(0, len(self._known) - start)], min(start, len(self._known))):
-                return DIFFERENT
-        if item.has_refusal:
-            return DIFFERENT
-        if item is not self.rewrite:
+            self._texts[item].add(event.delta or "")
+        if not isinstance(item, AssistantMessage) or item is not self.rewrite or item.fault:
             return None
+        text = self._texts[item]
+        start, self._compared = self._compared, len(text)
+        unseen = text.slice(start, len(self._known))
+        if item.has_refusal or (unseen and not self._known.startswith(unseen, start)):
+            return DIFFERENT
         if item.done:
             return self._finish(item)
         uncleared = item.text_end - item.cleared
-        return self._write(self._text.slice(self._written, max(self._written, len(self._text) - uncleared)))
+        return self._write(text.slice(self._written, len(text) - uncleared))
 
     def conclude(self, output: OutputItems) -> Verdict | None:
         """The response has ended. Weak models copy a cut text and stop, so a mere repeat needs a call behind it."""
@@ -91,9 +98,10 @@ class Resumption:
         return None
 
     def _write(self, text: str) -> Verdict | None:
-        if not (text if self.is_proved else text.strip()):
+        # Neither whitespace proves anything, nor the start of the proxy's own note, which a weak model copies too.
+        if not text or (not self.is_proved and TAG.startswith(text.strip())):
             return None
-        if self._content_index is None:
+        if self._content_index is None or (not self.is_proved and text.lstrip().startswith(TAG)):
             return DIFFERENT
         self.is_proved = True
         self._written += len(text)

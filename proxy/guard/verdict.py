@@ -61,6 +61,15 @@ class Verdict(Struct, frozen=True):
         return self.truncated and bool(self.unfinished_calls)
 
     @property
+    def leaves_work_undone(self) -> bool:
+        return self.truncated or self.reason == Reason.NO_ANSWER
+
+    @property
+    def closes_cut_text(self) -> bool:
+        """On a timeout, upstream closes its open message as if that were whole."""
+        return self.error is not None and self.error.code == "request_timeout"
+
+    @property
     def has_failed(self) -> bool:
         return bool(self.failure or self.error)
 
@@ -70,6 +79,7 @@ class Verdict(Struct, frozen=True):
         return self.reason in (Reason.STREAM_CUT, Reason.STALLED) or bool(self.error and self.error.is_transient)
 
 
+UNREACHABLE = "upstream_unreachable"
 NO_TERMINAL_EVENT = Verdict.of_cut("upstream ended the stream with no terminal event")
 SUSPECT = Verdict(Reason.LEAK, retryable=True, provisional=True)
 OTHER_FAMILY = Verdict(Reason.LEAK, retryable=True, provisional=True, is_tolerable=True)

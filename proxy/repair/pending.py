@@ -97,7 +97,7 @@ class PendingRequest:
             history.set_field("previous_response_id", parent or None)
             self._save(history)
             whole = Request(self.body)
-            self.request.previous_response_id, self.request.declares_tools = parent, whole.declares_tools
+            self.request.become_whole(whole)
             self._as_sent = None
             self._prepare(whole)
 

@@ -64,7 +64,7 @@ async def admit(services: Services, head: RequestHead, request: Request, report:
     settings, record, size = services.settings, report.record, len(request.body)
     record.mode, account = chosen("mode", services, head.headers), account_of(head.headers, head.query)
     on_socket, is_observed = record.transport == "websocket", record.mode == "observe"
-    policy = Policy.of(
+    policy = Policy(
         settings,
         request,
         on_socket=on_socket,

@@ -13,7 +13,7 @@ from proxy.guard.inspector import Inspector
 from proxy.guard.items import Call
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.resumption import Resumption
-from proxy.guard.verdict import IN_BACKGROUND, NOT_UNDERSTOOD, Verdict
+from proxy.guard.verdict import IN_BACKGROUND, NOT_UNDERSTOOD, UNREACHABLE, Verdict
 from proxy.guard.writer import ResponseWriter
 from proxy.repair.simplify.causes import blames_history
 from proxy.upstream.errors import Cut, TooLarge, Unreachable, UpgradeRefused
@@ -27,7 +27,6 @@ from proxy.wire.reasons import Reason
 
 # How long upstream may keep a stream open after its last word: for the rest of a failure, or for `[DONE]`.
 LINGER_SECONDS = 2
-UNREACHABLE = "upstream_unreachable"
 
 # How many deltas of a burst are scanned as one. A marker among them costs this many more scans.
 _RUN = 32
@@ -79,6 +78,14 @@ class Attempt:
         unfinished = self.reply.unfinished_bytes if self.reply else 0
         return self.buffer.memory + self.inspector.memory + len(self.body) + unfinished
 
+    @property
+    def leaves_nothing(self) -> bool:
+        """Whether it has neither text nor a call."""
+        return not self.output.calls and all(message.blank for message in self.output.messages)
+
+    def stated_delay(self, verdict: Verdict) -> float | None:
+        return stated_delay(self.reply.headers) if verdict.delay is None and self.reply else verdict.delay
+
     def open(self, reply: Reply) -> None:
         self.reply, self.is_stream = reply, reply.form == "stream"
         # Clients resume a background stream by its sequence numbers, so it must not be touched.
@@ -86,7 +93,8 @@ class Attempt:
         if reply.form != "whole" and (in_background or not self._policy.is_generation):
             self.passes_untouched, self._next_verdict = True, IN_BACKGROUND
         elif reply.form == "opaque":
-            self.passes_untouched, self._next_verdict = True, NOT_UNDERSTOOD
+            self.passes_untouched = True
+            self._next_verdict = self._judge_error(reply) if reply.status >= 300 else NOT_UNDERSTOOD
 
     async def read(self) -> None:
         assert self.reply
@@ -166,20 +174,24 @@ class Attempt:
                 self.buffer.hold(event)
             return finding
         if resumption and item and resumption.absorbs(item):
-            return finding or resumption.take(event, item)
+            difference = resumption.take(event, item)
+            return finding or difference
         if self.is_resuming:
             self.buffer.hold(event, item)
             return finding
         overflow = self.buffer.push(event, item)
         return finding if finding and not finding.provisional else overflow or finding
 
+    def _judge_error(self, reply: Reply) -> Verdict:
+        verdict = _verdict_on_status(reply.status, reply.headers, self.body, f"upstream answered {reply.status}")
+        return replace(verdict, retryable=False)  # outages are waited for, and the rest is the client's to retry
+
     def _judge_whole(self, reply: Reply) -> Verdict:
         response = events.read_response(self.body) if reply.status < 300 else None
         is_running = self._policy.request.background or (response and response.status in _STILL_RUNNING)
         self.passes_untouched = response is None or bool(is_running) or not self._policy.is_generation
         if reply.status >= 300:
-            verdict = _verdict_on_status(reply.status, reply.headers, self.body, f"upstream answered {reply.status}")
-            return replace(verdict, retryable=False)  # outages are waited for, and the rest is the client's to retry
+            return self._judge_error(reply)
         if response is None:
             return NOT_UNDERSTOOD
         if self.passes_untouched:

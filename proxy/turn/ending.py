@@ -1,14 +1,13 @@
 """Ends a guarded turn: with which attempt, in which form, and with the record handed in before the last frame."""
 
-from msgspec.structs import replace
-
 from proxy.guard import failures
 from proxy.guard.endings import Ending
 from proxy.guard.judge import failure_of_cut
 from proxy.guard.verdict import Verdict
 from proxy.turn.client import Finish
 from proxy.turn.turn import Turn
-from proxy.wire.reasons import NotRetried, Reason
+from proxy.wire.items import tool_name
+from proxy.wire.reasons import FAULTS, NotRetried, Reason
 
 _NOT_A_STREAM = Verdict(Reason.UPSTREAM_ERROR, "upstream answered the retry of a stream in one piece")
 _PARENT_LOST = "upstream has lost the response that this one continues. Send the whole history."
@@ -16,12 +15,12 @@ _PARENT_LOST = "upstream has lost the response that this one continues. Send the
 
 async def end_turn(turn: Turn, verdict: Verdict) -> None:
     writer, report = turn.writer, turn.report
-    turn.note_acceptance(verdict)
+    turn.note_outcome(verdict)
     report.spent(turn.attempt)
     must_stream = writer.has_begun or writer.event_count > 0 or turn.policy.on_socket
     if must_stream and not turn.attempt.is_stream and not verdict.failure:
         verdict = _NOT_A_STREAM
-    verdict = _with_any_earlier_cut(turn, _after_any_fallback(turn, verdict))
+    verdict = _after_any_fallback(turn, _with_any_earlier_fault(turn, verdict))
     attempt = turn.attempt
     if not verdict.has_failed:
         await _map_ids(turn)
@@ -50,6 +49,8 @@ def _after_any_fallback(turn: Turn, verdict: Verdict) -> Verdict:
     attempt.close()
     turn.writer.begin_attempt()
     turn.attempt = fallback.attempt
+    if fallback.verdict.reason == Reason.NO_ANSWER:  # the notice then names what the model tried to call
+        turn.cut_calls = [*(tool_name(call.body) for call in attempt.output.calls), *attempt.output.leaked_tools]
     if fallback.is_refusal:
         turn.report.not_simplified()
     if attempt.resumption:
@@ -57,10 +58,14 @@ def _after_any_fallback(turn: Turn, verdict: Verdict) -> Verdict:
     return fallback.verdict
 
 
-def _with_any_earlier_cut(turn: Turn, verdict: Verdict) -> Verdict:
-    """If the limit stopped the model before it could make its call again, that call is still cut."""
-    if turn.cut_calls and verdict.truncated and not turn.attempt.output.calls:
-        return replace(verdict, failure=failure_of_cut(verdict.reason, turn.policy, agent_can_go_on=False))
+def _with_any_earlier_fault(turn: Turn, verdict: Verdict) -> Verdict:
+    """A retry that came to nothing has not mended the fault before it, and must not make that quiet."""
+    if turn.cut_calls and verdict.leaves_work_undone and not turn.attempt.output.calls:
+        reason = verdict.reason if verdict.truncated else Reason.MAX_OUTPUT_TOKENS
+        return Verdict(reason, failure_of_cut(reason, turn.policy, agent_can_go_on=False), truncated=True)
+    faults = [cause for cause in turn.report.record.retried if cause in FAULTS]
+    if faults and verdict.reason == Reason.NO_ANSWER:
+        return Verdict(faults[-1], "the response went wrong, and its retry had no answer")
     return verdict
 
 

@@ -22,7 +22,8 @@ class Fallback(NamedTuple):
         return self.verdict.error is not None and not self.on_any_failure
 
     def is_better_than(self, later: Attempt, verdict: Verdict, writer: ResponseWriter) -> bool:
-        if not verdict.has_failed or later.endings.can_salvage_calls(verdict):
+        loses_calls = later.leaves_nothing and bool(self.attempt.output.calls)
+        if not (verdict.has_failed or loses_calls) or later.endings.can_salvage_calls(verdict):
             return False
         was_refused = verdict.error is not None and not later.output.items and not verdict.is_outage
         has_gone_on = any(map(_is_call_or_answer, writer.items.keys() - self.released))

@@ -14,7 +14,12 @@ from cachetools import LRUCache
 from proxy.wire.errors import Problem, Refused
 
 WAIT_SECONDS = 2
-BUSY = Problem(503, "proxy_busy", "Turnguard: server error: open turns fill MAX_BUFFERED_BYTES. Try again in a moment.")
+BUSY = Problem(
+    503,
+    "proxy_busy",
+    "Turnguard: server error: open turns fill MAX_BUFFERED_BYTES. Try again in a moment.",
+    retry_after=1,
+)
 
 _MOST_FOR_A_SMALL_TURN = 1024 * 1024
 

@@ -21,8 +21,7 @@ from proxy.wire.reasons import ASKED_FOR_BY_CLIENT, Reason
 
 async def watch_to_the_end(turn: Turn, verdict: Verdict, retry: Retry | None) -> None:
     attempt, report = turn.attempt, turn.report
-    if not verdict.has_failed:
-        turn.services.outages.end(turn.account, turn.policy.request.model)
+    turn.note_outcome(verdict)
     seen = Ending(dropped_calls=_broken_calls(turn, verdict))
     would: list[str] = [] if retry is None or retry.kind == "heal" else [retry.kind]
     if retry is None and not attempt.passes_untouched:
@@ -30,6 +29,7 @@ async def watch_to_the_end(turn: Turn, verdict: Verdict, retry: Retry | None) ->
         seen.suspect_calls = guarded.suspect_calls
         would += ["drop"] if guarded.dropped_calls or (verdict.reason == Reason.LEAK and not _passed(turn)) else []
         would += ["empty_output"] if guarded.filled_output else []
+    would += ["repeated_call"] if attempt.output.repeated_calls else []
     report.record.would = [*(+turn.pending.repairs), *would]
     report.record.simplified = list(turn.pending.simplified)
     try:

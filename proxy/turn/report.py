@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.endings import Ending
 from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
@@ -111,8 +110,7 @@ class Report:
         record.error_param = bounded(error and error.param)
         record.dropped_calls, record.suspect_calls = ending.dropped_calls, ending.suspect_calls
         record.salvaged = ending.salvaged
-        has_text = any(isinstance(item, AssistantMessage) and not item.blank for item in output.items)
-        record.empty = not (has_text or attempt.resumption or len(output.calls) > len(ending.dropped_calls))
+        record.empty = attempt.leaves_nothing and not attempt.resumption
         real_id = bounded(attempt.response_id)
         record.response_id = (writer and writer.is_spliced and bounded(writer.response_id)) or real_id
         record.upstream_response_id = real_id if real_id != record.response_id else None

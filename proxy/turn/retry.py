@@ -6,11 +6,14 @@ from msgspec import Struct
 
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.wire.codec import Json
+from proxy.wire.items import TAG
+
+FallsBackOn = Literal["refusal", "failure"] | None
 
 
 def note(text: str) -> Json:
     """The model is told things in one way, which every server takes: a last message from the user."""
-    return {"type": "message", "role": "user", "content": f"[turnguard] {text}"}
+    return {"type": "message", "role": "user", "content": f"{TAG} {text}"}
 
 
 class Retry(Struct, frozen=True):
@@ -26,7 +29,7 @@ class Retry(Struct, frozen=True):
     """Goes behind that, for the next generation alone."""
     answer: AssistantMessage | None = None
     """The message that is to be resumed."""
-    falls_back_on: Literal["refusal", "failure"] | None = None
+    falls_back_on: FallsBackOn = None
     """If what follows is refused, or fails in any way, the turn ends with the present attempt instead."""
 
     @property

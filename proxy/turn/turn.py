@@ -48,6 +48,8 @@ class Turn:
         """None once the request carries the whole history."""
         self.now = asyncio.get_running_loop().time
         self.retries: list[Retry] = []
+        self.was_accepted = False
+        """Whether upstream has taken this history."""
         self.fallback: Fallback | None = None
         self.cut_calls: list[str] = []
         """The tools whose calls the token limit has cut, and which the model was told to make again."""
@@ -92,6 +94,8 @@ class Turn:
         """Sends the client what the guards have released or, when observing, all that has been read."""
         attempt, now = self.attempt, self.now()
         heard, attempt.latest_read = attempt.latest_read, []
+        if not self.was_accepted and attempt.output.items:
+            self._note_acceptance()
         self.heartbeat.after_read(heard, now)
         frames = self.writer.take()
         if self.policy.is_observing:
@@ -122,7 +126,7 @@ class Turn:
             self._told, self._shown = retry.told or self._told, retry.shown
         elif attempt.resumption:
             answer = attempt.resumption.answer
-        self.note_acceptance(verdict)
+        self.note_outcome(verdict)
         self.report.retried(attempt, retry, verdict)
         self.retries.append(retry)
         attempt.endings.make_way_for_retry(left_open=answer)
@@ -134,18 +138,25 @@ class Turn:
             self.heartbeat.waive()
         if self.chain and (items := self.chain.items) is not None:
             # Upstream has evicted the parent, or is about to be reached on a new socket.
-            root, self.chain = self.chain.root, None
+            root, self.chain, self.was_accepted = self.chain.root, None, False
             self._share.resize(self._share.size + len(items))
             await self.services.work_on(len(items) + len(self.pending.body), partial(self.pending.prepend, items, root))
         self.attempt = self._new_attempt(answer)
 
-    def note_acceptance(self, verdict: Verdict) -> None:
-        """If the model has begun, the repairs that led here are worth remembering, and any outage is over."""
-        if self.attempt.output.items or not verdict.has_failed:
-            self.pending.accepted()
-            if self.attempt.has_resumed or (self.fallback and self.fallback.is_refusal):
-                self.fallback = None  # its recovery has worked
-            self.services.outages.end(self.account, self.policy.request.model)
+    def note_outcome(self, verdict: Verdict) -> None:
+        attempt, resumption = self.attempt, self.attempt.resumption
+        if attempt.output.items or not verdict.has_failed:
+            self._note_acceptance()
+        if resumption and resumption.is_proved and (resumption.has_added_text or attempt.output.calls):
+            self.fallback = None
+
+    def _note_acceptance(self) -> None:
+        """The model has begun. So the repairs that led here are worth remembering, and any outage is over."""
+        self.was_accepted = True
+        self.pending.accepted()
+        self.services.outages.end(self.account, self.policy.request.model)
+        if self.fallback and self.fallback.is_refusal:
+            self.fallback = None
 
     def _new_attempt(self, answer: AssistantMessage | None) -> Attempt:
         policy = self.policy

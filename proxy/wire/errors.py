@@ -138,6 +138,8 @@ class Problem:
     message: str
     kind: str = ""
     param: str = ""
+    retry_after: int = 0
+    """The seconds that the client is asked to wait, if any."""
 
     def detail(self) -> Json:
         kind = self.kind or ("server_error" if self.status >= 500 else "invalid_request_error")

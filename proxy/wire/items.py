@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from proxy.wire.codec import Json, as_object, as_text, is_json
 
 NOTICE_ID_PREFIX = "msg_turnguard_"
+TAG = "[turnguard]"
+"""Starts every message that the proxy writes."""
 CONTROL_TOKEN_NAMES = "start|end|message|channel|constrain|return|call"
 
 _LONGEST_NAME = 128

@@ -107,7 +107,13 @@ class Request:
         self.referenced_messages = [item_id for item_id in references if item_id.startswith("msg_")]
         self.tools = list(_declared_tools(fields.tools or [], self.outline))
         """The `type` and `name` of every tool: at the top level, inside `input`, and within namespaces."""
+        self.tool_names = {as_text(tool.get("name")) for tool in self.tools} - {""}
         self.declares_tools = bool(self.tools or fields.prompt)
+
+    def become_whole(self, whole: "Request") -> None:
+        """The chain's earlier items have been put before this request's own, and may declare more tools."""
+        self.previous_response_id, self.has_references = whole.previous_response_id, whole.has_references
+        self.tools, self.tool_names, self.declares_tools = whole.tools, whole.tool_names, whole.declares_tools
 
     @property
     def chained(self) -> bool:

@@ -8,6 +8,7 @@ from tests.support.running import wait_for
 from tests.support.script import LEAK, TEXT, ask, call, preamble, real_turn, result, say, stream, think, unfinished
 from tests.support.socket_client import SocketClient
 from tests.support.socket_upstream import Close, error_frame, too_old
+from tests.support.upstream import HANG
 
 MIB = 1024 * 1024
 FAULTS = {
@@ -95,3 +96,19 @@ def test_a_chain_is_not_sent_again_without_what_was_injected_into_it(client, ups
     injected.set()
     parent = client.read().events[-1]["response"]["id"]
     assert client.turn(store=False, previous_response_id=parent).record["not_retried"] == "parent_lost"
+
+
+def test_a_tool_that_an_earlier_turn_declared_is_known_after_the_chain_is_sent_whole(client, upstream):
+    declared = {"type": "additional_tools", "tools": [{"type": "function", "name": "lookup"}]}
+    upstream.will_send(stream(say()), FAULTS["outage"](), stream(made := call(name="lookup")))
+    answer = client.turn(**continuing(client.turn(declared, ask(), store=False, tools=[]), ask(), tools=[]))
+    assert answer.calls == [made]
+    assert answer.record["retried"] == []
+
+
+def test_a_stall_does_not_wedge_its_lane_and_the_other_lanes_chain_goes_on(start_proxy, upstream):
+    upstream.will_send(stream(say()), [*unfinished(call()), HANG], stream(made := call()), stream(say("Good.")))
+    with SocketClient(start_proxy(idle_seconds=2)) as client:
+        parent = client.turn(stream_id="a", store=False)
+        assert client.turn(stream_id="b").calls == [made]
+        assert client.turn(**continuing(parent, ask(), stream_id="a")).text == "Good."

@@ -148,3 +148,14 @@ def test_a_turn_waits_until_upstream_takes_a_socket_again(client, upstream):
     answer = client.read()
     assert answer.events == good
     assert answer.record["waited_ms"] > 0
+
+
+def test_a_late_interrupt_of_a_finished_response_leaves_the_next_turn_alone(client, upstream):
+    was_heard = threading.Event()
+    upstream.will_send(stream(say()), [was_heard, *unfinished(call()), Close(1011)], stream(made := call()))
+    finished = client.turn().response["id"]
+    client.create()
+    client.send("response.interrupt", response_id=finished)
+    wait_for(lambda: commands(upstream))
+    was_heard.set()
+    assert client.read().calls == [made]

@@ -220,6 +220,7 @@ class Playbook:
             transport = "websocket" if self._on_socket else "http"
             async with reported(self.services, head.headers, client, transport) as report:
                 self.record = report.record
+                self.record.id = "turn_1"
                 await run_turn(
                     await admit(self.services, head, Request(self._body), report, Transport(upstream, client, share))
                 )

@@ -77,9 +77,9 @@ def test_the_rest_streams_as_it_comes():
         stream(answer(START[:-1])),
         stream(answer(START)),
         stream(answer(f"{START} \n")),
+        stream(answer(f"{START}\n[turnguard] Your last reply was cut off.")),
         stream(answer(START), answer(ANSWER[48:])),
         stream(answer(ANSWER[48:])),
-        stream(preamble("Sorry."), answer()),
         stream(think()),
         stream(call()),
         unfinished(answer(START[:30])),
@@ -151,7 +151,7 @@ def test_annotations_arrive_once_each():
     assert [event["annotation"] for event in played.of_type(early["type"])] == expected
 
 
-@pytest.mark.parametrize("after", [[], [think()], [search()]])
+@pytest.mark.parametrize("after", [[], [think()], [search()], [{"type": "compaction", "id": "cmp_1"}]])
 def test_an_answer_that_lacks_only_its_ending_is_not_said_twice(after):
     played = Played(stream(think(), answer(), *after)[:-1], stream(think(), answer()))
     assert texts(played.response) == [ANSWER]
@@ -188,7 +188,8 @@ def test_a_stored_one_is_salvaged_if_the_resume_fails(second):
     ],
 )
 def test_an_answer_that_upstream_closed_as_it_broke_off_does_not_pass_as_whole(first):
-    assert Played(first, stream(answer()), fields={"store": False}).response["status"] == "failed"
+    for second in (answer(), answer(START)):
+        assert Played(first, stream(second), fields={"store": False}).response["status"] == "failed"
 
 
 def in_halves(text):
@@ -262,3 +263,36 @@ def test_a_leak_behind_the_first_word_is_still_stopped():
     turn.reply(stream(made))
     assert Seen(turn.raw).text == "Sure. "
     assert Seen(turn.raw).response["output"][-1] == made
+
+
+@pytest.mark.parametrize("before", [preamble(), say("\n\n"), search()])
+def test_what_only_leads_up_to_the_second_answer_is_left_out(before):
+    assert texts(Played(cut_after_the_start(), stream(think(), before, answer())).response) == [ANSWER]
+
+
+def test_a_compaction_does_not_make_an_answer_a_preamble():
+    first = stream(say(ANSWER), {"type": "compaction", "id": "cmp_1"})[:-1]
+    assert texts(Played(first, stream(say(ANSWER))).response) == [ANSWER]
+
+
+@pytest.mark.parametrize(
+    ("bad", "cut_by"), [(call(name="missing"), None), (call("{"), None), (call("{"), "max_output_tokens")]
+)
+def test_a_final_answer_before_a_bad_call_is_not_said_twice(bad, cut_by):
+    played = Played(stream(answer(), bad, cut_by=cut_by), stream(answer(), made := call()))
+    assert texts(played.response) == [ANSWER]
+    assert played.calls == [made]
+
+
+def test_another_familys_syntax_that_passes_in_the_rest_loses_no_text():
+    whole_text = f'{ANSWER}\n<tool_call>\n{{"name": "save_note", "arguments": {{}}}}\n</tool_call>\n{TEXT * 3}'
+    assert texts(Played(cut_after_the_start(), stream(answer(whole_text))).response) == [whole_text]
+
+
+def test_a_closed_answer_is_salvaged_if_its_repeat_breaks_off_too():
+    played = Played(stream(answer())[:-1], unfinished(answer(), think()))
+    assert texts(played.response) == [ANSWER]
+
+
+def test_a_first_word_does_not_release_the_call_before_it():
+    assert Played(stream(call(), say(f"Sure {LEAK}"), piece=5), stream(call())).record.outcome == "saved"

@@ -124,7 +124,7 @@ def test_a_response_with_nothing_to_run_gets_one_more_try_and_is_then_delivered(
 def test_that_try_never_turns_it_into_a_failure(items, later):
     played = Played(stream(*items), later)
     assert played.response["status"] == "completed"
-    assert played.response["output"][-len(items) :] == items
+    assert all(item in played.response["output"] for item in items)
 
 
 @pytest.mark.parametrize(
@@ -177,3 +177,32 @@ def test_in_a_reply_in_one_piece_too():
 )
 def test_when_other_families_are_not_looked_for(options):
     assert Played(stream(say(HERMES)), stream(call()), **options).record.outcome == "ok"
+
+
+def test_a_call_that_was_lost_in_that_try_is_named_in_the_notice():
+    played = Played(stream(think()), unfinished(think(), call(name="deploy")))
+    assert "deploy" in played.text
+    assert played.record.outcome == "lost"
+
+
+@pytest.mark.parametrize("first", [out_of_tokens(cut_call()), unfinished(call())])
+def test_a_retry_with_no_answer_does_not_make_a_fault_quiet(first):
+    assert Played(first, stream(think())).response["status"] == "failed"
+
+
+@pytest.mark.parametrize("later", [stream(think()), out_of_tokens(think())])
+@pytest.mark.parametrize(("bad", "cut_by"), [(call(name="missing"), None), (cut_call(), "max_output_tokens")])
+def test_a_retry_that_leaves_nothing_gives_way_to_the_whole_calls_before_it(bad, cut_by, later):
+    kept = call()
+    assert Played(stream(think(), kept, bad, cut_by=cut_by), later).calls[0] == kept
+
+
+def test_a_search_that_xai_ran_itself_is_not_salvaged_as_a_call():
+    searched = unfinished(custom_call(name="x_keyword_search"), think())
+    assert Played(searched, fields={"tools": [{"type": "x_search"}]}).response["status"] == "failed"
+
+
+@pytest.mark.parametrize("cut_by", [None, "max_output_tokens"])
+def test_calls_that_are_closed_together_when_the_response_breaks_off_are_all_suspected(cut_by):
+    events = as_llama_cpp(stream(call("{}"), call("{}"), cut_by=cut_by))
+    assert Played(events if cut_by else [*events[:-1], error_event("request_timeout")]).calls == []

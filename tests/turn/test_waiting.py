@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from proxy.upstream.errors import Unreachable
+from proxy.upstream.errors import Cut, Unreachable
 from tests.support.play import FakeServices, Playbook, Played, pass_time
 from tests.support.promises import Seen
 from tests.support.script import ask, call, error_body, error_event, preamble, real_turn, sse, stream, unfinished
@@ -235,3 +235,20 @@ def test_a_gateways_page_is_an_outage_whatever_words_it_has():
     page = (502, b'<html><meta content="text/html"><input role="search">Bad gateway</html>')
     played = Played(page, stream(call()), fields={"input": [ask(), *real_turn()[:2], ask()]})
     assert played.sent[1] == played.sent[0]
+
+
+def test_a_success_resets_the_clock_as_soon_as_it_has_begun(worn_out):
+    Playbook(services=worn_out).read(unfinished(preamble()))
+    assert Played(BUSY, stream(call()), services=worn_out).record.outcome == "saved"
+
+
+def test_a_delay_that_never_fitted_does_not_start_the_clock():
+    services = FakeServices()
+    Played(limited(retry_after="3600"), services=services)
+    pass_time(100)
+    assert Played(BUSY, stream(call()), services=services).record.outcome == "saved"
+
+
+def test_a_connection_that_is_dropped_during_an_outage_is_part_of_it():
+    dropped = Cut("the connection failed before a reply came")
+    assert Played(BUSY, dropped, dropped, stream(call()), max_retries=0).record.outcome == "saved"

@@ -12,19 +12,15 @@ from proxy.upstream.headers import Headers
 from proxy.wire.codec import Bytes
 from proxy.wire.errors import Problem
 
-# Codex takes a 502 with no delay for a reason to stop after half a minute. With one, it goes on.
-_RETRY_AFTER = {503: b"1", 502: b"10"}
 
-
-def headers_of(problem: Problem, *, is_unreachable: bool = False) -> Headers:
-    is_busy = problem.status == 503 or is_unreachable
-    advice = [(b"retry-after", _RETRY_AFTER[problem.status])] if is_busy else []
+def headers_of(problem: Problem) -> Headers:
+    advice = [(b"retry-after", b"%d" % problem.retry_after)] if problem.retry_after else []
     return [*advice, (b"content-type", b"application/json")]
 
 
-def response_of(problem: Problem, *, is_unreachable: bool = False) -> Response:
-    headers = headers_of(problem, is_unreachable=is_unreachable)
-    return Response(problem.body(), problem.status, {name.decode(): value.decode() for name, value in headers})
+def response_of(problem: Problem) -> Response:
+    headers = {name.decode(): value.decode() for name, value in headers_of(problem)}
+    return Response(problem.body(), problem.status, headers)
 
 
 class Connection:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing
 from urllib.parse import quote, unquote
 
+from proxy.guard.failures import inviting_a_retry
 from proxy.server.http.connection import Connection, headers_of
 from proxy.turn.services import Services
 from proxy.upstream.errors import Unreachable, UpstreamError
@@ -12,7 +13,7 @@ from proxy.upstream.headers import forwardable, header, with_retry_advice, witho
 from proxy.upstream.http.pool import HttpPool
 from proxy.upstream.interface import RequestHead
 from proxy.wire.codec import encode
-from proxy.wire.errors import ApiError, Problem
+from proxy.wire.errors import ApiError
 
 _OF_A_RESPONSE = re.compile(r"(.*/responses/)([^/]+)(/(?:cancel|input_items))?/?")
 _UNGUARDED = {"/chat/completions": "chat_completions", "/completions": "completions"}
@@ -39,8 +40,8 @@ async def relay(services: Services, pool: HttpPool, head: RequestHead, connectio
                 await connection.write(start)
             await connection.pipe(read)
     except UpstreamError as error:
-        problem = Problem(502, "server_error", f"Turnguard: server error: {error}.")
-        await connection.reply(502, headers_of(problem, is_unreachable=isinstance(error, Unreachable)), problem.body())
+        problem = inviting_a_retry(f"{error}.", is_unreachable=isinstance(error, Unreachable))
+        await connection.reply(problem.status, headers_of(problem), problem.body())
 
 
 async def _with_real_id(services: Services, head: RequestHead) -> tuple[RequestHead, tuple[bytes, bytes] | None]:

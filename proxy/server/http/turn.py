@@ -8,7 +8,7 @@ from proxy.record.record import Record
 from proxy.server.http.connection import Connection, headers_of
 from proxy.server.http.request_body import read_request
 from proxy.turn.admission import admit, is_generation, reported
-from proxy.turn.attempt import LINGER_SECONDS, UNREACHABLE
+from proxy.turn.attempt import LINGER_SECONDS
 from proxy.turn.client import Finish, Transport
 from proxy.turn.loop import run_turn
 from proxy.turn.memory import MemoryShare
@@ -60,7 +60,7 @@ class HttpClient:
     async def end(self, finish: Finish, record: Record | None) -> None:
         reply, frames, problem = finish.reply, finish.frames, finish.problem
         if problem and not frames:
-            own = headers_of(problem, is_unreachable=bool(record and record.error_code == UNREACHABLE))
+            own = headers_of(problem)
             upstreams = without(reply.headers, [name for name, _ in own]) if reply else []
             return await self._reply(problem.status, upstreams + own, problem.body(), record)
         if reply and finish.body is not None:

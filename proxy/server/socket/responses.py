@@ -22,9 +22,11 @@ def response_ids_in(frame: bytes) -> set[str]:
 
 
 def with_ids(frame: bytes, new_by_old: Mapping[str, str]) -> bytes:
-    if not new_by_old:
-        return frame
-    return _RESPONSE_ID.sub(lambda found: found[1] + encode(new_by_old.get(old := found[2].decode(), old))[1:-1], frame)
+    def renamed(found: re.Match[bytes]) -> bytes:
+        new = new_by_old.get(found[2].decode())
+        return found[1] + encode(new)[1:-1] if new else found[0]
+
+    return _RESPONSE_ID.sub(renamed, frame)
 
 
 class Responses:

@@ -79,9 +79,12 @@ class Session:
         await self._client.send(frame)
 
     def adopt(self, exchange: Exchange) -> None:
-        """Its history is not known, so it counts as stored, and is never sent again."""
-        request = Request(encode({"type": "response.create", "stream_id": exchange.lane}))
-        self._begin(request, MemoryShare(self._services.memory), exchange).client.interrupted.set()
+        """Its request is not known, so it is never sent again. It is stored if the response before it was."""
+        is_stored = exchange.lane not in self._pool.current.lanes_with_state
+        request = Request(encode({"type": "response.create", "stream_id": exchange.lane, "store": is_stored}))
+        turn = self._begin(request, MemoryShare(self._services.memory), exchange)
+        turn.has_more_input = True
+        turn.client.interrupted.set()
 
     async def mirror(self, close: Close) -> None:
         """It is how a client learns that its chain is gone, or with 1009 that it has to use HTTP."""
@@ -108,7 +111,7 @@ class Session:
                 # A large frame has had its wait while it arrived.
                 await share.reserve(len(data) + _TURN_BYTES, WAIT_SECONDS if len(data) <= SMALL_BODY_BYTES else 0)
             except Refused as refused:
-                refusal = refused.problem
+                refusal = None if self.is_observing else refused.problem
             request = await self._services.work_on(len(data), partial(Request, data))
             if request.type != "response.create":
                 return await self._take_command(request, data)
@@ -138,9 +141,10 @@ class Session:
             self._pool.current.lanes_with_state.add(request.type)
         named = response_ids_in(data)
         running = [turn for turn in self._turns if turn.record]
-        concerned = [turn for turn in running if turn.shown_id in named]
+        concerned = [turn for turn in running if turn.shown_id in named or turn.real_id in named]
         if request.type in _INTERRUPTIONS:
-            concerned = concerned or [turn for turn in running if turn.request.stream_id == request.stream_id]
+            if not named:
+                concerned = [turn for turn in running if turn.request.stream_id == request.stream_id]
             for turn in concerned:
                 turn.client.interrupted.set()
                 turn.has_more_input |= request.type not in _STOPS
@@ -165,12 +169,7 @@ class Session:
             await self._client.close(UPSTREAM_GONE)
 
     def _real_ids(self) -> ChainMap[str, str]:
-        exchanges = ((turn.shown_id, turn.upstream.exchange) for turn in self._turns)
-        running = {
-            shown: each.response_id
-            for shown, each in exchanges
-            if shown and each and each.response_id not in ("", shown)
-        }
+        running = {turn.shown_id: turn.real_id for turn in self._turns if turn.shown_id and turn.real_id}
         return ChainMap(running, self._responses.real_ids)
 
     async def _follow_shutdown(self) -> None:

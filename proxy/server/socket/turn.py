@@ -34,6 +34,10 @@ class SocketTurn:
     def shown_id(self) -> str:
         return (self.record and self.record.response_id) or ""
 
+    @property
+    def real_id(self) -> str:
+        return self.upstream.exchange.response_id if self.upstream.exchange else ""
+
     async def run(self, services: Services, head: RequestHead, responses: Responses, lane: asyncio.Lock) -> None:
         request, client = self.request, self.client
         with closing(self.upstream):

@@ -6,6 +6,7 @@ from functools import partial
 from starlette.responses import Response
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
+from proxy.guard.failures import inviting_a_retry
 from proxy.guard.policy import read_limit
 from proxy.server.http.connection import response_of
 from proxy.server.socket.client import ClientSocket
@@ -54,8 +55,7 @@ def _denial(error: Refused | UpstreamError) -> Response:
     if isinstance(error, Refused):
         return response_of(error.problem)
     if not isinstance(error, UpgradeRefused):
-        problem = Problem(502, "server_error", f"Turnguard: server error: {error}.")
-        return response_of(problem, is_unreachable=isinstance(error, Unreachable))
+        return response_of(inviting_a_retry(f"{error}.", is_unreachable=isinstance(error, Unreachable)))
     if error.status not in _PASSED_REFUSALS:
         return response_of(no_websocket(str(error)))
     refusal = Response(error.body, error.status)

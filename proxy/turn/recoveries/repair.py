@@ -23,7 +23,7 @@ async def simplify(turn: Turn, verdict: Verdict) -> Retry | None:
     """Tries a plainer request. If none is accepted, the client gets the first error, which is about what it sent."""
     pending, refusal = turn.pending, refusal_in(turn, verdict)
     # Upstream has taken this history before, so it is what the proxy added that it refuses.
-    if not refusal or any(retry.generates_again for retry in turn.retries):
+    if not refusal or turn.was_accepted:
         return None
     if not await turn.services.work_on(len(pending.body), partial(pending.simplify, refusal)):
         return None

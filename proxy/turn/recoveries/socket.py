@@ -1,8 +1,8 @@
 """What only a socket loses: itself after 60 minutes, and the unstored responses that lived in it."""
 
 from proxy.guard.verdict import Verdict
-from proxy.turn.recoveries.obstacles import obstacle_to_a_new_answer, refusal_in
-from proxy.turn.recoveries.resume import resuming
+from proxy.turn.recoveries.obstacles import refusal_in
+from proxy.turn.recoveries.resume import generating_again
 from proxy.turn.retry import Retry
 from proxy.turn.turn import Turn
 from proxy.wire.reasons import NotRetried
@@ -18,8 +18,7 @@ async def renew_socket(turn: Turn, verdict: Verdict) -> Retry | NotRetried | Non
         return NotRetried.EFFECTS
     if refusal_in(turn, verdict):
         return Retry("heal", _EXPIRED)
-    resumed = resuming(turn, _EXPIRED, is_free=True)
-    return resumed or obstacle_to_a_new_answer(turn, verdict, is_free=True) or Retry("retry", _EXPIRED)
+    return generating_again(turn, verdict, Retry("retry", _EXPIRED))
 
 
 async def replay_chain(turn: Turn, verdict: Verdict) -> Retry | None:

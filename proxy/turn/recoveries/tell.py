@@ -3,8 +3,8 @@
 from proxy.guard import failures
 from proxy.guard.judge import unknown_calls
 from proxy.guard.verdict import Verdict
-from proxy.turn.recoveries.obstacles import obstacle_to_a_new_answer
-from proxy.turn.retry import Retry, note
+from proxy.turn.recoveries.resume import generating_again
+from proxy.turn.retry import FallsBackOn, Retry, note
 from proxy.turn.turn import Turn
 from proxy.wire.items import tool_name
 from proxy.wire.reasons import NotRetried, Reason
@@ -27,8 +27,6 @@ async def tell_of_cut(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None
     if not (names or (turn.cut_calls and not turn.attempt.output.calls)):
         return None
     times_told = turn.count(verdict.reason)
-    if obstacle := obstacle_to_a_new_answer(turn, verdict, is_free=settings.max_retries > 0):
-        return obstacle
     if times_told >= len(_ADVICE_ON_A_CUT):
         return NotRetried.LASTING
     turn.cut_calls = names or turn.cut_calls
@@ -37,9 +35,10 @@ async def tell_of_cut(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None
         f"and no call of that response ran. {_ADVICE_ON_A_CUT[times_told]}"
     )
     has_whole_calls = any(call.whole and call not in verdict.unfinished_calls for call in turn.attempt.output.calls)
-    if has_whole_calls:  # they let the agent go on, which is better than any failure
-        return Retry("retry", verdict.reason, told=[told], falls_back_on="failure")
-    return Retry("retry", verdict.reason, told=[told], falls_back_on=None if times_told else "refusal")
+    # Whole calls let the agent go on, which is better than any failure.
+    falls_back_on: FallsBackOn = "failure" if has_whole_calls else None if times_told else "refusal"
+    retry = Retry("retry", verdict.reason, settings.max_retries > 0, told=[told], falls_back_on=falls_back_on)
+    return generating_again(turn, verdict, retry)
 
 
 async def tell_of_unknown_tool(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
@@ -48,11 +47,10 @@ async def tell_of_unknown_tool(turn: Turn, verdict: Verdict) -> Retry | NotRetri
         return None
     if turn.count(verdict.reason):
         return NotRetried.LASTING
-    if obstacle := obstacle_to_a_new_answer(turn, verdict):
-        return obstacle
     unknown = failures.listed([tool_name(call.body) for call in unknown_calls(turn.attempt.output, turn.policy)])
     tools = sorted(turn.policy.tool_names)
     known = ", ".join(tools[:_MOST_TOOLS_NAMED]) + (", and others" if len(tools) > _MOST_TOOLS_NAMED else "")
     offer = f"Use one of these tools, as it is declared: {known}." if tools else "Answer without a tool."
     told = note(f"There is no tool {unknown}, so no call of your last response ran. {offer}")
-    return Retry("retry", verdict.reason, is_free=False, told=[told], falls_back_on="failure")
+    retry = Retry("retry", verdict.reason, is_free=False, told=[told], falls_back_on="failure")
+    return generating_again(turn, verdict, retry)

@@ -5,7 +5,7 @@ import random
 from proxy.guard.verdict import Verdict
 from proxy.turn.retry import Retry
 from proxy.turn.turn import Turn
-from proxy.wire.reasons import NotRetried
+from proxy.wire.reasons import NotRetried, Reason
 
 _FIRST_DELAY_SECONDS = 0.5
 _LONGEST_DELAY_SECONDS = 10
@@ -15,18 +15,28 @@ _SHARE_OF_CLIENTS_TIMEOUT = 0.8
 
 async def wait_out(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
     attempt, longest = turn.attempt, turn.policy.settings.max_wait_seconds
-    if attempt.output.items or not (verdict.is_outage or _is_slow_to_store(turn, verdict)):
+    if attempt.output.items or not (
+        verdict.is_outage or _is_still_down(turn, verdict) or _is_slow_to_store(turn, verdict)
+    ):
         return None
     if turn.client.interrupted.is_set():
         return NotRetried.INTERRUPTED
-    if turn.policy.has_effects and (attempt.inspector.response or not verdict.was_turned_away):
+    has_begun = attempt.inspector.response is not None and not (verdict.error and verdict.error.is_locked)
+    if turn.policy.has_effects and (has_begun or not verdict.was_turned_away):
         return NotRetried.EFFECTS
     if not longest:
         return None if verdict.retryable else NotRetried.OUTAGE
-    delay = _next_delay(
-        verdict.delay, sum(retry.kind == "wait" for retry in turn.retries), _seconds_left(turn), longest
-    )
+    stated = attempt.stated_delay(verdict)
+    if stated and stated > longest:
+        return NotRetried.OUTAGE  # nothing is waited for, so the outage's clock does not start
+    delay = _next_delay(stated, sum(retry.kind == "wait" for retry in turn.retries), _seconds_left(turn), longest)
     return NotRetried.OUTAGE if delay is None else Retry("wait", _cause_of(turn, verdict), delay=delay)
+
+
+def _is_still_down(turn: Turn, verdict: Verdict) -> bool:
+    """A balancer, or a container's port, accepts a connection and then drops it while its server is starting."""
+    was_waiting = bool(turn.retries) and turn.retries[-1].kind == "wait"
+    return was_waiting and turn.attempt.reply is None and verdict.reason == Reason.STREAM_CUT and verdict.retryable
 
 
 def _is_slow_to_store(turn: Turn, verdict: Verdict) -> bool:

@@ -1,6 +1,7 @@
 """One `response.create` on a socket, and the frames that answer it."""
 
 import asyncio
+import time
 from collections.abc import Callable, Collection
 
 from proxy.upstream.headers import Headers
@@ -32,11 +33,16 @@ class Exchange:
         self._on_id = on_id
         self._on_close = on_close
         self._inbox: asyncio.Queue[Event | None] = asyncio.Queue(_READ_AHEAD_FRAMES)
+        self._heard_at = time.monotonic()
         self._taken = 0
         self._error: Exception | None = None
 
+    @property
+    def silent_seconds(self) -> float:
+        return time.monotonic() - self._heard_at
+
     async def put(self, event: Event) -> None:
-        self.has_had_any = True
+        self.has_had_any, self._heard_at = True, time.monotonic()
         if event.response and not self.response_id:
             self.response_id = event.named_response
             self._on_id()

@@ -77,7 +77,9 @@ class SocketUpstream:
     def is_between_responses(self) -> bool:
         """Whether a response has been given up, and upstream has not yet named the one that replaces it."""
         exchange = self.exchange
-        return exchange is not None and (exchange.is_closed or (self._requests > 1 and not exchange.response_id))
+        if exchange is None:
+            return self.has_sent.is_set()  # the first request found no socket
+        return exchange.is_closed or (self._requests > 1 and not exchange.response_id)
 
     async def next_response(self) -> bool:
         """Waits until that is over. False if no response has followed."""
@@ -102,14 +104,18 @@ class SocketUpstream:
         if self._socket:
             # After an error ChatGPT's backend ignores the next create, so another try gets a socket of its own.
             self._socket.retire_unless_in_use(lane)
-        socket = self._socket = await self._pool.socket()
-        exchange = self.exchange = await socket.open_exchange(lane, request.buffer_ids, self._has_changed.set)
-        (socket.lanes_with_state.discard if request.stored else socket.lanes_with_state.add)(lane)
         try:
+            socket = await self._pool.socket()
+            if not await socket.is_free(lane) or socket.closed:
+                socket = await self._pool.socket()
+            self._socket, self.exchange = socket, socket.open_exchange(lane, request.buffer_ids, self._has_changed.set)
+            (socket.lanes_with_state.discard if request.stored else socket.lanes_with_state.add)(lane)
             with suppress(ConnectionClosed):  # the socket's reader tells the exchange why
                 await send_text(socket.connection, body or request.body)
+            return self.exchange
         except BaseException:
-            exchange.close()
+            if self.exchange:
+                self.exchange.close()
             raise
-        self.has_sent.set()
-        return exchange
+        finally:
+            self.has_sent.set()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from websockets import ConnectionClosed
@@ -17,7 +18,9 @@ from proxy.wire.codec import as_text
 from proxy.wire.events import Event
 
 # How long a new turn has to show that a failure which names no response was not its own.
-_DOUBT_SECONDS = 1
+_DOUBT_SECONDS = 3
+# A response that is being thrown away may hold up its lane only while it keeps coming.
+_DRAIN_SILENCE_SECONDS = 1
 
 
 class Listener(Protocol):
@@ -58,13 +61,21 @@ class UpstreamSocket:
         self._doubts: dict[Exchange, asyncio.Task[None]] = {}
         self._closing: asyncio.Task[None] | None = None
 
-    async def open_exchange(self, lane: str, buffer_ids: Collection[str], on_id: Callable[[], None]) -> Exchange:
-        """Waits for the response before it on the lane, even one that is being thrown away."""
-        while earlier := next((done for each, done in self._unfinished.items() if each.lane == lane), None):
-            await earlier.wait()
-        if self.closed:
-            raise Cut("upstream closed the socket")
-        return self._add(lane, buffer_ids, on_id)
+    async def is_free(self, lane: str) -> bool:
+        """Waits for the response before on the lane. If that has stalled, the socket is retired instead."""
+        while earlier := next((each for each in self._unfinished if each.lane == lane), None):
+            if earlier.is_closed and earlier.silent_seconds >= _DRAIN_SILENCE_SECONDS:
+                self.is_retired = True
+                self.retire_unless_in_use(lane)
+                return False
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._unfinished[earlier].wait(), _DRAIN_SILENCE_SECONDS / 4)
+        return True
+
+    def open_exchange(self, lane: str, buffer_ids: Collection[str], on_id: Callable[[], None]) -> Exchange:
+        exchange = self._lanes.running[lane] = Exchange(lane, buffer_ids, on_id, self._on_close)
+        self._unfinished[exchange] = asyncio.Event()
+        return exchange
 
     def retire_unless_in_use(self, lane: str) -> None:
         """Closing a socket is the quick way to stop a generation, but it costs other lanes their work and chains."""
@@ -173,12 +184,7 @@ class UpstreamSocket:
             await exchange.caught_up()
 
     def _adopt(self, lane: str) -> Exchange:
-        self._listener.adopt(exchange := self._add(lane, (), lambda: None))
-        return exchange
-
-    def _add(self, lane: str, buffer_ids: Collection[str], on_id: Callable[[], None]) -> Exchange:
-        exchange = self._lanes.running[lane] = Exchange(lane, buffer_ids, on_id, self._on_close)
-        self._unfinished[exchange] = asyncio.Event()
+        self._listener.adopt(exchange := self.open_exchange(lane, (), lambda: None))
         return exchange
 
     def _end(self, exchange: Exchange) -> None:
