@@ -110,6 +110,7 @@ class Endings:
 
     def abandoned(self, problem: Problem | None = None) -> Ending:
         """Give up whatever has not been released."""
+        self._buffer.take_where()
         ending = self._account(self._unreleased())
         ending.problem = problem
         return ending

@@ -115,10 +115,12 @@ class Turn:
         size += len(self.pending.body) if self.pending.simplified else 0  # each step starts from the body as it was
         if abs(size - self._counted_bytes) < _MEMORY_STEP_BYTES:
             return None
-        total, self._counted_bytes = self._share.size + size - self._counted_bytes, size
-        fits = self._share.can_be(total)
-        self._share.resize(total)
-        return None if fits or self.policy.is_observing else _OUT_OF_MEMORY
+        rest = self._share.size - self._counted_bytes
+        fits = self.policy.is_observing or self._share.can_be(rest + size)
+        # The room is given back at once, or every other turn that reads before this one has ended would fail too.
+        self._counted_bytes = size if fits else 0
+        self._share.resize(rest + self._counted_bytes)
+        return None if fits else _OUT_OF_MEMORY
 
     async def begin_again(self, retry: Retry, verdict: Verdict) -> None:
         attempt, answer = self.attempt, retry.answer

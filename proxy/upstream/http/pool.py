@@ -20,6 +20,8 @@ from proxy.wire.codec import Bytes
 Body = Bytes | AsyncIterable[bytes]
 
 _SLICE_BYTES = 256 * 1024
+# What is read ahead, and the events parsed from one read, are not counted towards MAX_BUFFERED_BYTES.
+_READ_BYTES = 32 * 1024
 _MAX_HEADER_BYTES = 64 * 1024
 # uvicorn and Node, which many upstreams run on, close an idle connection after five seconds.
 _IDLE_CONNECTION_SECONDS = 4
@@ -40,11 +42,11 @@ class HttpResponse:
         self._is_cut = self._is_stopped = False
 
     async def read(self) -> bytes:
-        """All that has come of the body, and nothing at its end."""
+        """The next piece of the body, and nothing at its end."""
         content = self._response.content
         if not self._is_cut:
             try:
-                return await content.readany()
+                return await content.read(_READ_BYTES)
             except _BROKEN:
                 # aiohttp raises as soon as the connection has broken, though the last events may be in its buffer.
                 content.set_exception(None)  # type: ignore[arg-type]
@@ -130,6 +132,7 @@ class HttpPool:
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS),
             skip_auto_headers=("user-agent", "accept", "accept-encoding", "content-type"),
             auto_decompress=False,
+            read_bufsize=_READ_BYTES,
             max_field_size=_MAX_HEADER_BYTES,
         )
 
