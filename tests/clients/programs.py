@@ -121,7 +121,8 @@ pi = CodingAgent(
     [BIN / "pi", "--provider", "openai", "--model", MODEL, "-p"], ["--continue"], _pi_home, bash_call, '"toolResult"'
 )
 opencode = CodingAgent(
-    [BIN / "opencode", "run", "-m", f"openai/{MODEL}", "--title", "notes"],
+    # It is heavy, and ten at once must not starve the other tests.
+    ["nice", BIN / "opencode", "run", "-m", f"openai/{MODEL}", "--title", "notes"],
     ["--continue"],
     _opencode_home,
     bash_call,
