@@ -10,6 +10,7 @@ x-proxy: &proxy
 x-settings: &settings
   TURNGUARD_UPSTREAM: ${TURNGUARD_UPSTREAM:-https://api.openai.com/v1}
   TURNGUARD_MODE: ${TURNGUARD_MODE:-}
+  TURNGUARD_MAX_WAIT_SECONDS: ${TURNGUARD_MAX_WAIT_SECONDS:-}
   # Your browser is not on the container's loopback, so the page needs this.
   TURNGUARD_ADMIN_TOKEN: ${TURNGUARD_ADMIN_TOKEN:-}
 
