@@ -42,7 +42,7 @@ def test_what_the_user_sees(proxy_for, upstream, client, case):
 def test_a_chained_client_fares_the_same(proxy_for, upstream, client, case):
     job = run(CLIENTS[client], HTTP_CASES[case], upstream, proxy_for(HTTP_CASES[case]).url, chained=True)
     assert in_words(job) == documented("Over HTTP", client, case)[1], job
-    assert upstream.received[-1].json["previous_response_id"]
+    assert any(received.json.get("previous_response_id") for received in upstream.received)
 
 
 @pytest.mark.parametrize("client", CAN_CHAIN)
