@@ -48,7 +48,7 @@ class Settings(BaseSettings):
     )
     websockets: Annotated[bool, _AnyCase] = Field(True, description="Serve WebSockets; if false, they get 426.")
     max_silence_seconds: _Seconds = Field(30, description="Longest wait for an event that holding may cause a client.")
-    idle_seconds: _Seconds = Field(600, description="Silence from upstream after which a stream counts as stalled.")
+    idle_seconds: _Seconds = Field(600, description="Silence after which a stream or an upload counts as stalled.")
     leak_models: Annotated[tuple[str, ...], NoDecode] = Field(
         ("gpt-5*", "gpt-6*", "gpt-oss*"),
         description="Models whose text is scanned for leaks: comma-separated patterns.",
