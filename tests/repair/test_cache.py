@@ -125,7 +125,7 @@ def test_a_failed_download_is_cached_only_if_the_link_is_gone(reason, is_cached)
 @pytest.mark.parametrize(
     ("message", "expires"),
     [(unknown(R), True), (STATUS, True), (undecryptable(R), False)],
-    ids=["lost-item", "undecryptable"],
+    ids=["lost-item", "status", "undecryptable"],
 )
 def test_a_repair_expires_though_it_is_in_use(message, expires):
     now, history = 0, [R | {"status": None}, M]
