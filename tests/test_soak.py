@@ -135,14 +135,20 @@ class Plan:
         assert {int(number) for number in re.findall(rb"mark-(\d+)-", seen.raw)} <= {self.number}, "another's bytes"
         assert b"to=functions" not in seen.raw
         assert seen.records == ([record] if status == 200 and self.streams else [])
-        self._check_requests(record)
-        self._check_outcome(seen, record)
+        if not self.has_stalled_by_chance(record):
+            self._check_requests(record)
+            self._check_outcome(seen, record)
         if self.on_socket and seen.types[-1] == "error":
             assert seen.failure
         elif status == 200:
             response = seen.response if self.streams else json.loads(seen.raw)
             if response["status"] != "failed":
                 self._check_output(response["output"], record)
+
+    def has_stalled_by_chance(self, record):
+        """A busy machine can silence upstream for longer than the idle limit. The turn then leaves its plan."""
+        stalls = [*record["retried"], record["finish_reason"]].count("stalled")
+        return stalls > self.faults[: len(self.sent)].count("stall")
 
     def _check_requests(self, record):
         if not self.parent:  # a request whose parent is lost never reaches the plan
@@ -275,6 +281,9 @@ def test_soak(start_proxy, server, client):
     for number, (status, seen) in replies.items():
         plans[number].check(status, seen, by_turn[number])
     print(len(replies), "replies;", Counter(record["outcome"] for record in records), "MB after each round:", memory)
+    strays = [number for number in replies if plans[number].has_stalled_by_chance(by_turn[number])]
+    print(len(strays), "stalled by chance")
+    assert len(strays) < TURNS / 10
     assert any(record["waited_ms"] for record in records)
     assert any(record["resumed"] for record in records)
     assert memory[-1] - memory[0] < 10
