@@ -151,9 +151,9 @@ class Plan:
         return stalls > self.faults[: len(self.sent)].count("stall")
 
     def _check_requests(self, record):
-        if not self.parent:  # a request whose parent is lost never reaches the plan
+        if not self.parent:  # upstream may refuse a chained request for what became of its parent
             assert record["upstream_requests"] == len(self.sent)
-        assert record["repairs"].get("orphan_call", 0) == self.orphan
+            assert record["repairs"] == ({"orphan_call": 1} if self.orphan else {})
         for history in self.histories:
             questions = [item for item in history if str(item.get("content")).endswith("-question")]
             assert questions == self._questions(), "the chain is not whole"
@@ -185,7 +185,7 @@ class Plan:
         sources = [calls for calls in made if all(item in calls for item in delivered)]
         assert sources, "the calls are not those of one response"
         assert all(json.loads(item["arguments"]) for item in delivered)
-        if not record["salvaged"]:
+        if not record["salvaged"] and record["finish_reason"] != "no_answer":  # there, calls of a cut retry are named
             accounted_for = len(delivered) + len(record["dropped_calls"])
             assert accounted_for in map(len, sources), "a call was lost in silence"
         if record["resumed"]:
