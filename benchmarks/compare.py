@@ -92,6 +92,13 @@ WORK = {
         fresh=True,
         on_sockets=True,
     ),
+    "first-word": Work(
+        "short streams of ordinary prose, one by one",
+        lambda load: load.one_by_one(body(14, 0.02), 2),
+        28,
+        "event",
+        with_gateways=False,
+    ),
     "held-start": Work(
         "20 streams that start in lower case",
         lambda load: load.at_once(body(30, 0.02, skip=4), 20, 0.02),

@@ -146,7 +146,7 @@ class Plan:
                 self._check_output(response["output"], record)
 
     def has_stalled_by_chance(self, record):
-        """A busy machine can silence upstream for longer than the idle limit. The turn then leaves its plan."""
+        """The idle limit is short, so a busy machine or a pause of the proxy can exceed it. The plan is then void."""
         stalls = [*record["retried"], record["finish_reason"]].count("stalled")
         return stalls > self.faults[: len(self.sent)].count("stall")
 
