@@ -159,3 +159,11 @@ def test_a_late_interrupt_of_a_finished_response_leaves_the_next_turn_alone(clie
     wait_for(lambda: commands(upstream))
     was_heard.set()
     assert client.read().calls == [made]
+
+
+def test_another_error_after_a_lone_failure_is_not_kept_in_doubt(start_proxy, upstream):
+    opening, refusal = stream()[:2], error_frame("Too long.", "context_length_exceeded")
+    upstream.will_send([*opening, failed_event(opening, "invalid_prompt")], [refusal])
+    with SocketClient(start_proxy(idle_seconds=2.5)) as client:
+        client.turn()
+        assert client.turn().record["retried"] == []

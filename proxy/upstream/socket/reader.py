@@ -14,7 +14,7 @@ from proxy.upstream.socket.connection import Close, Frame
 from proxy.upstream.socket.exchange import Exchange
 from proxy.upstream.socket.routing import Lanes, is_aside, is_expiry, owners_of
 from proxy.wire import events
-from proxy.wire.codec import as_text
+from proxy.wire.codec import as_object, as_text
 from proxy.wire.events import Event
 
 # How long a new turn has to show that a failure which names no response was not its own.
@@ -42,6 +42,7 @@ class _Failure(NamedTuple):
     first_was_error: bool
     response_id: str
     lane: str
+    code: str
 
 
 class UpstreamSocket:
@@ -136,7 +137,7 @@ class UpstreamSocket:
             self.is_retired |= is_expiry(event)
             is_error, named = event.type in events.ERRORS, event.named_response or exchange.response_id
             is_second = exchange.lane in self._failures and exchange.has_had_any
-            self._failures[as_text(event.stream_id)] = _Failure(is_error, named, exchange.lane)
+            self._failures[as_text(event.stream_id)] = _Failure(is_error, named, exchange.lane, _code_of(event))
             cause_may_follow = not (is_error or is_second or (event.response and event.response.error))
             if self._listener.is_observing or not cause_may_follow:
                 self._end(exchange)
@@ -162,7 +163,9 @@ class UpstreamSocket:
         if not is_other_half or (named and failure.response_id):
             return False
         if owners and owners[0].lane == failure.lane:
-            if self._listener.is_observing:
+            # `response.failed` has few codes to choose from, so only an `error` can be told apart by its code.
+            is_another_error = not failure.first_was_error and failure.code not in ("", _code_of(event))
+            if self._listener.is_observing or is_another_error:
                 return False
             self._doubts[owners[0]] = asyncio.create_task(self._deliver_unless_disproved(owners[0], event))
         return True
@@ -200,6 +203,10 @@ class UpstreamSocket:
             self._end(exchange)
         if not exchange.has_ended or self.is_retired:
             self.retire_unless_in_use(exchange.lane)
+
+
+def _code_of(failure: Event) -> str:
+    return as_text(as_object(failure.response.error if failure.response else failure.error).get("code"))
 
 
 def _error_of(closed: ConnectionClosed) -> Exception:
