@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
@@ -12,9 +12,10 @@ from websockets.frames import CloseCode
 from proxy.upstream.errors import Cut, TooLarge, UpstreamError
 from proxy.upstream.socket.connection import Close, Frame
 from proxy.upstream.socket.exchange import Exchange
+from proxy.upstream.socket.leftovers import Leftovers
 from proxy.upstream.socket.routing import Lanes, is_aside, is_expiry, owners_of
 from proxy.wire import events
-from proxy.wire.codec import as_object, as_text
+from proxy.wire.codec import as_text
 from proxy.wire.events import Event
 
 # How long a new turn has to show that a failure which names no response was not its own.
@@ -36,15 +37,6 @@ class Listener(Protocol):
         """Upstream has closed the socket, and the client is to learn of it."""
 
 
-class _Failure(NamedTuple):
-    """A failure can come as both `error` and `response.failed`. Clients take the second for the next turn's answer."""
-
-    first_was_error: bool
-    response_id: str
-    lane: str
-    code: str
-
-
 class UpstreamSocket:
     def __init__(self, connection: ClientConnection, listener: Listener) -> None:
         self.connection = connection
@@ -57,8 +49,7 @@ class UpstreamSocket:
         self._lanes = Lanes()
         self._unfinished: dict[Exchange, asyncio.Event] = {}
         """Until upstream has ended them and their turns have closed them."""
-        self._failures: dict[str, _Failure] = {}
-        """The latest on each lane, until the next response begins there."""
+        self._leftovers = Leftovers()
         self._doubts: dict[Exchange, asyncio.Task[None]] = {}
         self._closing: asyncio.Task[None] | None = None
 
@@ -102,13 +93,13 @@ class UpstreamSocket:
                 await self._route(await self.connection.recv())
         except ConnectionClosed as closed:
             close, error = Close.of(closed), _error_of(closed)
-        was_idle = not any(not each.is_closed for each in self._lanes.running.values())
+        was_idle = all(each.is_closed for each in self._lanes.running.values())
         if isinstance(error, TooLarge) and not was_idle:
             close = Close(CloseCode.INTERNAL_ERROR)  # a 1009 would tell the client that its request was too large
         was_retired, self.is_retired, self.closed = self.is_retired, True, close
         self.fail(error)
         # After a fault the proxy has answered for the turn, and the client's socket goes on.
-        between_turns = was_idle and not (was_retired or self._failures)
+        between_turns = was_idle and not (was_retired or self._leftovers.are_expected)
         if between_turns or self._listener.is_observing or close.code == CloseCode.MESSAGE_TOO_BIG:
             await self._listener.mirror(close)
 
@@ -119,7 +110,7 @@ class UpstreamSocket:
         if event.stream_id:
             self._lanes.are_named_by_upstream = True
         owners = owners_of(event, self._lanes)
-        if self._failures and not is_aside(event) and self._is_left_over(event, owners):
+        if self._leftovers.are_expected and not is_aside(event) and self._is_left_over(event, owners):
             return await self._pass_on(frame) if self._listener.is_observing else None
         if not owners and event.type == events.CREATED:
             await self._caught_up()
@@ -135,10 +126,9 @@ class UpstreamSocket:
             doubt.cancel()
         if event.type in events.FAILURES:
             self.is_retired |= is_expiry(event)
-            is_error, named = event.type in events.ERRORS, event.named_response or exchange.response_id
-            is_second = exchange.lane in self._failures and exchange.has_had_any
-            self._failures[as_text(event.stream_id)] = _Failure(is_error, named, exchange.lane, _code_of(event))
-            cause_may_follow = not (is_error or is_second or (event.response and event.response.error))
+            has_cause = event.type in events.ERRORS or (event.response and event.response.error)
+            cause_may_follow = not (has_cause or self._leftovers.has_failed(exchange))
+            self._leftovers.note_failure(event, exchange)
             if self._listener.is_observing or not cause_may_follow:
                 self._end(exchange)
         elif event.type in events.TERMINAL:
@@ -146,29 +136,11 @@ class UpstreamSocket:
         await exchange.put(event)
 
     def _is_left_over(self, event: Event, owners: list[Exchange]) -> bool:
-        """Whether the frame is the rest of a response that has failed."""
-        lane, named = as_text(event.stream_id), event.named_response
-        if any(each.has_had_any and each.lane == lane for each in owners):
-            return False
-        is_ending = event.type in events.ENDINGS
-        if named and is_ending and any(named == each.response_id for each in self._failures.values()):
-            return True
-        failure = self._failures.get(lane)
-        if failure is None or event.type == events.KEEPALIVE:
-            return False
-        if event.is_of_an_item:
-            return not any(each.has_had_any for each in owners)
-        del self._failures[lane]
-        is_other_half = event.type in events.FAILURES and (event.type in events.ERRORS) != failure.first_was_error
-        if not is_other_half or (named and failure.response_id):
-            return False
-        if owners and owners[0].lane == failure.lane:
-            # `response.failed` has few codes to choose from, so only an `error` can be told apart by its code.
-            is_another_error = not failure.first_was_error and failure.code not in ("", _code_of(event))
-            if self._listener.is_observing or is_another_error:
-                return False
+        answer = self._leftovers.is_one(event, owners)
+        if answer == "maybe" and not self._listener.is_observing:
             self._doubts[owners[0]] = asyncio.create_task(self._deliver_unless_disproved(owners[0], event))
-        return True
+            return True
+        return answer == "yes"
 
     async def _deliver_unless_disproved(self, exchange: Exchange, event: Event) -> None:
         await asyncio.sleep(_DOUBT_SECONDS)
@@ -198,15 +170,10 @@ class UpstreamSocket:
             done.set()
 
     def _on_close(self, exchange: Exchange) -> None:
-        has_failed = any(each.lane == exchange.lane for each in self._failures.values()) and exchange.has_had_any
-        if exchange.has_ended or has_failed:
+        if exchange.has_ended or self._leftovers.has_failed(exchange):
             self._end(exchange)
         if not exchange.has_ended or self.is_retired:
             self.retire_unless_in_use(exchange.lane)
-
-
-def _code_of(failure: Event) -> str:
-    return as_text(as_object(failure.response.error if failure.response else failure.error).get("code"))
 
 
 def _error_of(closed: ConnectionClosed) -> Exception:
