@@ -79,6 +79,11 @@ class PendingRequest:
         """The steps of simplifying that are in effect."""
         return list(dict.fromkeys(step.name for step in self._plan))
 
+    @property
+    def kept_bytes(self) -> int:
+        """Each step of simplifying starts from the body as it was."""
+        return len(self._checkpoint.body) if self._checkpoint else 0
+
     def map_ids(self, real_by_shown: Mapping[str, str]) -> None:
         """Name the parent and each referenced item by the id that upstream knows."""
         if self.is_rehearsal and (history := self._open(self._unrepaired or self.request.body)) is not None:

@@ -1,5 +1,7 @@
 """One request to upstream, and the guards that its reply goes through."""
 
+import asyncio
+import math
 from collections import deque
 from itertools import islice, takewhile
 from operator import attrgetter
@@ -18,7 +20,7 @@ from proxy.guard.writer import ResponseWriter
 from proxy.repair.simplify.causes import blames_history
 from proxy.upstream.errors import Cut, TooLarge, Unreachable, UpgradeRefused
 from proxy.upstream.headers import Headers, header, stated_delay
-from proxy.upstream.interface import Reply
+from proxy.upstream.interface import Reply, Upstream
 from proxy.wire import events
 from proxy.wire.codec import Bytes, as_text
 from proxy.wire.errors import ApiError
@@ -51,6 +53,9 @@ class Attempt:
         self.body = bytearray()
         """Of a reply in one piece."""
         self.has_whole_body = False
+        self.stalls_at = math.inf
+        """Set only while upstream is waited for, so that time spent on a slow client does not count."""
+        self._now = asyncio.get_running_loop().time
         self._policy = policy
         self._writer = writer
         self._next_verdict: Verdict | None = None
@@ -69,11 +74,6 @@ class Attempt:
         return self.resumption is not None and not self.resumption.is_proved
 
     @property
-    def patience(self) -> float:
-        """How many seconds of silence make a stall."""
-        return LINGER_SECONDS if self.inspector.awaits_rest_of_failure else self._policy.settings.idle_seconds
-
-    @property
     def memory(self) -> int:
         unfinished = self.reply.unfinished_bytes if self.reply else 0
         return self.buffer.memory + self.inspector.memory + len(self.body) + unfinished
@@ -86,8 +86,12 @@ class Attempt:
     def stated_delay(self, verdict: Verdict) -> float | None:
         return stated_delay(self.reply.headers) if verdict.delay is None and self.reply else verdict.delay
 
-    def open(self, reply: Reply) -> None:
-        self.reply, self.is_stream = reply, reply.form == "stream"
+    async def send(self, upstream: Upstream, body: Bytes | None) -> None:
+        # A reply in one piece is silent for as long as the model thinks.
+        if self._policy.request.stream or self._policy.on_socket:
+            self.stalls_at = self._now() + self._policy.settings.idle_seconds
+        self.reply = reply = await upstream.send(body)
+        self.is_stream, self.stalls_at = reply.form == "stream", math.inf
         # Clients resume a background stream by its sequence numbers, so it must not be touched.
         in_background = self._policy.request.background and not self._policy.on_socket
         if reply.form != "whole" and (in_background or not self._policy.is_generation):
@@ -98,6 +102,8 @@ class Attempt:
 
     async def read(self) -> None:
         assert self.reply
+        patience = LINGER_SECONDS if self.inspector.awaits_rest_of_failure else self._policy.settings.idle_seconds
+        self.stalls_at = self._now() + patience
         if self.is_stream:
             self.latest_read = await self.reply.read_events()
             self.unread += self.latest_read
@@ -108,6 +114,7 @@ class Attempt:
         else:
             self.has_whole_body = True
             self._next_verdict = self._judge_whole(self.reply)
+        self.stalls_at = math.inf
 
     def inspect(self) -> Verdict | None:
         """Takes what has been read through the guards, up to the first verdict."""
@@ -128,6 +135,7 @@ class Attempt:
 
     def broke(self, error: Exception) -> Verdict:
         """Nothing more will come of this attempt."""
+        self.stalls_at = math.inf
         if isinstance(error, TimeoutError):
             silence = f"upstream was silent for {self._policy.settings.idle_seconds:g} s"
             verdict = Verdict(Reason.STALLED, silence, retryable=True)

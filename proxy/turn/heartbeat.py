@@ -6,8 +6,6 @@ upstream gives a silent proxy, and the client's own stall timer still works.
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
 
 from proxy.guard.policy import Policy
 from proxy.guard.writer import ResponseWriter
@@ -19,25 +17,28 @@ _LEAST_SILENCE_SECONDS = 0.05
 
 
 class Heartbeat:
-    def __init__(self, policy: Policy, writer: ResponseWriter, now: float) -> None:
-        self.due_at = math.inf
+    def __init__(self, policy: Policy, writer: ResponseWriter) -> None:
+        self._now = asyncio.get_running_loop().time
+        longest = min(policy.settings.max_silence_seconds, policy.client_timeout / 2)
+        self.max_silence = math.inf if policy.is_observing else max(longest, _LEAST_SILENCE_SECONDS)
+        self.due_at = self._now() + self.max_silence
+        self.is_owed = False
+        """Whether upstream has said something since the client last heard anything."""
         self._on_socket = policy.on_socket
-        longest = min(policy.settings.max_silence_seconds, max(policy.client_timeout / 2, _LEAST_SILENCE_SECONDS))
-        self._max_silence = math.inf if policy.is_observing else longest
         self._writer = writer
-        self._spoke_at = now
         self._event_count = 0
+
+    @property
+    def is_due(self) -> bool:
+        return self.is_owed and self._now() >= self.due_at
 
     def after_read(self, heard: list[Event], now: float) -> None:
         if self._writer.event_count != self._event_count:
             self._note_spoken(now)
         elif any(event.type != events.COMMENT for event in heard):
-            self._owe()
-        elif heard and now >= self._spoke_at + self._max_silence:
+            self.is_owed = True
+        elif heard and now >= self.due_at:
             self._writer.send_comment()  # upstream's own comments, which reset the timers that count bytes, are held
-
-    def waive(self) -> None:
-        self.due_at = math.inf
 
     def beat(self, attempt: Attempt, now: float) -> None:
         """Over HTTP the first is `response.created`. Items stay held."""
@@ -48,28 +49,5 @@ class Heartbeat:
             writer.send_heartbeat()
         self._note_spoken(now)
 
-    @contextmanager
-    def meanwhile(self, beat: Callable[[], Awaitable[None]], *, repeated: bool) -> Iterator[None]:
-        """For a time in which nothing is being read."""
-
-        async def beat_when_due() -> None:
-            while self.due_at < math.inf:
-                await asyncio.sleep(self.due_at - asyncio.get_running_loop().time())
-                await beat()
-                if repeated:
-                    self._owe()
-
-        if repeated:
-            self._owe()
-        beating = asyncio.create_task(beat_when_due()) if self.due_at < math.inf else None
-        try:
-            yield
-        finally:
-            if beating:
-                beating.cancel()
-
-    def _owe(self) -> None:
-        self.due_at = self._spoke_at + self._max_silence
-
     def _note_spoken(self, now: float) -> None:
-        self._event_count, self._spoke_at, self.due_at = self._writer.event_count, now, math.inf
+        self._event_count, self.due_at, self.is_owed = self._writer.event_count, now + self.max_silence, False

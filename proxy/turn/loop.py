@@ -7,6 +7,7 @@ from proxy.turn.ending import end_turn
 from proxy.turn.observing import watch_to_the_end
 from proxy.turn.recoveries import first_that_applies
 from proxy.turn.retry import Retry
+from proxy.turn.timers import timers
 from proxy.turn.turn import Turn
 from proxy.upstream.errors import TooLarge, UpstreamError
 from proxy.wire.reasons import NotRetried
@@ -31,28 +32,17 @@ async def next_verdict(turn: Turn) -> Verdict:
     """Sends the request if it has not gone yet, and passes on what the guards release until they have a verdict."""
     attempt = turn.attempt
     try:
-        if attempt.reply is None:
-            await turn.send()
-        while not (verdict := attempt.inspect() or turn.count_memory()):
-            await turn.flush()
-            await read(turn)
+        async with timers(turn):
+            if attempt.reply is None:
+                await turn.send()
+            while not (verdict := attempt.inspect() or turn.count_memory()):
+                await turn.flush()
+                if turn.heartbeat.is_due:
+                    await turn.beat()
+                await attempt.read()
         return verdict
     except (UpstreamError, TooLarge, TimeoutError) as error:
         return attempt.broke(error)
-
-
-async def read(turn: Turn) -> None:
-    """Waits for upstream's next word, with any heartbeat that falls due. Raises `TimeoutError` on a stall."""
-    attempt, heartbeat = turn.attempt, turn.heartbeat
-    stalls_at = turn.now() + attempt.patience
-    if heartbeat.due_at < stalls_at:
-        try:
-            async with asyncio.timeout_at(heartbeat.due_at):
-                return await attempt.read()
-        except TimeoutError:
-            await turn.beat()
-    async with asyncio.timeout_at(stalls_at):
-        await attempt.read()
 
 
 async def pause(turn: Turn, retry: Retry) -> bool:
@@ -61,9 +51,9 @@ async def pause(turn: Turn, retry: Retry) -> bool:
     await turn.flush()
     interrupted, draining, has_begun = turn.client.interrupted, turn.services.draining, turn.writer.has_begun
     if retry.kind == "wait" and not has_begun:
-        turn.heartbeat.waive()  # the headers stay held, so that the last error keeps its status
+        turn.heartbeat.is_owed = False  # the headers stay held, so that the last error keeps its status
     if retry.delay:
-        with turn.report.waiting(retry), turn.heartbeat.meanwhile(turn.beat, repeated=has_begun):
+        async with turn.report.waiting(retry), timers(turn, keeps_beating=has_begun):
             await _until_any((interrupted, draining), retry.delay)
     if interrupted.is_set() or (retry.delay and draining.is_set()):
         turn.report.not_retried(NotRetried.INTERRUPTED if interrupted.is_set() else NotRetried.OUTAGE)

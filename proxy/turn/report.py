@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from proxy.guard.endings import Ending
 from proxy.guard.policy import Policy
@@ -57,8 +57,8 @@ class Report:
         self._note_activity("streaming", 0)
         return [policy.to_frame(event) for event in heard]
 
-    @contextmanager
-    def waiting(self, retry: Retry) -> Iterator[None]:
+    @asynccontextmanager
+    async def waiting(self, retry: Retry) -> AsyncIterator[None]:
         """Only the wait for an outage counts. A pause before a retry does not."""
         record, since = self.record, self._now()
         if retry.kind == "wait":

@@ -54,7 +54,7 @@ class Turn:
         self.cut_calls: list[str] = []
         """The tools whose calls the token limit has cut, and which the model was told to make again."""
         self.writer = ResponseWriter(policy)
-        self.heartbeat = Heartbeat(policy, self.writer, self.now())
+        self.heartbeat = Heartbeat(policy, self.writer)
         self.attempt = self._new_attempt(None)
         self._upstream = transport.upstream
         self._share = transport.share
@@ -84,11 +84,7 @@ class Turn:
         if added := [*self._told, *self._shown]:
             body = await self.services.work_on(len(pending.body), partial(with_items, pending.body, added))
         self.report.sent(pending)
-        # A reply in one piece is silent for as long as the model thinks.
-        streams = self.policy.request.stream or self.policy.on_socket
-        async with asyncio.timeout(self.attempt.patience if streams else None):
-            with self.heartbeat.meanwhile(self.beat, repeated=False):
-                self.attempt.open(await self._upstream.send(body))
+        await self.attempt.send(self._upstream, body)
 
     async def flush(self) -> None:
         """Sends the client what the guards have released or, when observing, all that has been read."""
@@ -112,7 +108,7 @@ class Turn:
     def count_memory(self) -> Verdict | None:
         """A verdict if what is kept of the response no longer fits. An observed turn is never failed for that."""
         size = self.attempt.memory + (self.fallback.attempt.memory if self.fallback else 0)
-        size += len(self.pending.body) if self.pending.simplified else 0  # each step starts from the body as it was
+        size += self.pending.kept_bytes
         if abs(size - self._counted_bytes) < _MEMORY_STEP_BYTES:
             return None
         rest = self._share.size - self._counted_bytes
@@ -137,7 +133,7 @@ class Turn:
         if on_any_failure or (retry.falls_back_on and not (self.fallback and self.fallback.on_any_failure)):
             self.fallback = Fallback(attempt, verdict, on_any_failure, frozenset(self.writer.items))
         if self.writer.envelope is None and not self.policy.on_socket:
-            self.heartbeat.waive()
+            self.heartbeat.is_owed = False
         if self.chain and (items := self.chain.items) is not None:
             # Upstream has evicted the parent, or is about to be reached on a new socket.
             root, self.chain, self.was_accepted = self.chain.root, None, False

@@ -1,7 +1,7 @@
 """A client's HTTP request while it is being answered. The answer is cancelled when the client hangs up."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import suppress
 
 from starlette.responses import Response
@@ -79,7 +79,7 @@ class Connection:
 class LiveResponse(Response):
     """A response whose status and headers are not known yet, since they depend on what upstream does."""
 
-    def __init__(self, answer: Callable[[Connection], Awaitable[None]]) -> None:
+    def __init__(self, answer: Callable[[Connection], Coroutine[None, None, None]]) -> None:
         super().__init__()
         self._answer = answer
 
@@ -89,6 +89,7 @@ class LiveResponse(Response):
             async with asyncio.timeout(None) as until_hang_up:
                 connection = Connection(receive, send, lambda: until_hang_up.reschedule(0))
                 try:
-                    await self._answer(connection)
+                    # In a task of its own, or every token would resume each of FastAPI's layers: a tenth of its cost.
+                    await asyncio.create_task(self._answer(connection))
                 finally:
                     connection.close()

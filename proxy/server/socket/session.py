@@ -148,14 +148,15 @@ class Session:
             for turn in concerned:
                 turn.client.interrupted.set()
                 turn.has_more_input |= request.type not in _STOPS
-        if concerned and concerned[0].upstream.is_between_responses:
+        if concerned and not concerned[0].upstream.is_named.is_set():
             self._tasks.create_task(self._pass_up_later(concerned[0].upstream, data, is_stop=request.type in _STOPS))
         else:
             await self._pass_up(with_ids(data, self._real_ids()), text=True)
 
     async def _pass_up_later(self, upstream: SocketUpstream, data: bytes, *, is_stop: bool) -> None:
         """The response that the command names is dead, and its retry has no id yet."""
-        if await upstream.next_response() or not is_stop:
+        await upstream.is_named.wait()
+        if not (is_stop and upstream.has_ended):
             await self._pass_up(with_ids(data, self._real_ids()), text=True)
 
     async def _pass_up(self, data: bytes, *, text: bool) -> None:

@@ -8,84 +8,71 @@ from proxy.upstream.headers import Headers
 from proxy.upstream.interface import Form
 from proxy.wire.events import Event
 
-_READ_AHEAD_FRAMES = 64
-
 
 class Exchange:
-    """The socket's reader puts events, and the turn reads them as its `Reply`."""
+    """The socket's reader puts events, and the turn reads them as its `Reply`, all that have come at once."""
 
     status = 200
     form: Form = "stream"
     unfinished_bytes = 0
 
     def __init__(
-        self, lane: str, buffer_ids: Collection[str], on_id: Callable[[], None], on_close: Callable[["Exchange"], None]
+        self, lane: str, buffer_ids: Collection[str], is_named: asyncio.Event, on_close: Callable[["Exchange"], None]
     ) -> None:
         self.headers: Headers = []
         self.lane = lane
         self.buffer_ids = buffer_ids
         self.response_id = ""
         self.has_had_any = False
+        self.heard_at = time.monotonic()
         self.has_ended = False
         """Whether upstream has said its last."""
         self.is_closed = False
         """Whether its turn has stopped reading. Whatever still comes is thrown away."""
-        self._on_id = on_id
+        self.is_over = asyncio.Event()
+        """Both of those."""
+        self.unread: list[Event] = []
+        self.is_caught_up = asyncio.Event()
+        """The turn has dealt with all that was put."""
+        self.is_caught_up.set()
+        self._has_news = asyncio.Event()
+        self._is_named = is_named
         self._on_close = on_close
-        self._inbox: asyncio.Queue[Event | None] = asyncio.Queue(_READ_AHEAD_FRAMES)
-        self._heard_at = time.monotonic()
-        self._taken = 0
         self._error: Exception | None = None
 
-    @property
-    def silent_seconds(self) -> float:
-        return time.monotonic() - self._heard_at
-
-    async def put(self, event: Event) -> None:
-        self.has_had_any, self._heard_at = True, time.monotonic()
+    def put(self, event: Event) -> None:
+        self.has_had_any, self.heard_at = True, time.monotonic()
         if event.response and not self.response_id:
             self.response_id = event.named_response
-            self._on_id()
+            if not self.is_closed:
+                self._is_named.set()
         if not self.is_closed:
-            await self._inbox.put(event)
-            if self.is_closed:
-                self._discard()
+            self.unread.append(event)
+            self.is_caught_up.clear()
+            self._has_news.set()
 
     def fail(self, error: Exception) -> None:
         """A read raises this, once what came before has been read."""
-        self.has_ended = True
         if not self.is_closed:
             self._error = error
-            if self._inbox.empty():
-                self._inbox.put_nowait(None)
-
-    async def caught_up(self) -> None:
-        """Returns when the turn has dealt with all that was put."""
-        await self._inbox.join()
+            self._has_news.set()
 
     async def read_events(self) -> list[Event]:
-        self._acknowledge()
-        if self._error and self._inbox.empty():
-            raise self._error
-        taken = [await self._inbox.get()]
-        taken += [self._inbox.get_nowait() for _ in range(self._inbox.qsize())]
-        self._taken = len(taken)
-        return [event for event in taken if event]
+        if not self.unread:
+            self.is_caught_up.set()
+            if self._error:
+                raise self._error
+            self._has_news.clear()
+            await self._has_news.wait()
+        taken, self.unread = self.unread, []
+        return taken
 
     async def read_bytes(self) -> bytes:
         return b""
 
     def close(self) -> None:
         if not self.is_closed:
-            self.is_closed, self._error = True, None  # an error's traceback leads back here
-            self._discard()
+            self.is_closed, self.unread, self._error = True, [], None  # an error's traceback leads back here
+            self.is_caught_up.set()
+            self._is_named.clear()
             self._on_close(self)
-
-    def _discard(self) -> None:
-        self._taken += len([self._inbox.get_nowait() for _ in range(self._inbox.qsize())])
-        self._acknowledge()
-
-    def _acknowledge(self) -> None:
-        for _ in range(self._taken):
-            self._inbox.task_done()
-        self._taken = 0

@@ -65,39 +65,24 @@ class SocketUpstream:
     def __init__(self, pool: SocketPool, request: Request, adopted: Exchange | None = None) -> None:
         self.exchange = adopted
         """Of the latest request."""
-        self._requests = 0
-        self._has_ended = False
-        self._has_changed = asyncio.Event()
+        self.has_ended = False
         self.has_sent = asyncio.Event()
+        self.is_named = asyncio.Event()
+        """Clear from when a response is given up until upstream has named the one that replaces it."""
+        self.is_named.set()
         self._pool = pool
         self._request = request
         self._socket: UpstreamSocket | None = None
 
-    @property
-    def is_between_responses(self) -> bool:
-        """Whether a response has been given up, and upstream has not yet named the one that replaces it."""
-        exchange = self.exchange
-        if exchange is None:
-            return self.has_sent.is_set()  # the first request found no socket
-        return exchange.is_closed or (self._requests > 1 and not exchange.response_id)
-
-    async def next_response(self) -> bool:
-        """Waits until that is over. False if no response has followed."""
-        while self.is_between_responses and not self._has_ended:
-            self._has_changed.clear()
-            await self._has_changed.wait()
-        return not self._has_ended
-
     def close(self) -> None:
-        self._has_ended = True
-        self._has_changed.set()
-        self.has_sent.set()
         if self.exchange:
             self.exchange.close()
+        self.has_ended = True
+        self.has_sent.set()
+        self.is_named.set()
 
     async def send(self, body: Bytes | None) -> Exchange:
         request, lane = self._request, self._request.stream_id
-        self._requests += 1
         if self.exchange and not self.exchange.is_closed:
             self.has_sent.set()
             return self.exchange  # upstream began it unasked
@@ -108,12 +93,13 @@ class SocketUpstream:
             socket = await self._pool.socket()
             if not await socket.is_free(lane) or socket.closed:
                 socket = await self._pool.socket()
-            self._socket, self.exchange = socket, socket.open_exchange(lane, request.buffer_ids, self._has_changed.set)
+            self._socket, self.exchange = socket, socket.open_exchange(lane, request.buffer_ids, self.is_named)
             (socket.lanes_with_state.discard if request.stored else socket.lanes_with_state.add)(lane)
             with suppress(ConnectionClosed):  # the socket's reader tells the exchange why
                 await send_text(socket.connection, body or request.body)
             return self.exchange
         except BaseException:
+            self.is_named.clear()
             if self.exchange:
                 self.exchange.close()
             raise

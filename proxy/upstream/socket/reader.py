@@ -1,7 +1,8 @@
 """One socket to upstream. It is always read, and each frame goes to its owner."""
 
 import asyncio
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Protocol
 
@@ -22,6 +23,7 @@ from proxy.wire.events import Event
 _DOUBT_SECONDS = 3
 # A response that is being thrown away may hold up its lane only while it keeps coming.
 _DRAIN_SILENCE_SECONDS = 1
+_READ_AHEAD_FRAMES = 64
 
 
 class Listener(Protocol):
@@ -47,26 +49,25 @@ class UpstreamSocket:
         self.closed: Close | None = None
         self._listener = listener
         self._lanes = Lanes()
-        self._unfinished: dict[Exchange, asyncio.Event] = {}
-        """Until upstream has ended them and their turns have closed them."""
+        self._unfinished: list[Exchange] = []
         self._leftovers = Leftovers()
-        self._doubts: dict[Exchange, asyncio.Task[None]] = {}
+        self._doubts: dict[Exchange, asyncio.TimerHandle] = {}
         self._closing: asyncio.Task[None] | None = None
 
     async def is_free(self, lane: str) -> bool:
         """Waits for the response before on the lane. If that has stalled, the socket is retired instead."""
         while earlier := next((each for each in self._unfinished if each.lane == lane), None):
-            if earlier.is_closed and earlier.silent_seconds >= _DRAIN_SILENCE_SECONDS:
+            if earlier.is_closed and time.monotonic() - earlier.heard_at >= _DRAIN_SILENCE_SECONDS:
                 self.is_retired = True
                 self.retire_unless_in_use(lane)
                 return False
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._unfinished[earlier].wait(), _DRAIN_SILENCE_SECONDS / 4)
+                await asyncio.wait_for(earlier.is_over.wait(), _DRAIN_SILENCE_SECONDS / 4)
         return True
 
-    def open_exchange(self, lane: str, buffer_ids: Collection[str], on_id: Callable[[], None]) -> Exchange:
-        exchange = self._lanes.running[lane] = Exchange(lane, buffer_ids, on_id, self._on_close)
-        self._unfinished[exchange] = asyncio.Event()
+    def open_exchange(self, lane: str, buffer_ids: Collection[str], is_named: asyncio.Event) -> Exchange:
+        exchange = self._lanes.running[lane] = Exchange(lane, buffer_ids, is_named, self._on_close)
+        self._unfinished.append(exchange)
         return exchange
 
     def retire_unless_in_use(self, lane: str) -> None:
@@ -117,13 +118,15 @@ class UpstreamSocket:
             owners = owners_of(event, self._lanes) or [self._adopt(as_text(event.stream_id))]
         # An observing proxy repeats nothing, not even an error that concerns every lane.
         for exchange in owners[:1] if self._listener.is_observing else owners:
-            await self._deliver(exchange, event)
+            self._deliver(exchange, event)
+            if len(exchange.unread) >= _READ_AHEAD_FRAMES:
+                await exchange.is_caught_up.wait()
         if not owners:
             await self._pass_on(frame)
 
-    async def _deliver(self, exchange: Exchange, event: Event) -> None:
-        if self._doubts and (doubt := self._doubts.pop(exchange, None)):
-            doubt.cancel()
+    def _deliver(self, exchange: Exchange, event: Event) -> None:
+        if self._doubts:
+            self._settle_doubt(exchange)
         if event.type in events.FAILURES:
             self.is_retired |= is_expiry(event)
             has_cause = event.type in events.ERRORS or (event.response and event.response.error)
@@ -133,20 +136,19 @@ class UpstreamSocket:
                 self._end(exchange)
         elif event.type in events.TERMINAL:
             self._end(exchange)
-        await exchange.put(event)
+        exchange.put(event)
 
     def _is_left_over(self, event: Event, owners: list[Exchange]) -> bool:
         answer = self._leftovers.is_one(event, owners)
         if answer == "maybe" and not self._listener.is_observing:
-            self._doubts[owners[0]] = asyncio.create_task(self._deliver_unless_disproved(owners[0], event))
+            later = asyncio.get_running_loop().call_later
+            self._doubts[owners[0]] = later(_DOUBT_SECONDS, self._deliver, owners[0], event)
             return True
         return answer == "yes"
 
-    async def _deliver_unless_disproved(self, exchange: Exchange, event: Event) -> None:
-        await asyncio.sleep(_DOUBT_SECONDS)
-        del self._doubts[exchange]
-        if not exchange.has_ended:
-            await self._deliver(exchange, event)
+    def _settle_doubt(self, exchange: Exchange) -> None:
+        if doubt := self._doubts.pop(exchange, None):
+            doubt.cancel()
 
     async def _pass_on(self, frame: Frame) -> None:
         """It waits for no held event, but does not overtake one that is on its way."""
@@ -156,18 +158,20 @@ class UpstreamSocket:
 
     async def _caught_up(self) -> None:
         for exchange in list(self._unfinished):
-            await exchange.caught_up()
+            await exchange.is_caught_up.wait()
 
     def _adopt(self, lane: str) -> Exchange:
-        self._listener.adopt(exchange := self.open_exchange(lane, (), lambda: None))
+        self._listener.adopt(exchange := self.open_exchange(lane, (), asyncio.Event()))
         return exchange
 
     def _end(self, exchange: Exchange) -> None:
         exchange.has_ended = True
+        self._settle_doubt(exchange)
         if self._lanes.running.get(exchange.lane) is exchange:
             del self._lanes.running[exchange.lane]
-        if exchange.is_closed and (done := self._unfinished.pop(exchange, None)):
-            done.set()
+        if exchange.is_closed and not exchange.is_over.is_set():
+            self._unfinished.remove(exchange)
+            exchange.is_over.set()
 
     def _on_close(self, exchange: Exchange) -> None:
         if exchange.has_ended or self._leftovers.has_failed(exchange):

@@ -38,6 +38,12 @@ def is_expiry(event: Event) -> bool:
     return event.type in events.ERRORS and ApiError.from_event(event.payload()).is_socket_expiry
 
 
+def _text_on_a_running_lane(event: Event, lanes: Lanes) -> Owners:
+    """Nearly every frame. The other rules would come to the same answer."""
+    exchange = event.type == events.TEXT_DELTA and not event.response_id and lanes.running.get(as_text(event.stream_id))
+    return [exchange] if exchange else None
+
+
 def _aside(event: Event, lanes: Lanes) -> Owners:
     return [] if is_aside(event) else None
 
@@ -80,6 +86,7 @@ def _refuses_a_lanes_name(event: Event, lanes: Lanes) -> Owners:
 
 
 _RULES: tuple[Callable[[Event, Lanes], Owners], ...] = (
+    _text_on_a_running_lane,
     _aside,
     _error_of_an_audio_buffer,
     _names_a_running_response,
