@@ -16,8 +16,8 @@ class Verdict(Struct, frozen=True):
     """Upstream's own error."""
     error_code: str | None = None
     """For the record, where upstream gave no error."""
-    is_outage: bool = False
-    """Whether upstream is down or overloaded, and may soon be back."""
+    looks_like_outage: bool = False
+    """Whether upstream seems to be down or overloaded, and may soon be back."""
     was_turned_away: bool = False
     """Whether it is certain that upstream did nothing with the request."""
     delay: float | None = None
@@ -42,7 +42,7 @@ class Verdict(Struct, frozen=True):
             Reason.UPSTREAM_ERROR,
             failure,
             error,
-            is_outage=error.is_outage or error.is_locked,
+            looks_like_outage=error.is_outage or error.is_locked,
             was_turned_away=error.status in (429, 503) or error.is_locked or error.is_socket_expiry,
             delay=error.delay,
             retryable=error.is_transient,

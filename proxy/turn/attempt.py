@@ -17,7 +17,6 @@ from proxy.guard.policy import Policy, read_limit
 from proxy.guard.resumption import Resumption
 from proxy.guard.verdict import IN_BACKGROUND, NOT_UNDERSTOOD, UNREACHABLE, Verdict
 from proxy.guard.writer import ResponseWriter
-from proxy.repair.simplify.causes import blames_history
 from proxy.upstream.errors import Cut, TooLarge, Unreachable, UpgradeRefused
 from proxy.upstream.headers import Headers, header, stated_delay
 from proxy.upstream.interface import Reply, Upstream
@@ -144,9 +143,8 @@ class Attempt:
         elif isinstance(error, UpgradeRefused):
             verdict = _verdict_on_status(error.status or 502, error.headers, error.body, str(error))
         elif isinstance(error, Unreachable):
-            verdict = Verdict(
-                Reason.UPSTREAM_ERROR, str(error), None, UNREACHABLE, is_outage=error.is_outage, was_turned_away=True
-            )
+            verdict = Verdict(Reason.UPSTREAM_ERROR, str(error), error_code=UNREACHABLE, was_turned_away=True)
+            verdict = replace(verdict, looks_like_outage=error.is_outage)
         else:
             verdict = Verdict(Reason.STREAM_CUT, str(error), retryable=isinstance(error, Cut))
         return self.inspector.broke(verdict)
@@ -212,7 +210,7 @@ class Attempt:
 def _verdict_on_status(status: int, headers: Headers, body: Bytes, description: str) -> Verdict:
     error = ApiError.from_http(status, bytes(body))
     verdict = Verdict.of_error(error, description)
-    if header(headers, b"x-should-retry").lower() == "false" or blames_history(error):
-        return replace(verdict, is_outage=False, retryable=False)
+    if header(headers, b"x-should-retry").lower() == "false":
+        return replace(verdict, looks_like_outage=False, retryable=False)
     delay = stated_delay(headers)
     return verdict if delay is None else replace(verdict, delay=delay)

@@ -75,7 +75,7 @@ async def _map_ids(turn: Turn) -> None:
     if not turn.policy.request.stored:
         return
     shown_id = (writer.is_spliced and writer.response_id) or attempt.response_id
-    services.outages.note_stored(turn.account, attempt.response_id)
+    services.outages.note_stored(turn.account, shown_id)
     real_ids: dict[object, object] = {shown_id: attempt.response_id}
     if attempt.resumption and attempt.resumption.rewrite:
         real_ids[writer.items[attempt.resumption.answer].body.get("id")] = attempt.resumption.rewrite.body.get("id")

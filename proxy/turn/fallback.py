@@ -7,6 +7,7 @@ from proxy.guard.items import Call, Item
 from proxy.guard.verdict import Verdict
 from proxy.guard.writer import ResponseWriter
 from proxy.turn.attempt import Attempt
+from proxy.turn.outages import is_outage
 
 
 class Fallback(NamedTuple):
@@ -25,7 +26,7 @@ class Fallback(NamedTuple):
         loses_calls = later.leaves_nothing and bool(self.attempt.output.calls)
         if not (verdict.has_failed or loses_calls) or later.endings.can_salvage_calls(verdict):
             return False
-        was_refused = verdict.error is not None and not later.output.items and not verdict.is_outage
+        was_refused = verdict.error is not None and not later.output.items and not is_outage(verdict)
         has_gone_on = any(map(_is_call_or_answer, writer.items.keys() - self.released))
         return (was_refused or self.on_any_failure) and not has_gone_on
 

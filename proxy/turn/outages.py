@@ -4,11 +4,19 @@ import asyncio
 
 from cachetools import TTLCache
 
+from proxy.guard.verdict import Verdict
+from proxy.repair.simplify.causes import blames_history
+
 # An outage of which nothing has been heard for this long is taken to have passed.
 _FORGOTTEN_AFTER_SECONDS = 300
 # Azure can take half a minute to find a response that it has just stored.
 _STORED_WITHIN_SECONDS = 60
 _MOST_ENTRIES = 20_000
+
+
+def is_outage(verdict: Verdict) -> bool:
+    """An error that blames the history will not pass, whatever its status."""
+    return verdict.looks_like_outage and not (verdict.error and blames_history(verdict.error))
 
 
 def _now() -> float:

@@ -183,6 +183,19 @@ def test_a_parent_that_was_just_stored_is_waited_for(age, requests):
     assert len(Played(LOST_PARENT, stream(call()), services=services, fields=fields).sent) == requests
 
 
+def test_such_a_parent_is_known_by_the_id_that_the_client_was_shown():
+    services = FakeServices()
+    spliced = Played(unfinished(preamble(), call()), stream(*real_turn()), services=services)
+    fields = {"previous_response_id": spliced.response["id"]}
+    assert len(Played(LOST_PARENT, stream(call()), services=services, fields=fields).sent) == 2
+
+
+@pytest.mark.parametrize("on_socket", [False, True])
+def test_an_error_event_that_blames_the_history_is_no_outage(on_socket):
+    refusal = [*OPENING, error_event("server_error", "Jinja template: roles must alternate.")]
+    assert Played(refusal, on_socket=on_socket).record.waited_ms == 0
+
+
 def test_headers_stay_held_while_nothing_has_left():
     turn = Playbook()
     turn.reply([*OPENING, error_event("slow_down", "Try again in 70s.")])
@@ -229,6 +242,12 @@ def test_a_500_that_blames_the_history_is_no_outage():
     )
     assert played.record.waited_ms == 0
     assert played.status == 500
+
+
+def test_nor_does_it_hide_the_first_refusal_when_it_answers_a_simplified_request():
+    refused = (400, error_body("Cannot read this input."))
+    fields = {"input": [ask(), *real_turn()[:2], ask()]}
+    assert Played(refused, (500, error_body("Jinja template: roles must alternate.")), fields=fields).status == 400
 
 
 def test_a_gateways_page_is_an_outage_whatever_words_it_has():

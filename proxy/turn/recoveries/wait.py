@@ -3,6 +3,7 @@
 import random
 
 from proxy.guard.verdict import Verdict
+from proxy.turn.outages import is_outage
 from proxy.turn.retry import Retry
 from proxy.turn.turn import Turn
 from proxy.wire.reasons import NotRetried, Reason
@@ -15,9 +16,8 @@ _SHARE_OF_CLIENTS_TIMEOUT = 0.8
 
 async def wait_out(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
     attempt, longest = turn.attempt, turn.policy.settings.max_wait_seconds
-    if attempt.output.items or not (
-        verdict.is_outage or _is_still_down(turn, verdict) or _is_slow_to_store(turn, verdict)
-    ):
+    will_pass = is_outage(verdict) or _is_still_down(turn, verdict) or _is_slow_to_store(turn, verdict)
+    if attempt.output.items or not will_pass:
         return None
     if turn.client.interrupted.is_set():
         return NotRetried.INTERRUPTED
