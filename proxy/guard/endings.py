@@ -15,6 +15,7 @@ from proxy.wire import events
 from proxy.wire.codec import Bytes, Json, encode, read_object
 from proxy.wire.errors import Problem
 from proxy.wire.items import NOTICE_ID_PREFIX, TAG, message, text_part, tool_name
+from proxy.wire.reasons import Reason
 
 _NO_USAGE = {
     "input_tokens": 0,
@@ -213,8 +214,10 @@ class Endings:
     def _notice(self, reason: str, dropped_calls: list[str]) -> Json | None:
         if not dropped_calls:
             return None
+        # A response with no answer drops nothing itself, so these calls are those of its retry.
+        cause = "" if reason == Reason.NO_ANSWER else f" ({reason})"
         text = (
-            f"{TAG} The response was cut off ({reason}), so these tool calls were dropped "
+            f"{TAG} The response was cut off{cause}, so these tool calls were dropped "
             f"and did not run: {failures.listed(dropped_calls)}."
         )
         return {"id": NOTICE_ID_PREFIX + self._turn_id, "status": "completed", **message("assistant", text_part(text))}

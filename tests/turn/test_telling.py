@@ -181,7 +181,7 @@ def test_when_other_families_are_not_looked_for(options):
 
 def test_a_call_that_was_lost_in_that_try_is_named_in_the_notice():
     played = Played(stream(think()), unfinished(think(), call(name="deploy")))
-    assert "deploy" in played.text
+    assert played.text.endswith("was cut off, so these tool calls were dropped and did not run: deploy.")
     assert played.record.outcome == "lost"
 
 
