@@ -22,7 +22,7 @@ from proxy.upstream.headers import Headers, header, stated_delay
 from proxy.upstream.interface import Reply, Upstream
 from proxy.wire import events
 from proxy.wire.codec import Bytes, as_text
-from proxy.wire.errors import ApiError
+from proxy.wire.errors import ApiError, forbids_retry
 from proxy.wire.events import Event
 from proxy.wire.reasons import Reason
 
@@ -210,7 +210,7 @@ class Attempt:
 def _verdict_on_status(status: int, headers: Headers, body: Bytes, description: str) -> Verdict:
     error = ApiError.from_http(status, bytes(body))
     verdict = Verdict.of_error(error, description)
-    if header(headers, b"x-should-retry").lower() == "false":
+    if forbids_retry({"x-should-retry": header(headers, b"x-should-retry")}):
         return replace(verdict, looks_like_outage=False, retryable=False)
     delay = stated_delay(headers)
     return verdict if delay is None else replace(verdict, delay=delay)

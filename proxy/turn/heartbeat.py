@@ -32,22 +32,23 @@ class Heartbeat:
     def is_due(self) -> bool:
         return self.is_owed and self._now() >= self.due_at
 
-    def after_read(self, heard: list[Event], now: float) -> None:
+    def after_read(self, heard: list[Event]) -> None:
         if self._writer.event_count != self._event_count:
-            self._note_spoken(now)
+            self._note_spoken()
         elif any(event.type != events.COMMENT for event in heard):
             self.is_owed = True
-        elif heard and now >= self.due_at:
+        elif heard and self._now() >= self.due_at:
             self._writer.send_comment()  # upstream's own comments, which reset the timers that count bytes, are held
 
-    def beat(self, attempt: Attempt, now: float) -> None:
+    def beat(self, attempt: Attempt) -> None:
         """Over HTTP the first is `response.created`. Items stay held."""
         writer = self._writer
         if not (self._on_socket or writer.envelope or writer.items) and attempt.inspector.response:
             attempt.buffer.release_envelope()
         else:
             writer.send_heartbeat()
-        self._note_spoken(now)
+        self._note_spoken()
 
-    def _note_spoken(self, now: float) -> None:
-        self._event_count, self.due_at, self.is_owed = self._writer.event_count, now + self.max_silence, False
+    def _note_spoken(self) -> None:
+        self._event_count = self._writer.event_count
+        self.due_at, self.is_owed = self._now() + self.max_silence, False

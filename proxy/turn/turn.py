@@ -88,21 +88,21 @@ class Turn:
 
     async def flush(self) -> None:
         """Sends the client what the guards have released or, when observing, all that has been read."""
-        attempt, now = self.attempt, self.now()
+        attempt = self.attempt
         heard, attempt.latest_read = attempt.latest_read, []
         if not self.was_accepted and attempt.output.items:
             self._note_acceptance()
-        self.heartbeat.after_read(heard, now)
+        self.heartbeat.after_read(heard)
         frames = self.writer.take()
         if self.policy.is_observing:
             frames = self.report.passed(heard, self.policy)
         else:
-            self.report.released(self.writer, is_holding=attempt.buffer.size > 0, now=now)
+            self.report.released(self.writer, is_holding=attempt.buffer.size > 0, now=self.now())
         if frames or (self.policy.is_observing and attempt.is_stream):
             await self.client.send(attempt.reply, frames, self.report.record)
 
     async def beat(self) -> None:
-        self.heartbeat.beat(self.attempt, self.now())
+        self.heartbeat.beat(self.attempt)
         await self.flush()
 
     def count_memory(self) -> Verdict | None:
