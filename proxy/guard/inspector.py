@@ -18,6 +18,7 @@ from proxy.wire.events import Event, Response
 
 _ENDS = events.ENDINGS | {events.DONE_MARKER}
 _ITEM_COST = 256
+_CHARACTER_COST = 4
 
 
 class Inspector:
@@ -27,7 +28,11 @@ class Inspector:
         """Upstream's latest word on the response."""
         self.terminal: Event | None = None
         self.error_event: Event | None = None
-        self._remembered_bytes = self._text_chars = 0
+        self.awaits_rest_of_failure = False
+        """Before its verdict, upstream has sent one of `error` and `response.failed`, and the other may follow."""
+        self.memory = 0
+        """The inspector and the writer each keep a copy of what has come, at up to two bytes a character."""
+        self._remembered_bytes = 0
         self._policy = policy
         self._released = released
         self._read_limit = read_limit(policy.settings)
@@ -35,18 +40,8 @@ class Inspector:
         self._has_named_a_suspect = False
         self._status: str | None = None
 
-    @property
-    def awaits_rest_of_failure(self) -> bool:
-        """Before its verdict, upstream has sent one of `error` and `response.failed`, and the other may follow."""
-        return self.error_event is not None or self.terminal is not None
-
-    @property
-    def memory(self) -> int:
-        """The inspector and the writer each keep a copy of what has come, at up to two bytes a character."""
-        return 2 * (self._remembered_bytes + 2 * self._text_chars)
-
     def item_of(self, event: Event) -> Item | None:
-        if event.type in _ENDS or self.error_event or self.terminal:
+        if event.type in _ENDS or self.awaits_rest_of_failure:
             return None
         return self.output.item_of(event)
 
@@ -55,9 +50,10 @@ class Inspector:
         if item is None:
             return self._feed_other(event)
         item.take(event)
-        self._text_chars += len(event.delta or "") if item.text_end else 0
+        self.memory += _CHARACTER_COST * len(event.delta or "") if item.text_end else 0
         if event.item is not None:
-            self._remembered_bytes += len(event.frame) + _ITEM_COST
+            self._remembered_bytes += (size := len(event.frame) + _ITEM_COST)
+            self.memory += 2 * size
             if item.done and isinstance(item, Call):
                 self.output.note_done(item)
         if item.fault or item.done or item.text_end > self._read_limit:
@@ -66,9 +62,10 @@ class Inspector:
 
     def takes_clean_text(self, message: AssistantMessage, text: str) -> bool:
         """The same as `feed` for deltas that hold this text, but only if nothing about them needs a closer look."""
-        if message.text_end + len(text) > self._read_limit or not message.take_if_clean(text):
+        is_too_long = message.text_end + len(text) > self._read_limit
+        if is_too_long or self.awaits_rest_of_failure or not message.take_if_clean(text):
             return False
-        self._text_chars += len(text)
+        self.memory += _CHARACTER_COST * len(text)
         return True
 
     def unfinished_frame(self, size: int) -> Verdict | None:
@@ -136,7 +133,7 @@ class Inspector:
     def _feed_other(self, event: Event) -> Verdict | None:
         kind = event.type
         if kind in events.ERRORS:
-            self.error_event = self.error_event or event
+            self.error_event, self.awaits_rest_of_failure = self.error_event or event, True
             # On a socket an error is the whole of a failure. Elsewhere `response.failed` may follow.
             return self._failure() if self.terminal or self._policy.on_socket else None
         if kind in events.TERMINAL and not self.terminal:
@@ -154,7 +151,7 @@ class Inspector:
         status = event.type.removeprefix("response.") if says_it_all else as_text(response.status)
         if self.error_event and status != "failed":
             return self._failure()
-        self.terminal = event
+        self.terminal, self.awaits_rest_of_failure = event, True
         verdict = self.conclude(response, status)
         # Azure gives the cause in an `error` event after this one. An observed socket's lane must not wait for that.
         lacks_cause = status == "failed" and not (response.error or self.error_event)

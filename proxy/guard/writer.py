@@ -88,7 +88,8 @@ class ResponseWriter:
         if last.sequence_number is not None:
             self._sequence_number = last.sequence_number
         self.event_count += len(deltas)
-        self._outbox += [delta.frame or self._policy.to_frame(delta) for delta in deltas]
+        for delta in deltas:
+            self._outbox.append(delta.frame or self._policy.to_frame(delta))
 
     def write(self, kind: str, fields: Json, item: Item | None = None) -> None:
         """Give the client an event of the proxy's own."""

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections import deque
-from itertools import islice, takewhile
 from operator import attrgetter
 
 from msgspec.structs import replace
@@ -121,7 +120,8 @@ class Attempt:
         while self.unread and not verdict:
             verdict = None if self._passes_clean_deltas() else self._feed(self.unread.popleft())
         if verdict is None:
-            return self.inspector.unfinished_frame(self.reply.unfinished_bytes) if self.reply else None
+            unfinished = self.reply and self.reply.unfinished_bytes
+            return self.inspector.unfinished_frame(unfinished) if unfinished else None
         if self.resumption and self.inspector.terminal and not (verdict.has_failed or verdict.provisional):
             return self.resumption.conclude(self.output) or verdict
         return verdict
@@ -155,18 +155,21 @@ class Attempt:
 
     def _passes_clean_deltas(self) -> bool:
         """The short way for nearly every token: more clean text, in the same place as the delta that has just left."""
-        first, message = self.unread[0], self.output.last
-        if first.type != events.TEXT_DELTA or self._writer.is_edited or not isinstance(message, AssistantMessage):
+        unread, writer, message = self.unread, self._writer, self.output.last
+        if unread[0].type != events.TEXT_DELTA or writer.is_edited or not isinstance(message, AssistantMessage):
             return False
-        open_text = self._writer.items[message].open_text if self.buffer.flows(message) else None
-        if not (open_text and open_text.latest_delta) or self.inspector.awaits_rest_of_failure:
+        open_text = writer.items[message].open_text if self.buffer.flows(message) else None
+        if not (open_text and open_text.latest_delta):
             return False
-        place = _place_of(open_text.latest_delta)
-        run = list(takewhile(lambda event: _place_of(event) == place, islice(self.unread, _RUN)))
-        text = "".join([event.delta or "" for event in run])
-        if not run or not self.inspector.takes_clean_text(message, text):
+        run: list[Event] = []
+        place, text = _place_of(open_text.latest_delta), ""
+        while unread and len(run) < _RUN and _place_of(unread[0]) == place:
+            run.append(delta := unread.popleft())
+            text += delta.delta or ""
+        if not (run and self.inspector.takes_clean_text(message, text)):
+            unread.extendleft(reversed(run))
             return False
-        self._writer.admit_deltas([self.unread.popleft() for _ in run], message, text)
+        writer.admit_deltas(run, message, text)
         return True
 
     def _feed(self, event: Event) -> Verdict | None:

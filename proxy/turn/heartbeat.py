@@ -34,7 +34,8 @@ class Heartbeat:
 
     def after_read(self, heard: list[Event]) -> None:
         if self._writer.event_count != self._event_count:
-            self._note_spoken()
+            self._event_count = self._writer.event_count
+            self.due_at, self.is_owed = self._now() + self.max_silence, False
         elif any(event.type != events.COMMENT for event in heard):
             self.is_owed = True
         elif heard and self._now() >= self.due_at:
@@ -47,8 +48,4 @@ class Heartbeat:
             attempt.buffer.release_envelope()
         else:
             writer.send_heartbeat()
-        self._note_spoken()
-
-    def _note_spoken(self) -> None:
-        self._event_count = self._writer.event_count
         self.due_at, self.is_owed = self._now() + self.max_silence, False

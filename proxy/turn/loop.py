@@ -1,6 +1,7 @@
 """The whole of a turn: send, read until there is a verdict, and then recover or end."""
 
 import asyncio
+from contextlib import closing
 
 from proxy.guard.verdict import Verdict
 from proxy.turn.ending import end_turn
@@ -14,7 +15,7 @@ from proxy.wire.reasons import NotRetried
 
 
 async def run_turn(turn: Turn) -> None:
-    with turn:
+    with closing(turn):
         while True:
             verdict = await next_verdict(turn)
             retry = await first_that_applies(turn, verdict)
@@ -50,10 +51,11 @@ async def pause(turn: Turn, retry: Retry) -> bool:
     turn.attempt.close()
     await turn.flush()
     interrupted, draining, has_begun = turn.client.interrupted, turn.services.draining, turn.writer.has_begun
-    if retry.kind == "wait" and not has_begun:
-        turn.heartbeat.is_owed = False  # the headers stay held, so that the last error keeps its status
+    if retry.kind == "wait":
+        turn.report.waiting(retry.cause)
+        turn.heartbeat.is_owed &= has_begun  # else the headers stay held, so that the last error keeps its status
     if retry.delay:
-        async with turn.report.waiting(retry), timers(turn, keeps_beating=has_begun):
+        async with timers(turn, keeps_beating=has_begun):
             await _until_any((interrupted, draining), retry.delay)
     if interrupted.is_set() or (retry.delay and draining.is_set()):
         turn.report.not_retried(NotRetried.INTERRUPTED if interrupted.is_set() else NotRetried.OUTAGE)

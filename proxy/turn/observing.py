@@ -36,7 +36,6 @@ async def watch_to_the_end(turn: Turn, verdict: Verdict, retry: Retry | None) ->
         await _pass_the_rest(turn)
     finally:
         frames = report.passed(attempt.latest_read, turn.policy)
-        report.spent(attempt)
         report.ended(attempt, verdict, seen, None)
     if attempt.reply is None:
         return await report.finish(Finish(problem=problem_of(verdict, [], has_effects=False)))

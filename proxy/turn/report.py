@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections import defaultdict
 
 from proxy.guard.endings import Ending
 from proxy.guard.policy import Policy
@@ -18,7 +17,7 @@ from proxy.turn.retry import Retry
 from proxy.upstream.headers import header
 from proxy.wire.events import Event
 from proxy.wire.items import tool_name
-from proxy.wire.reasons import NotRetried, Reason
+from proxy.wire.reasons import NotRetried
 
 
 class Report:
@@ -28,10 +27,9 @@ class Report:
         """None for a request that leaves no record, such as a warm-up, and once the record has been handed in."""
         self._client = client
         self._now = asyncio.get_running_loop().time
-        self.started_at = self._now()
+        self.started_at = self._activity_since = self._now()
         self._activity: Activity | None = None
-        self._held_seconds = 0.0
-        self._holding_since = math.inf
+        self._seconds_by_activity: defaultdict[Activity | None, float] = defaultdict(float)
         self._is_spent = False
 
     def sent(self, pending: PendingRequest) -> None:
@@ -45,39 +43,34 @@ class Report:
             if new and record.upstream_requests > 1 and self.recorder:
                 self.recorder.note(record, "heal", ",".join(new))
 
-    def released(self, writer: ResponseWriter, *, is_holding: bool, now: float) -> None:
+    def released(self, writer: ResponseWriter, *, is_holding: bool) -> None:
         if not self.record.output_released:
             self.record.output_released, self.record.response_id = bool(writer.items), bounded(writer.response_id)
-        if is_holding or writer.items:
-            self._note_activity("held" if is_holding else "streaming", now)
+        activity: Activity = "held" if is_holding else "streaming"
+        if self._activity not in (activity, "waiting") and (is_holding or writer.items):
+            self._note_activity(activity)
 
     def passed(self, heard: list[Event], policy: Policy) -> list[bytes]:
         """The frames of events that an observed turn passes on."""
         self.record.output_released = self.record.output_released or any(event.item is not None for event in heard)
-        self._note_activity("streaming", 0)
+        if self._activity is None:
+            self._note_activity("streaming")
         return [policy.to_frame(event) for event in heard]
 
-    @asynccontextmanager
-    async def waiting(self, retry: Retry) -> AsyncIterator[None]:
-        """Only the wait for an outage counts. A pause before a retry does not."""
-        record, since = self.record, self._now()
-        if retry.kind == "wait":
-            record.waited_for = bounded(retry.cause)
-            self._note_activity("waiting", since)
-            if self.recorder:
-                self.recorder.note(record, "wait", record.waited_for or "")
-        try:
-            yield
-        finally:
-            if retry.kind == "wait":
-                record.waited_ms += math.ceil((self._now() - since) * 1000)
-                self._note_activity(None, self._now())
+    def waiting(self, cause: str) -> None:
+        """For an outage, until the request goes again or the turn ends."""
+        self.record.waited_for = bounded(cause)
+        self._note_activity("waiting")
+        if self.recorder:
+            self.recorder.note(self.record, "wait", self.record.waited_for or "")
 
     def retried(self, attempt: Attempt, retry: Retry, verdict: Verdict) -> None:
         record = self.record
         self.not_retried(None)
         self.spent(attempt)
-        if retry.generates_again:
+        if retry.kind == "wait":
+            self._note_activity(None)
+        elif retry.generates_again:
             record.attempts += 1
             record.retried.append(verdict.reason)
             names = [tool_name(call.body) for call in attempt.output.calls]
@@ -104,6 +97,7 @@ class Report:
 
     def ended(self, attempt: Attempt, verdict: Verdict, ending: Ending, writer: ResponseWriter | None) -> None:
         """An observed turn has no writer of which the client has had anything."""
+        self.spent(attempt)
         record, error, output = self.record, verdict.error or ending.problem, attempt.output
         record.finish_reason = verdict.reason
         record.error_code = bounded(verdict.error_code or (error and error.code))
@@ -120,18 +114,6 @@ class Report:
             made = {"empty_output": int(ending.filled_output), "repeated_call": output.repeated_calls}
             record.repairs |= {name: count for name, count in made.items() if count}
 
-    def abandoned(self, attempt: Attempt, verdict: Verdict, writer: ResponseWriter) -> None:
-        """The client has gone, or the proxy has failed."""
-        if self.record.finish_reason == Reason.PENDING:
-            is_observed = self.record.mode == "observe"
-            self.spent(attempt)
-            self.ended(
-                attempt,
-                verdict,
-                Ending() if is_observed else attempt.endings.abandoned(),
-                None if is_observed else writer,
-            )
-
     async def finish(self, finish: Finish) -> None:
         """The record of a lost call is in the ledger before the client can act on the ending."""
         record, recorder = self.record, self.recorder
@@ -142,18 +124,16 @@ class Report:
         await self._client.end(finish, record if recorder else None)
 
     def hand_in(self) -> None:
-        recorder, self.recorder, now = self.recorder, None, self._now()
-        if recorder:
-            self._note_activity(None, now)
-            self.record.held_ms = round(self._held_seconds * 1000)
-            self.record.duration_ms = round((now - self.started_at) * 1000)
+        if self.recorder:
+            self._note_activity(None)
+            self.record.duration_ms = round((self._now() - self.started_at) * 1000)
+            recorder, self.recorder = self.recorder, None
             recorder.add(self.record)
 
-    def _note_activity(self, activity: Activity | None, now: float) -> None:
-        if activity == self._activity:
-            return
-        if self._activity == "held":
-            self._held_seconds += now - self._holding_since
-        self._activity, self._holding_since = activity, now
+    def _note_activity(self, activity: Activity | None) -> None:
+        record, seconds, now = self.record, self._seconds_by_activity, self._now()
+        seconds[self._activity] += now - self._activity_since
+        self._activity, self._activity_since = activity, now
+        record.held_ms, record.waited_ms = round(seconds["held"] * 1000), math.ceil(seconds["waiting"] * 1000)
         if self.recorder:
-            self.recorder.note_activity(self.record, activity)
+            self.recorder.note_activity(record, activity)

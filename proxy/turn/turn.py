@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from proxy.guard.assistant_message import AssistantMessage
+from proxy.guard.endings import Ending
 from proxy.guard.policy import Policy
 from proxy.guard.verdict import Verdict
 from proxy.guard.writer import ResponseWriter
@@ -27,8 +28,6 @@ _OUT_OF_MEMORY = Verdict(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYTES", e
 
 
 class Turn:
-    """However its `with` block is left, upstream's reply is closed and the record says how the turn ended."""
-
     def __init__(
         self,
         services: Services,
@@ -62,14 +61,14 @@ class Turn:
         self._shown: list[Json] = []
         self._counted_bytes = 0
 
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def close(self) -> None:
+        """Closes upstream's reply. If the turn has had no ending, the record says what was left of it."""
         self.attempt.close()
-        if kind is not None:
-            reason = Reason.PROXY_ERROR if issubclass(kind, Exception) else Reason.CLIENT_CLOSED
-            self.report.abandoned(self.attempt, Verdict(reason), self.writer)
+        if self.report.record.finish_reason == Reason.PENDING:
+            ending, writer = (
+                (Ending(), None) if self.policy.is_observing else (self.attempt.endings.abandoned(), self.writer)
+            )
+            self.report.ended(self.attempt, Verdict(Reason.PENDING), ending, writer)
 
     @property
     def retries_left(self) -> int:
@@ -97,7 +96,7 @@ class Turn:
         if self.policy.is_observing:
             frames = self.report.passed(heard, self.policy)
         else:
-            self.report.released(self.writer, is_holding=attempt.buffer.size > 0, now=self.now())
+            self.report.released(self.writer, is_holding=attempt.buffer.size > 0)
         if frames or (self.policy.is_observing and attempt.is_stream):
             await self.client.send(attempt.reply, frames, self.report.record)
 

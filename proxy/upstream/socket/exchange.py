@@ -35,7 +35,8 @@ class Exchange:
         self.is_caught_up = asyncio.Event()
         """The turn has dealt with all that was put."""
         self.is_caught_up.set()
-        self._has_news = asyncio.Event()
+        self._new_future = asyncio.get_running_loop().create_future
+        self._news: asyncio.Future[None] = self._new_future()
         self._is_named = is_named
         self._on_close = on_close
         self._error: Exception | None = None
@@ -49,21 +50,23 @@ class Exchange:
         if not self.is_closed:
             self.unread.append(event)
             self.is_caught_up.clear()
-            self._has_news.set()
+            if not self._news.done():
+                self._news.set_result(None)
 
     def fail(self, error: Exception) -> None:
         """A read raises this, once what came before has been read."""
         if not self.is_closed:
             self._error = error
-            self._has_news.set()
+            if not self._news.done():
+                self._news.set_result(None)
 
     async def read_events(self) -> list[Event]:
         if not self.unread:
             self.is_caught_up.set()
             if self._error:
                 raise self._error
-            self._has_news.clear()
-            await self._has_news.wait()
+            self._news = self._new_future()
+            await self._news
         taken, self.unread = self.unread, []
         return taken
 

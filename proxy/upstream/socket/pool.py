@@ -51,12 +51,8 @@ class SocketPool:
     def _begin(self, connection: ClientConnection) -> UpstreamSocket:
         socket = UpstreamSocket(connection, self._listener)
         self._open.add(socket)
-        self._tasks.create_task(self._read(socket))
+        self._tasks.create_task(socket.read()).add_done_callback(lambda _: self._open.remove(socket))
         return socket
-
-    async def _read(self, socket: UpstreamSocket) -> None:
-        await socket.read()
-        self._open.remove(socket)
 
 
 class SocketUpstream:
