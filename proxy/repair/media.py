@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 from proxy.repair import text, wording
 from proxy.repair.history import History
@@ -29,6 +29,7 @@ _NEVER_READ = re.compile(
     r"\.(?:svg|bmp|tiff?|heic|heif|avif|ico)$|^data:(?:video/|audio/|application/(?:octet-stream|zip))", re.IGNORECASE
 )
 _SAMPLED_CHARACTERS = 4096
+_NAMED_ONE_BY_ONE = 8
 
 
 class _Damage(IntEnum):
@@ -175,21 +176,28 @@ def _widened(match: Match, named: list[_Media]) -> Targets:
         return {}
     first, damage = named[0], named[0].damage
 
-    def is_alike(media: _Media) -> bool:
+    def is_as_bad(media: _Media) -> bool:
         if any(media.source == each.source for each in named if media.address == each.address):
             return True
-        if media.is_image != first.is_image:
-            return False
-        if damage:
-            return media.damage >= damage
-        # Upstream names the first that it cannot read, so those before it are good.
-        is_later = (media.position, media.index) > (first.position, first.index)
-        is_inline = media.origin.startswith("data:")
-        same_sort = is_inline == first.origin.startswith("data:")
-        return is_later and ((match.firings > 2 and same_sort) or (match.firings > 1 and media.origin == first.origin))
+        return bool(damage) and media.is_image == first.is_image and media.damage >= damage
 
-    chosen = (media for media in _media_in(match.history) if not media.is_newest and is_alike(media))
-    return _as_targets((media.position, media.index, False) for media in chosen)
+    chosen = chain(filter(is_as_bad, _media_in(match.history)), () if damage else _likely_to_follow(first, match))
+    return _as_targets(sorted({(media.position, media.index, False) for media in chosen if not media.is_newest}))
+
+
+def _likely_to_follow(named: _Media, match: Match) -> list[_Media]:
+    """Links expire oldest first, so a long run of errors takes ever more of the next ones, but never the later half."""
+    if match.firings < _NAMED_ONE_BY_ONE:
+        return []
+    # Upstream names the first that it cannot read, so those before it are good.
+    later = [
+        media
+        for media in _media_in(match.history)
+        if (media.position, media.index) > (named.position, named.index)
+        if media.is_image == named.is_image and media.origin.startswith("data:") == named.origin.startswith("data:")
+    ]
+    alike = [media for media in later if media.origin == named.origin] or later
+    return alike[: min(_NAMED_ONE_BY_ONE << (match.firings - _NAMED_ONE_BY_ONE), len(alike) // 2)]
 
 
 def count_older_images(history: History) -> int:

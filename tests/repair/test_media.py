@@ -119,14 +119,40 @@ def dead_link(item, at):
     return next((f"Error while downloading {link}." for link in links if "dead" in link), None)
 
 
-@pytest.mark.parametrize(("dead", "uploads", "host"), [(2, 3, "a"), (40, 4, "a"), (40, 5, None)])
-def test_dead_links_cost_few_uploads_and_no_good_image_that_can_be_told_apart(dead, uploads, host):
-    links = [ask([image(f"https://{host or n}.test/dead{n}")]) for n in range(dead)]
-    spared = [GOOD, *([image("https://b.test/c")] if host else []), *([LINK] if dead == 2 else [])]
-    healing = Healing(ask([image("https://a.test/early")]), *links, ask(spared), ask())
-    assert healing.uploads_until_accepted(first(dead_link)) == uploads
-    assert healing.items[0] == ask([image("https://a.test/early")])
-    assert healing.items[-2] == ask(spared)
+def shown(host, name, count):
+    return [ask([image(f"https://{host or n}.test/{name}{n}")]) for n in range(count)]
+
+
+@pytest.mark.parametrize("dead", [1, 3, 8])
+def test_a_few_dead_links_cost_no_good_one(dead):
+    good = shown("a", "good", 5)
+    healing = Healing(*shown("a", "dead", dead), *good, ask())
+    assert healing.uploads_until_accepted(first(dead_link)) == dead + 1
+    assert healing.items[dead:-1] == good
+
+
+@pytest.mark.parametrize("host", ["a", None])
+def test_hundreds_of_dead_links_are_healed_in_one_turn_and_the_latest_link_stays(host):
+    early, spared = ask([image("https://a.test/early")]), ask([GOOD, LINK])
+    healing = Healing(early, *shown(host, "dead", 300), spared, ask())
+    assert healing.uploads_until_accepted(first(dead_link)) <= 22
+    assert healing.items[0] == early
+    assert healing.items[-2] == spared
+
+
+@pytest.mark.parametrize("dead", [9, 12, 19, 40])
+def test_many_dead_links_cost_fewer_good_ones_than_their_number(dead):
+    good = shown("a", "good", 100)
+    healing = Healing(*shown("a", "dead", dead), *good, ask())
+    healing.uploads_until_accepted(first(dead_link))
+    assert 0 < sum(each not in healing.items for each in good) < dead
+
+
+def test_many_dead_links_spare_those_of_another_host():
+    good = shown("b", "good", 5)
+    healing = Healing(*shown("a", "dead", 6), *shown("a", "dead-too", 6), *good, *shown("a", "dead-last", 6), ask())
+    healing.uploads_until_accepted(first(dead_link))
+    assert healing.items[12:17] == good
 
 
 def test_a_broken_image_does_not_widen_to_files():
