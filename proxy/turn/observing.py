@@ -36,7 +36,7 @@ async def watch_to_the_end(turn: Turn, verdict: Verdict, retry: Retry | None) ->
         await _pass_the_rest(turn)
     finally:
         frames = report.passed(attempt.latest_read, turn.policy)
-        report.ended(attempt, verdict, seen, None)
+        report.ended(attempt, verdict, seen, turn.writer)
     if attempt.reply is None:
         return await report.finish(Finish(problem=problem_of(verdict, [], has_effects=False)))
     if attempt.has_whole_body:

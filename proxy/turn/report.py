@@ -95,8 +95,7 @@ class Report:
         if leaked := attempt.output.leaked_tools:
             record.leaked_calls = list(dict.fromkeys([*record.leaked_calls, *leaked]))[:MOST_NAMES]
 
-    def ended(self, attempt: Attempt, verdict: Verdict, ending: Ending, writer: ResponseWriter | None) -> None:
-        """An observed turn has no writer of which the client has had anything."""
+    def ended(self, attempt: Attempt, verdict: Verdict, ending: Ending, writer: ResponseWriter) -> None:
         self.spent(attempt)
         record, error, output = self.record, verdict.error or ending.problem, attempt.output
         record.finish_reason = verdict.reason
@@ -106,10 +105,10 @@ class Report:
         record.salvaged = ending.salvaged
         record.empty = attempt.leaves_nothing and not attempt.resumption
         real_id = bounded(attempt.response_id)
-        record.response_id = (writer and writer.is_spliced and bounded(writer.response_id)) or real_id
+        record.response_id = (writer.is_spliced and bounded(writer.response_id)) or real_id
         record.upstream_response_id = real_id if real_id != record.response_id else None
         record.upstream_request_id = bounded(attempt.reply and header(attempt.reply.headers, b"x-request-id"))
-        if writer:
+        if record.mode != "observe":  # else the client has had nothing from the writer
             record.output_released = bool(writer.items) or ending.body is not None
             made = {"empty_output": int(ending.filled_output), "repeated_call": output.repeated_calls}
             record.repairs |= {name: count for name, count in made.items() if count}

@@ -65,10 +65,8 @@ class Turn:
         """Closes upstream's reply. If the turn has had no ending, the record says what was left of it."""
         self.attempt.close()
         if self.report.record.finish_reason == Reason.PENDING:
-            ending, writer = (
-                (Ending(), None) if self.policy.is_observing else (self.attempt.endings.abandoned(), self.writer)
-            )
-            self.report.ended(self.attempt, Verdict(Reason.PENDING), ending, writer)
+            ending = Ending() if self.policy.is_observing else self.attempt.endings.abandoned()
+            self.report.ended(self.attempt, Verdict(Reason.PENDING), ending, self.writer)
 
     @property
     def retries_left(self) -> int:

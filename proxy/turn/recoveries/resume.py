@@ -6,23 +6,20 @@ from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import Call
 from proxy.guard.resumption import can_be_resumed, text_of
 from proxy.guard.verdict import Verdict
-from proxy.turn.recoveries.obstacles import obstacle_to_generating
+from proxy.turn.recoveries.obstacles import delay_before_retry, obstacle_to_generating
 from proxy.turn.retry import FallsBackOn, Retry, note
 from proxy.turn.turn import Turn
 from proxy.wire.items import type_of
 from proxy.wire.reasons import NotRetried, Reason
 
-MAX_DELAY_SECONDS = 10
-
-_DEFAULT_DELAY_SECONDS = 0.5
 _WRITE_IT_AGAIN = note(
     "Your last reply was cut off. Write it again from its first character, exactly as it was, and then finish it."
 )
 
 
 async def resume_answer(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
-    attempt, delay = turn.attempt, delay_after(turn, verdict)
-    if not verdict.retryable or delay > MAX_DELAY_SECONDS or not _answer_to_resume(turn, verdict):
+    attempt, delay = turn.attempt, delay_before_retry(turn, verdict)
+    if delay is None or not _answer_to_resume(turn, verdict):
         return None
     if not turn.policy.request.stored and attempt.endings.can_salvage_answer(verdict):
         return NotRetried.ANSWER_RELEASED  # nothing can chain to it, so only its ending is missing
@@ -65,10 +62,3 @@ def _answer_to_resume(turn: Turn, verdict: Verdict) -> AssistantMessage | None:
     has_searched = in_this_attempt.done and any(type_of(item.body).endswith("_call") for item in later)
     is_preamble = has_searched or any(isinstance(item, Call) for item in later)
     return None if is_preamble and answer.body.get("phase") != "final_answer" else answer
-
-
-def delay_after(turn: Turn, verdict: Verdict) -> float:
-    """Upstream's own error is given a moment to pass. A cut or a leak is retried at once."""
-    if verdict.error is None:
-        return 0
-    return _DEFAULT_DELAY_SECONDS if (stated := turn.attempt.stated_delay(verdict)) is None else stated

@@ -37,6 +37,7 @@ class Exchange:
         self.is_caught_up.set()
         self._new_future = asyncio.get_running_loop().create_future
         self._news: asyncio.Future[None] = self._new_future()
+        """What a read waits for. An `Event` would take five more calls for every token."""
         self._is_named = is_named
         self._on_close = on_close
         self._error: Exception | None = None
