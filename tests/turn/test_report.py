@@ -98,3 +98,8 @@ def test_the_memory_that_held_deltas_are_counted_for_is_what_they_take():
         taken, _ = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert counted.call_args.args[1] == pytest.approx(taken, rel=0.15)
+
+
+def test_heartbeats_during_a_wait_do_not_end_its_count():
+    played = Played(unfinished(preamble()), (503, error_body("Busy."), {"retry_after": "30"}), stream(*real_turn()))
+    assert played.record.waited_ms == pytest.approx(played.delays[1] * 1000, abs=5)
