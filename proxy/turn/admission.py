@@ -90,7 +90,7 @@ async def admit(services: Services, head: RequestHead, request: Request, report:
     mapped = {parent: known[parent]} if parent in known else {}
     unknown = [*request.referenced_messages, *([parent] if parent and not (mapped or transport.chain) else [])]
     if mapped := mapped | (await services.recorder.real_ids(unknown) if unknown else {}):
-        await services.work_on(size, partial(pending.map_ids, mapped))
+        await services.work_on(size, pending.map_ids, mapped)
 
     if report.recorder:
         report.recorder.open(record, header(head.headers, b"traceparent") if record.trace_id else "")

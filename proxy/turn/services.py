@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from proxy.record.recorder import Recorder
 from proxy.repair.cache import RepairCache
@@ -13,6 +13,7 @@ from proxy.turn.outages import Outages
 from proxy.upstream.faults import FaultInjector
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 # Up to this size, a body is worked on in one step of the event loop.
 SMALL_BODY_BYTES = 256 * 1024
@@ -33,8 +34,8 @@ class Services:
         # One thread, since a repair takes several times its body, and MAX_BUFFERED_BYTES counts each body once.
         self._worker = ThreadPoolExecutor(1, "bodies")
 
-    async def work_on(self, size: int, work: Callable[[], T]) -> T:
+    async def work_on(self, size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         """A large body is worked on in a thread, so that other streams keep moving."""
         if size <= SMALL_BODY_BYTES:
-            return work()
-        return await asyncio.get_running_loop().run_in_executor(self._worker, work)
+            return work(*arguments)
+        return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)

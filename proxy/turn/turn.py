@@ -1,7 +1,6 @@
 """What a turn keeps from one attempt to the next."""
 
 import asyncio
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -79,7 +78,7 @@ class Turn:
     async def send(self) -> None:
         pending, body = self.pending, self.pending.replacement
         if added := [*self._told, *self._shown]:
-            body = await self.services.work_on(len(pending.body), partial(with_items, pending.body, added))
+            body = await self.services.work_on(len(pending.body), with_items, pending.body, added)
         self.report.sent(pending)
         await self.attempt.send(self._upstream, body)
 
@@ -135,7 +134,7 @@ class Turn:
             # Upstream has evicted the parent, or is about to be reached on a new socket.
             root, self.chain, self.was_accepted = self.chain.root, None, False
             self._share.resize(self._share.size + len(items))
-            await self.services.work_on(len(items) + len(self.pending.body), partial(self.pending.prepend, items, root))
+            await self.services.work_on(len(items) + len(self.pending.body), self.pending.prepend, items, root)
         self.attempt = self._new_attempt(answer)
 
     def note_outcome(self, verdict: Verdict) -> None:

@@ -92,8 +92,8 @@ class FakeServices(Services):
     def __init__(self, **settings):
         super().__init__(DEFAULTS.model_copy(update=settings), FakeRecorder())
 
-    async def work_on(self, size, work):
-        return work()
+    async def work_on(self, size, work, *arguments):
+        return work(*arguments)
 
 
 class FakeReply:

@@ -5,7 +5,6 @@ import logging
 from collections import ChainMap
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
-from functools import partial
 from weakref import WeakValueDictionary
 
 from websockets import ConnectionClosed
@@ -112,7 +111,7 @@ class Session:
                 await share.reserve(len(data) + _TURN_BYTES, WAIT_SECONDS if len(data) <= SMALL_BODY_BYTES else 0)
             except Refused as refused:
                 refusal = None if self.is_observing else refused.problem
-            request = await self._services.work_on(len(data), partial(Request, data))
+            request = await self._services.work_on(len(data), Request, data)
             if request.type != "response.create":
                 return await self._take_command(request, data)
             if refusal:

@@ -1,7 +1,5 @@
 """Upstream has refused the request, and would take it if its history were mended."""
 
-from functools import partial
-
 from proxy.guard.verdict import Verdict
 from proxy.turn.recoveries.obstacles import refusal_in
 from proxy.turn.retry import Retry
@@ -13,9 +11,7 @@ _SIMPLIFIED = "simplified"
 async def repair_named(turn: Turn, verdict: Verdict) -> Retry | None:
     """Mends the damage that the error names."""
     pending, refusal = turn.pending, refusal_in(turn, verdict)
-    if refusal is None:
-        return None
-    is_healed = await turn.services.work_on(len(pending.body), partial(pending.heal, refusal))
+    is_healed = refusal is not None and await turn.services.work_on(len(pending.body), pending.heal, refusal)
     return Retry("heal", "healed") if is_healed else None
 
 
@@ -25,6 +21,6 @@ async def simplify(turn: Turn, verdict: Verdict) -> Retry | None:
     # Upstream has taken this history before, so it is what the proxy added that it refuses.
     if not refusal or turn.was_accepted:
         return None
-    if not await turn.services.work_on(len(pending.body), partial(pending.simplify, refusal)):
+    if not await turn.services.work_on(len(pending.body), pending.simplify, refusal):
         return None
     return Retry("heal", _SIMPLIFIED, falls_back_on=None if turn.count(_SIMPLIFIED) else "refusal")
