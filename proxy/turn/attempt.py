@@ -118,7 +118,8 @@ class Attempt:
         """Takes what has been read through the guards, up to the first verdict."""
         verdict, self._next_verdict = self._next_verdict, None
         while self.unread and not verdict:
-            verdict = None if self._passes_clean_deltas() else self._feed(self.unread.popleft())
+            flowing = self.unread[0].type == events.TEXT_DELTA and self.flowing_text()
+            verdict = None if flowing and self.passes_clean_deltas(*flowing) else self._feed(self.unread.popleft())
         if verdict is None:
             unfinished = self.reply and self.reply.unfinished_bytes
             return self.inspector.unfinished_frame(unfinished) if unfinished else None
@@ -153,24 +154,27 @@ class Attempt:
         if self.reply:
             self.reply.close()
 
-    def _passes_clean_deltas(self) -> bool:
-        """The short way for nearly every token: more clean text, in the same place as the delta that has just left."""
-        unread, writer, message = self.unread, self._writer, self.output.last
-        if unread[0].type != events.TEXT_DELTA or writer.is_edited or not isinstance(message, AssistantMessage):
-            return False
-        open_text = writer.items[message].open_text if self.buffer.flows(message) else None
-        if not (open_text and open_text.latest_delta):
-            return False
+    def flowing_text(self) -> tuple[AssistantMessage, object] | None:
+        """The message and the place of the delta that has just left as it came, if nothing is held behind it."""
+        message = self.output.last
+        if self._writer.is_edited or not isinstance(message, AssistantMessage) or not self.buffer.flows(message):
+            return None
+        open_text = self._writer.items[message].open_text
+        delta = open_text and open_text.latest_delta
+        return (message, _place_of(delta)) if delta and delta.type == events.TEXT_DELTA else None
+
+    def passes_clean_deltas(self, message: AssistantMessage, place: object) -> bool:
+        """The short way for nearly every token: more text for that place, if it is plainly clean."""
+        unread, text = self.unread, ""
         run: list[Event] = []
-        place, text = _place_of(open_text.latest_delta), ""
         while unread and len(run) < _RUN and _place_of(unread[0]) == place:
             run.append(delta := unread.popleft())
             text += delta.delta or ""
-        if not (run and self.inspector.takes_clean_text(message, text)):
-            unread.extendleft(reversed(run))
-            return False
-        writer.admit_deltas(run, message, text)
-        return True
+        if run and self.inspector.takes_clean_text(message, text):
+            self._writer.admit_deltas(run, message, text)
+            return True
+        unread.extendleft(reversed(run))
+        return False
 
     def _feed(self, event: Event) -> Verdict | None:
         inspector, resumption = self.inspector, self.resumption

@@ -40,7 +40,7 @@ async def next_verdict(turn: Turn) -> Verdict:
                 await turn.flush()
                 if turn.heartbeat.is_due:
                     await turn.beat()
-                await attempt.read()
+                await turn.read()
         return verdict
     except (UpstreamError, TooLarge, TimeoutError) as error:
         return attempt.broke(error)

@@ -23,6 +23,7 @@ from proxy.wire.reasons import Reason
 from proxy.wire.request import with_items
 
 _MEMORY_STEP_BYTES = 256 * 1024
+_UNCOUNTED_CHARS = 4096
 _OUT_OF_MEMORY = Verdict(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYTES", error_code=BUSY.code)
 
 
@@ -81,6 +82,20 @@ class Turn:
             body = await self.services.work_on(len(pending.body), with_items, pending.body, added)
         self.report.sent(pending)
         await self.attempt.send(self._upstream, body)
+
+    async def read(self) -> None:
+        """Returns when the loop has something to decide. Until then, a read of only clean text is sent from here."""
+        attempt = self.attempt
+        await attempt.read()
+        if not (flowing := attempt.flowing_text()):
+            return
+        message, place = flowing
+        limit = message.text_end + _UNCOUNTED_CHARS
+        while attempt.passes_clean_deltas(message, place) and not attempt.unread and message.text_end < limit:
+            attempt.latest_read = []
+            self.heartbeat.after_read([])
+            await self.client.send(attempt.reply, self.writer.take(), self.report.record)
+            await attempt.read()
 
     async def flush(self) -> None:
         """Sends the client what the guards have released or, when observing, all that has been read."""

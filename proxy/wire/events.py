@@ -56,7 +56,7 @@ class Event(msgspec.Struct, gc=False):
     item: Json | None = None
     response: Response | None = None
     response_id: Any = None
-    stream_id: Any = None
+    stream_id: str | None = None
     text: Any = None
     part: Any = None
     error: Any = None
@@ -79,7 +79,7 @@ class Event(msgspec.Struct, gc=False):
         return as_text(self.response.id if self.response else self.response_id)
 
 
-_FIELD_TYPES: dict[str, Any] = {"type": str, "item_id": str, "delta": str, "item": dict, "response": dict}
+_FIELD_TYPES = {"type": str, "item_id": str, "delta": str, "stream_id": str, "item": dict, "response": dict}
 _reader = Reader(Event)
 _read_event, _decode_plain_event = _reader.read, _reader.decode_strictly
 read_response = Reader(Response).read

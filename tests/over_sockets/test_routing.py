@@ -167,3 +167,22 @@ def test_another_error_after_a_lone_failure_is_not_kept_in_doubt(start_proxy, up
     with SocketClient(start_proxy(idle_seconds=2.5)) as client:
         client.turn()
         assert client.turn().record["retried"] == []
+
+
+def test_text_that_trails_a_failure_is_not_the_next_turns(client, upstream):
+    dead, good = unfinished(say("Stale words. " * 5)), stream(say())
+    upstream.will_send([*dead[:2], error_frame("No.", "invalid_prompt")], [dead[-1], *good])
+    client.turn()
+    assert client.turn().events == good
+
+
+def test_text_that_names_its_response_goes_there_whatever_lane_it_names(client, upstream):
+    good, has_begun = stream(say()), threading.Event()
+    named = {"response_id": good[0]["response"]["id"], "stream_id": "b"}
+    misnamed = [event | named if "delta" in event else event for event in good]
+    script(upstream, a=[[has_begun, *(json.dumps({"stream_id": "a"} | event) for event in misnamed)]], b=[[HANG]])
+    client.create(stream_id="a")
+    client.create(stream_id="b")
+    wait_for(lambda: len(upstream.creates) == 2)
+    has_begun.set()
+    assert [event["type"] for event in client.read().events] == [event["type"] for event in good]

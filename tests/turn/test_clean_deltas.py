@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from proxy.guard.inspector import Inspector
+from proxy.turn.memory import MemoryShare
 from tests.support.play import Playbook
 from tests.support.script import (
     LEAK,
@@ -109,3 +110,11 @@ def test_only_deltas_flow():
     turn.reply([*events, ended, ended | {"text": LEAK}])
     assert turn.record.finish_reason == "scaffolding_leak"
     assert b"to=functions" not in turn.raw
+
+
+def test_text_that_flows_is_counted_as_it_grows():
+    turn, delta = flowing()
+    with patch.object(MemoryShare, "resize", autospec=True, side_effect=MemoryShare.resize) as counted:
+        for _ in range(100):
+            turn.read([re.sub(rb'"delta": ?"', rb"\g<0>" + b"Water them. " * 100, delta)])
+    assert counted.called

@@ -91,7 +91,7 @@ class UpstreamSocket:
     async def read(self) -> None:
         try:
             while True:
-                await self._route(await self.connection.recv())
+                await self._take(await self.connection.recv())
         except ConnectionClosed as closed:
             close, error = Close.of(closed), _error_of(closed)
         was_idle = all(each.is_closed for each in self._lanes.running.values())
@@ -104,12 +104,21 @@ class UpstreamSocket:
         if between_turns or self._listener.is_observing or close.code == CloseCode.MESSAGE_TOO_BIG:
             await self._listener.mirror(close)
 
-    async def _route(self, frame: Frame) -> None:
+    async def _take(self, frame: Frame) -> None:
+        """Nearly every frame is text on a running lane, and routing it would only come to the same end."""
         if not isinstance(frame, str):
             return await self._pass_on(frame)
         event = events.from_socket(frame.encode())
         if event.stream_id:
             self._lanes.are_named_by_upstream = True
+        is_plain = event.type == events.TEXT_DELTA and not (event.response_id or self._doubts)
+        exchange = self._lanes.running.get(event.stream_id or "")
+        if is_plain and exchange and len(exchange.unread) < _READ_AHEAD_FRAMES and not self._leftovers.are_expected:
+            exchange.put(event)
+        else:
+            await self._route(frame, event)
+
+    async def _route(self, frame: Frame, event: Event) -> None:
         owners = owners_of(event, self._lanes)
         if self._leftovers.are_expected and not is_aside(event) and self._is_left_over(event, owners):
             return await self._pass_on(frame) if self._listener.is_observing else None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from proxy.upstream.socket.exchange import Exchange
 from proxy.wire import events
-from proxy.wire.codec import as_object, as_text
+from proxy.wire.codec import as_object
 from proxy.wire.errors import ApiError
 from proxy.wire.events import Event
 
@@ -38,12 +38,6 @@ def is_expiry(event: Event) -> bool:
     return event.type in events.ERRORS and ApiError.from_event(event.payload()).is_socket_expiry
 
 
-def _text_on_a_running_lane(event: Event, lanes: Lanes) -> Owners:
-    """Nearly every frame. The other rules would come to the same answer."""
-    exchange = event.type == events.TEXT_DELTA and not event.response_id and lanes.running.get(as_text(event.stream_id))
-    return [exchange] if exchange else None
-
-
 def _aside(event: Event, lanes: Lanes) -> Owners:
     return [] if is_aside(event) else None
 
@@ -59,7 +53,7 @@ def _names_a_running_response(event: Event, lanes: Lanes) -> Owners:
 
 
 def _names_a_running_lane(event: Event, lanes: Lanes) -> Owners:
-    exchange = lanes.running.get(as_text(event.stream_id)) if event.stream_id else None
+    exchange = lanes.running.get(event.stream_id) if event.stream_id else None
     return [exchange] if exchange else None
 
 
@@ -86,7 +80,6 @@ def _refuses_a_lanes_name(event: Event, lanes: Lanes) -> Owners:
 
 
 _RULES: tuple[Callable[[Event, Lanes], Owners], ...] = (
-    _text_on_a_running_lane,
     _aside,
     _error_of_an_audio_buffer,
     _names_a_running_response,
