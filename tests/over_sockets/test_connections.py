@@ -14,13 +14,18 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.running import COUNTING, KEY, count_in, wait_for
+from tests.support.running import COUNTING, KEY, RunningProxy, count_in, wait_for
 from tests.support.script import TEXT, ask, call, preamble, request, say, stream, unfinished
 from tests.support.socket_client import SocketClient, denial
 from tests.support.socket_upstream import Close
 from tests.support.upstream import HANG, RESET, Upstream, plain
 
 MIB = 1024 * 1024
+WITH_A_BUG = """
+import proxy.cli.main, proxy.turn.loop
+proxy.turn.loop.end_turn = None
+proxy.cli.main.main(["serve"])
+"""
 
 
 def test_end_to_end_headers_pass_both_ways(proxy, upstream):
@@ -89,6 +94,18 @@ def test_a_client_that_closes_ends_its_turns_and_upstreams_socket(proxy, upstrea
     reasons = [record["finish_reason"] for record in proxy.records() if record["label"] == "leaves"]
     assert reasons == ["client_closed"] * 2
     assert len(upstream.creates) == 1
+
+
+def test_a_failure_of_the_proxy_closes_both_sockets(upstream, tmp_path):
+    upstream.will_send(stream(say()))
+    proxy = RunningProxy(tmp_path, upstream.url, launcher=[sys.executable, "-c", WITH_A_BUG])
+    try:
+        with SocketClient(proxy) as client:
+            client.create()
+            assert client.close_code() == 1011
+        wait_for(lambda: 1011 in upstream.close_codes)
+    finally:
+        proxy.kill()
 
 
 def test_pings_are_answered_while_a_turn_is_held(client, upstream):

@@ -51,8 +51,12 @@ class SocketPool:
     def _begin(self, connection: ClientConnection) -> UpstreamSocket:
         socket = UpstreamSocket(connection, self._listener)
         self._open.add(socket)
-        self._tasks.create_task(socket.read()).add_done_callback(lambda _: self._open.remove(socket))
+        self._tasks.create_task(self._read(socket))
         return socket
+
+    async def _read(self, socket: UpstreamSocket) -> None:
+        await socket.read()
+        self._open.remove(socket)
 
 
 class SocketUpstream:
