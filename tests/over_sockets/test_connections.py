@@ -23,7 +23,7 @@ from tests.support.upstream import HANG, RESET, Upstream, plain
 MIB = 1024 * 1024
 WITH_A_BUG = """
 import proxy.cli.main, proxy.turn.loop
-proxy.turn.loop.end_turn = None
+proxy.turn.loop.next_verdict = None
 proxy.cli.main.main(["serve"])
 """
 
@@ -97,7 +97,6 @@ def test_a_client_that_closes_ends_its_turns_and_upstreams_socket(proxy, upstrea
 
 
 def test_a_failure_of_the_proxy_closes_both_sockets(upstream, tmp_path):
-    upstream.will_send(stream(say()))
     proxy = RunningProxy(tmp_path, upstream.url, launcher=[sys.executable, "-c", WITH_A_BUG])
     try:
         with SocketClient(proxy) as client:
