@@ -1,5 +1,6 @@
 """`turnguard serve`"""
 
+import gc
 import logging
 import os
 import resource
@@ -67,6 +68,9 @@ def prepare_for_load() -> None:
     _allow_many_connections()
     # A thread that reads a large body has to hand the GIL back at this interval, and the loop needs it for every token.
     sys.setswitchinterval(0.0002)
+    # A full collection stops every stream, for a third of a second with 1,000 sockets. These make it shorter and rarer.
+    gc.freeze()
+    gc.set_threshold(2000)
 
 
 def _allow_many_connections() -> None:
