@@ -18,7 +18,8 @@ from proxy.wire.events import Event, Response
 
 _ENDS = events.ENDINGS | {events.DONE_MARKER}
 _ITEM_COST = 256
-_CHARACTER_COST = 4
+# The inspector and the writer each keep the text, and the events that close it will repeat it.
+_CHARACTER_COST = 6
 
 
 class Inspector:
@@ -31,7 +32,7 @@ class Inspector:
         self.awaits_rest_of_failure = False
         """Before its verdict, upstream has sent one of `error` and `response.failed`, and the other may follow."""
         self.memory = 0
-        """The inspector and the writer each keep a copy of what has come, at up to two bytes a character."""
+        """The bytes that what has come is counted for."""
         self._remembered_bytes = 0
         self._policy = policy
         self._released = released
