@@ -186,3 +186,12 @@ def test_text_that_names_its_response_goes_there_whatever_lane_it_names(client, 
     wait_for(lambda: len(upstream.creates) == 2)
     has_begun.set()
     assert [event["type"] for event in client.read().events] == [event["type"] for event in good]
+
+
+def test_text_with_no_opening_shows_that_a_failure_was_not_its_turns(client, upstream):
+    good, longer_than_the_doubt = stream(say()), 3.3
+    deltas = [event for event in good if "delta" in event]
+    left_over = failed_event(stream(), "invalid_prompt")
+    upstream.will_send([error_frame("No.", "invalid_prompt")], [left_over, *deltas, longer_than_the_doubt, *good[-4:]])
+    client.turn()
+    assert client.turn().events[-1] == good[-1]
