@@ -286,4 +286,5 @@ def test_soak(start_proxy, server, client):
     assert len(strays) < TURNS / 10
     assert any(record["waited_ms"] for record in records)
     assert any(record["resumed"] for record in records)
-    assert memory[-1] - memory[0] < 10
+    # Caches fill, and garbage waits for the first full collection, so only the second half shows a leak.
+    assert memory[-1] - memory[len(memory) // 2 - 1] < 10
