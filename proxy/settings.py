@@ -32,7 +32,7 @@ class Settings(BaseSettings):
     label: str | None = Field(None, description="Put on the record of each turn that brings no x-turnguard-label.")
     max_retries: int = Field(1, ge=0, description="Times that a turn may be generated again, for all causes together.")
     max_wait_seconds: float = Field(
-        90, ge=0, le=24 * 3600, description="Longest wait for an outage to pass; 0 for none."
+        60, ge=0, le=24 * 3600, description="Longest wait for an outage to pass; 0 for none."
     )
     retry_after_text: Annotated[bool, _AnyCase] = Field(
         True, description="Retry behind a preamble or other output that the client already has."
@@ -57,6 +57,9 @@ class Settings(BaseSettings):
     tools_as_text: Annotated[bool, _AnyCase] = Field(
         False, description="Turn tool history into messages whenever a request declares no tools."
     )
+    may_drop: Annotated[tuple[str, ...], NoDecode] = Field(
+        (), description="Parameters and tools that may be left out if upstream refuses them: comma-separated names."
+    )
     inject: Annotated[tuple[Annotated[InjectedFault, _AnyCase], ...], NoDecode] = Field(
         (), description=f"A fire drill: faults that each strike once, in order, from {', '.join(INJECTED_FAULTS)}."
     )
@@ -70,6 +73,7 @@ class Settings(BaseSettings):
         description="A SQLite file or a postgresql:// URL; turns.db in your state folder unless set.",
     )
     retention_days: float = Field(30, ge=0, allow_inf_nan=False, description="Days to keep records; 0 keeps them all.")
+    capture: Path | None = Field(None, description="A folder in which each problem turn leaves its content, as HAR.")
     admin_token: SecretStr | None = Field(None, description="Token for the records; without one, loopback only.")
     shutdown_grace_seconds: float = Field(20, ge=0, le=3600, description="Time that open turns get to end on SIGTERM.")
 
@@ -96,7 +100,7 @@ class Settings(BaseSettings):
             raise ValueError("it must be the base URL of the Responses API, without /chat/completions")
         return url._replace(path=path, fragment="").geturl()
 
-    @field_validator("leak_models", "inject", mode="before")
+    @field_validator("leak_models", "may_drop", "inject", mode="before")
     @classmethod
     def _as_list(cls, typed: object) -> object:
         return (

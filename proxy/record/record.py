@@ -62,11 +62,15 @@ class Record(msgspec.Struct, kw_only=True):
     trace_id: str | None = None
     mode: str = "guard"
     transport: str = "http"
+    upstream: str | None = None
+    """Its host and port."""
     stream: bool = False
     status: int | None = None
     response_id: str | None = None
     upstream_response_id: str | None = None
     upstream_request_id: str | None = None
+    earlier_request_ids: list[str] = []
+    """Upstream's ids for the requests before the last."""
     finish_reason: str = Reason.PENDING
     stored_outcome: Outcome | None = msgspec.field(default=None, name="outcome")
     """Set on a record that was read back: it keeps the outcome that the release which wrote it gave it."""
@@ -76,25 +80,43 @@ class Record(msgspec.Struct, kw_only=True):
     attempts: int = 0
     upstream_requests: int = 0
     retried: list[str] = []
+    resent: list[str] = []
+    """The errors after which the request went again unchanged, with no wait for an outage."""
     not_retried: str | None = None
     salvaged: bool = False
     resumed: bool = False
+    failed_resumes: int = 0
     empty: bool = False
     """Whether the turn ended with no text and no call for the client."""
     injected: str | None = None
     simplified: list[str] = []
+    simplified_in_vain: list[str] = []
+    """The steps that were tried, if upstream accepted none of them."""
+    may_drop: list[str] = []
+    """What MAY_DROP would have to name for the refused request to be mended."""
+    filled_in: list[str] = []
+    """The kinds of defect that the repair `stream_shape` mended."""
     would: list[str] = []
     repairs: dict[str, int] = {}
     dropped_calls: list[str] = []
     leaked_calls: list[str] = []
     suspect_calls: list[str] = []
+    shortened_calls: list[str] = []
+    """Those of the suspect calls that the model made after it was told to write less."""
     retried_calls: list[str] = []
     repaired_calls: list[str] = []
     usage: dict[str, Any] | None = None
+    extra_usage: dict[str, Any] | None = None
+    """The part of `usage` that went on attempts that were given up."""
+    unmetered_attempts: int = 0
+    """The attempts that were given up and reported no usage."""
+    extra_ms: int = 0
     duration_ms: int = 0
     held_ms: int = 0
     waited_ms: int = 0
     waited_for: str | None = None
+    wait_causes: list[str] = []
+    """Each different cause, in order. The last wait's is also in `waited_for`."""
 
     @property
     def outcome(self) -> Outcome:
@@ -161,6 +183,13 @@ class Record(msgspec.Struct, kw_only=True):
     def add_usage(self, usage: object) -> None:
         if isinstance(usage, dict):
             self.usage = _summed(self.usage or {}, usage, _USAGE_DEPTH)
+
+    def add_extra_usage(self, usage: object) -> None:
+        """For an attempt that was given up."""
+        if isinstance(usage, dict):
+            self.extra_usage = _summed(self.extra_usage or {}, usage, _USAGE_DEPTH)
+        else:
+            self.unmetered_attempts += 1
 
     def json(self) -> bytes:
         """It is ASCII, which any database can store, and in which no name can act on a terminal."""

@@ -88,7 +88,7 @@ def test_a_stated_delay_is_kept(asked):
 def test_other_delays_double_up_to_a_cap_and_fill_the_wait():
     delays = Played(BUSY).delays
     assert delays[:7] == pytest.approx([0.5, 1, 2, 4, 8, 10, 10], rel=0.25)
-    assert 85 < sum(delays) <= 90
+    assert 55 < sum(delays) <= 60
 
 
 def test_a_stated_delay_of_nothing_makes_no_flood():
