@@ -11,6 +11,7 @@ from proxy.wire.reasons import Reason
 MOST_LABELS = 100
 OTHER_LABELS = "(other)"
 _KNOWN_REASONS = frozenset(Reason) - {Reason.PENDING}
+_HTTP_STATUSES = range(100, 600)
 _HELD_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
 _WAITED_BUCKETS = (1, 5, 15, 30, 60, 120, 600)
 
@@ -34,6 +35,7 @@ class Metrics:
         self._labels: set[str] = set()
         self._injected = counter("injected_turns", "Turns that met an injected fault.", "fault", "outcome")
         self._tokens = counter("tokens", "Tokens that upstream reported.", "kind", known=TOKEN_KINDS)
+        self._upstream_errors = counter("upstream_errors", "Requests to upstream that failed.", "upstream", "status")
         self._retries = counter("retries", "Attempts that were discarded.", "cause")
         self._resumes = counter("resumes", "Turns whose answer was resumed.")
         self._repairs = counter("repairs", "Repairs made.", "kind")
@@ -88,6 +90,10 @@ class Metrics:
         if record.stream:
             self._held.observe(record.held_ms / 1000)
 
+    def count_upstream_error(self, record: Record, status: int | str) -> None:
+        if not record.injected:
+            self._upstream_errors.labels(record.upstream or "", _known_status(status)).inc()
+
     def _admitted(self, label: str) -> str:
         """The first labels have series of their own, and all later ones share one."""
         if label not in self._labels and len(self._labels) >= MOST_LABELS:
@@ -97,6 +103,11 @@ class Metrics:
             for outcome in OUTCOMES:
                 self._by_label.labels(label, outcome)
         return label
+
+
+def _known_status(status: int | str) -> str:
+    """On a socket the status is a number in a frame, where upstream may write any number."""
+    return "other" if isinstance(status, int) and status not in _HTTP_STATUSES else str(status)
 
 
 def _known(reason: str) -> str:

@@ -17,8 +17,8 @@ Outcome = Literal["lost", "failed", "abandoned", "truncated", "suspect", "saved"
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
 
 _ENDED_BY_CLIENT = ASKED_FOR_BY_CLIENT | {Reason.CLIENT_CLOSED}
-# The proxy's own notice comes back in every later request of its session, and is no sign of trouble.
-ROUTINE_REPAIRS = frozenset({"notice"})
+# These recur on every turn of a session or of a server, so they are no sign of trouble in any one turn.
+ROUTINE_REPAIRS = frozenset({"notice", "reminder", "stream_shape"})
 INTERVENTIONS = ("retry", "resume", "wait", "drop")
 """What `would` can hold beside the names of repairs, the largest change first."""
 
@@ -135,7 +135,7 @@ class Record(msgspec.Struct, kw_only=True):
             return "failed" if reason in FAULTS else "truncated"
         if self.suspect_calls:
             return "suspect"
-        if self.salvaged or ((self.retried or self.resumed or self.waited) and reason not in _ENDED_BY_CLIENT):
+        if self.salvaged or (self.was_sent_again and reason not in _ENDED_BY_CLIENT):
             return "saved"
         return "ok" if ROUTINE_REPAIRS.issuperset(self.repairs) else "repaired"
 
@@ -148,8 +148,13 @@ class Record(msgspec.Struct, kw_only=True):
         return bool(self.waited_ms or self.waited_for)
 
     @property
+    def was_sent_again(self) -> bool:
+        """For any cause but a repair of the request."""
+        return any((self.retried, self.resent, self.resumed, self.waited))
+
+    @property
     def needed_help(self) -> bool:
-        return bool(self.retried or self.waited or self.repairs.keys() - ROUTINE_REPAIRS)
+        return self.was_sent_again or not ROUTINE_REPAIRS.issuperset(self.repairs)
 
     @property
     def lost_a_call(self) -> bool:

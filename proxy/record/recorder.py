@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -23,6 +23,7 @@ from proxy.settings import Settings
 T = TypeVar("T")
 Activity = Literal["waiting", "held", "streaming"]
 
+LOOKUP_SECONDS = 2
 _READ_SECONDS = 10
 _MOST_ANNOUNCED_CAUSES = 5
 _ANNOUNCE_AGAIN_SECONDS = 30
@@ -44,6 +45,7 @@ class Recorder:
         self.writer = LedgerWriter(self._ledger, settings, self.metrics)
         self._ids = IdMapping(self._ledger, self.writer)
         self._reader = Worker("ledger-reads", _READ_SECONDS)
+        self._mapping_reader = Worker("ledger-lookups", LOOKUP_SECONDS)
         self._announced_causes: TTLCache[str, None] = TTLCache(_MOST_ANNOUNCED_CAUSES, _ANNOUNCE_AGAIN_SECONDS)
         self._spans = spans_if_asked_for(settings.upstream)
         self._listener = listener
@@ -57,7 +59,7 @@ class Recorder:
         if self._spans:
             self._spans.begin(record, traceparent)
 
-    def note(self, record: Record, kind: Literal["heal", "retry", "resume", "wait"], name: str) -> None:
+    def note(self, record: Record, kind: Literal["heal", "retry", "resend", "resume", "wait"], name: str) -> None:
         """The turn is about to send its request again, for this cause."""
         if kind == "wait":
             self._announce_wait(name)
@@ -80,6 +82,10 @@ class Recorder:
         self._listener(record)
         if self._spans:
             self._spans.end(record)
+
+    def count_upstream_error(self, record: Record, status: int | str) -> None:
+        """One of the turn's requests has failed, with an HTTP status or with a word for how it broke."""
+        self.metrics.count_upstream_error(record, status)
 
     def count_unguarded(self, kind: str) -> None:
         """A generation has passed through with no guard and no record."""
@@ -111,7 +117,13 @@ class Recorder:
         """Those of these ids that upstream knows by another."""
         return await self._ids.real_ids(shown_ids)
 
+    async def stored_mappings(self, shown_ids: Sequence[str]) -> dict[str, str] | None:
+        """The ledger's id mappings for these ids, or None if it cannot say. No page's query delays this."""
+        look_up = partial(self._ledger.real_ids, shown_ids)
+        return await self.writer.health.attempt("lookup", self._mapping_reader, look_up)
+
     async def close(self) -> None:
+        self._mapping_reader.stop()
         self._ids.close()
         self._reader.stop()
         await asyncio.gather(self.writer.close(), *([self._spans.close()] if self._spans else []))

@@ -14,10 +14,19 @@ class Rounds:
         self._job = job
         self._running = asyncio.Lock()
         self._next: asyncio.Task[None] | None = None
+        self._unfinished: set[asyncio.Task[None]] = set()
 
     def ask(self) -> asyncio.Task[None]:
-        self._next = self._next or asyncio.create_task(self._run())
+        if self._next is None:
+            self._next = asyncio.create_task(self._run())
+            self._unfinished.add(self._next)
+            self._next.add_done_callback(self._unfinished.discard)
         return self._next
+
+    def cancel(self) -> None:
+        self._next = None
+        for task in self._unfinished:
+            task.cancel()
 
     async def join(self, most_seconds: float) -> None:
         """Wait for a round that begins after now. It goes on if the time runs out or the caller is cancelled."""

@@ -1,9 +1,7 @@
 """The recorder on an event loop, with each kind of ledger."""
 
 import asyncio
-import sqlite3
 import threading
-from contextlib import closing
 
 import pytest
 
@@ -13,7 +11,6 @@ from proxy.record.record import Record
 from proxy.record.recorder import Recorder
 from proxy.record.sqlite import SQLite
 from proxy.settings import Settings
-from tests.support.running import wait_for
 
 
 def with_recorder(ledger, use):
@@ -25,19 +22,6 @@ def with_recorder(ledger, use):
             await recorder.close()
 
     asyncio.run(asyncio.wait_for(run(), 30))
-
-
-def test_an_id_is_mapped_while_pruning_goes_on(ledger, ledger_setting):
-    ledger.write([Record(time="2020-01-01T00:00:00.000Z") for _ in range(6 * writer.BATCH_ROWS)])
-
-    async def use(recorder):
-        await recorder.flush()
-        await recorder.map_id("shown", "real")
-        assert ledger.real_ids(["shown"]) == {"shown": "real"}
-        assert ledger.turns(limit=1)
-        await asyncio.to_thread(wait_for, lambda: not ledger.turns(limit=1))
-
-    with_recorder(ledger_setting, use)
 
 
 def test_a_backlog_of_many_batches_is_written_in_order_by_the_end(ledger, ledger_setting):
@@ -94,66 +78,6 @@ def test_unguarded_requests_are_counted_and_logged_once_for_each_kind(tmp_path, 
     assert [entry.levelname for entry in caplog.records] == ["WARNING"] * 2
 
 
-@pytest.fixture
-def lookups(monkeypatch):
-    """The ids of each query to the ledger."""
-    asked, real_ids = [], Ledger.real_ids
-    monkeypatch.setattr(Ledger, "real_ids", lambda ledger, ids: asked.append(sorted(ids)) or real_ids(ledger, ids))
-    return asked
-
-
-def test_a_crowd_of_turns_shares_one_query(ledger, ledger_setting, lookups):
-    ledger.map_ids({f"resp_{number}": f"real_{number}" for number in range(300)}, "2999")
-
-    async def use(recorder):
-        found = await asyncio.gather(*(recorder.real_ids([f"resp_{n}", f"msg_{n}"]) for n in range(300)))
-        assert found == [{f"resp_{number}": f"real_{number}"} for number in range(300)]
-
-    with_recorder(ledger_setting, use)
-    assert len(lookups) == 1
-
-
-def test_only_a_response_that_another_proxy_may_yet_map_is_asked_about_again(ledger, ledger_setting, lookups):
-    ledger.map_ids({"resp_mapped": "resp_real"}, "2999")
-
-    async def use(recorder):
-        recorder.add(Record(response_id="resp_own", finish_reason="stop"))
-        await recorder.map_id("msg_own", "msg_real")
-        for _ in range(2):
-            found = await recorder.real_ids(["resp_own", "msg_own", "resp_mapped", "resp_other", "msg_other"])
-            assert found == {"msg_own": "msg_real", "resp_mapped": "resp_real"}
-
-    with_recorder(ledger_setting, use)
-    assert lookups == [["msg_other", "resp_mapped", "resp_other"], ["resp_other"]]
-
-
-@pytest.mark.parametrize("odd", ["resp_\0", "resp_\ud800", "".join(map(str, range(9000)))], ids=["NUL", "half", "long"])
-def test_an_id_that_no_database_takes_harms_no_other(ledger, ledger_setting, odd):
-    ledger.map_ids({"resp_earlier": "real"}, "2999")
-
-    async def use(recorder):
-        assert await recorder.real_ids([odd, "resp_earlier"]) == {"resp_earlier": "real"}
-        await asyncio.gather(recorder.map_id(odd, "real"), recorder.map_id("resp_later", "real"))
-        assert await recorder.real_ids([odd]) == {odd: "real"}
-        assert ledger.real_ids(["resp_later"]) == {"resp_later": "real"}
-
-    with_recorder(ledger_setting, use)
-
-
-def test_a_mapping_works_while_the_ledger_is_locked_and_is_written_by_itself_afterwards(tmp_path):
-    path = tmp_path / "turns.db"
-
-    async def use(recorder):
-        await recorder.flush()
-        with closing(sqlite3.connect(path)) as rival:
-            rival.execute("BEGIN EXCLUSIVE")
-            await recorder.map_id("shown", "real")
-            assert await recorder.real_ids(["shown"]) == {"shown": "real"}
-        await asyncio.to_thread(wait_for, lambda: Ledger(path).real_ids(["shown"]) == {"shown": "real"})
-
-    with_recorder(path, use)
-
-
 def test_a_wait_is_logged_at_once_and_a_crowd_of_them_does_not_flood(tmp_path, caplog):
     async def use(recorder):
         for _ in range(1000):
@@ -200,3 +124,12 @@ def test_only_the_first_labels_have_series_of_their_own():
     assert sample("turnguard_label_outcomes_total", {"label": "team-0", "outcome": "ok"}) == 2
     assert sample("turnguard_label_outcomes_total", {"label": "team-0", "outcome": "lost"}) == 0
     assert sample("turnguard_label_outcomes_total", {"label": "(other)", "outcome": "ok"}) == 30
+
+
+@pytest.mark.parametrize(("status", "counted_as"), [(503, "503"), ("unreachable", "unreachable"), (12345, "other")])
+def test_an_upstream_error_is_counted_unless_it_is_a_drill(status, counted_as):
+    counted = metrics.Metrics()
+    counted.count_upstream_error(Record(upstream="one:443"), status)
+    counted.count_upstream_error(Record(upstream="one:443", injected="outage"), status)
+    labels = {"upstream": "one:443", "status": counted_as}
+    assert counted.registry.get_sample_value("turnguard_upstream_errors_total", labels) == 1

@@ -1,0 +1,73 @@
+"""The id mapping.
+
+A response that was retried keeps the id that the client has already seen, while upstream stores it under another.
+So does a resumed message. A later request names the id that was shown, and this gives the real one.
+"""
+
+from collections.abc import Collection
+
+from cachetools import LRUCache, TTLCache
+
+from proxy.record.recorder import LOOKUP_SECONDS, Recorder
+from proxy.record.rounds import Rounds
+
+_MOST_REMEMBERED = 20_000
+_UNMAPPED_MESSAGE_SECONDS = 60
+_LONGEST_ID = 2000
+
+
+class IdMapping:
+    """It is kept in the ledger, so it outlives the process and is shared by the proxies of a fleet."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._known = LRUCache[str, str](_MOST_REMEMBERED)
+        # A response with no mapping may still be open on another proxy, so the ledger is asked about it each time.
+        # A message is named only after its turn has ended, so "no mapping" is remembered for a while.
+        self._unmapped_messages: TTLCache[str, None] = TTLCache(_MOST_REMEMBERED, _UNMAPPED_MESSAGE_SECONDS)
+        self._wanted: set[str] = set()
+        self._lookups = Rounds(self._look_up)
+
+    async def save(self, shown_id: str, real_id: str) -> None:
+        """The mapping is in the ledger when this returns. If the ledger fails, it is kept until it can be written."""
+        self._known[shown_id] = real_id
+        if _fits_the_ledger(shown_id) and _fits_the_ledger(real_id):
+            await self._recorder.writer.save_mapping(shown_id, real_id)
+
+    def note_ended(self, response_id: str) -> None:
+        """Only the proxy that served a response maps its id, so this one need never ask the ledger about it."""
+        if response_id not in self._known and len(response_id) <= _LONGEST_ID:
+            self._known[response_id] = response_id
+
+    async def real_ids(self, shown_ids: Collection[str]) -> dict[str, str]:
+        """Those of these ids that upstream knows by another. If the ledger cannot say, an id is taken to be real."""
+        unknown = [shown for shown in shown_ids if not self._recall(shown) and _fits_the_ledger(shown)]
+        if unknown:
+            self._wanted.update(unknown)
+            await self._lookups.join(LOOKUP_SECONDS)
+        return {shown: real for shown in shown_ids if (real := self._recall(shown)) and real != shown}
+
+    def close(self) -> None:
+        """Give up the lookups that have not ended."""
+        self._lookups.cancel()
+
+    def _recall(self, shown_id: str) -> str | None:
+        if real_id := self._recorder.writer.unsaved_mappings.get(shown_id) or self._known.get(shown_id):
+            return real_id
+        return shown_id if shown_id in self._unmapped_messages else None
+
+    async def _look_up(self) -> None:
+        wanted = list(self._wanted)
+        self._wanted.clear()
+        found = await self._recorder.stored_mappings(wanted)
+        if found is None:
+            return
+        self._known.update(found)
+        for shown_id in wanted:
+            if shown_id.startswith("msg_") and shown_id not in found:
+                self._unmapped_messages[shown_id] = None
+
+
+def _fits_the_ledger(any_id: str) -> bool:
+    """Many turns share one query, so an id that the database refuses would fail it for them all."""
+    return any_id.isprintable() and len(any_id.encode()) <= _LONGEST_ID
