@@ -14,6 +14,7 @@ from proxy.repair.rules import Rule
 MOST_PIECES = 20_000
 TTL_SECONDS = 3600
 FAILURE_TTL_SECONDS = 300
+_REMINDER_TTL_SECONDS = 24 * 3600
 _MOST_SCOPES = 1000
 _MOST_REPAIRS_EACH = 8
 _SIZE_CLASSES = 1024
@@ -46,6 +47,19 @@ class RepairCache:
         self._repairs = TTLCache[tuple[bytes, Fingerprint], tuple[CachedRepair, ...]](capacity, TTL_SECONDS, **options)
         self._sizes = TTLCache[bytes, set[int]](_MOST_SCOPES, TTL_SECONDS, **options)
         self._failures = TTLCache[tuple[bytes, Fingerprint], bytes](_MOST_SCOPES, FAILURE_TTL_SECONDS, **options)
+        self._shortened_calls = TTLCache[int, None](capacity, _REMINDER_TTL_SECONDS, **options)
+
+    def put_shortened(self, account: bytes, call_ids: Iterable[str]) -> None:
+        with self._lock:
+            self._shortened_calls.update({hash((account, call_id)): None for call_id in call_ids})
+
+    def shortened_among(self, account: bytes, call_ids: Iterable[str]) -> set[str]:
+        with self._lock:
+            if not self._shortened_calls:
+                return set()
+            found = {call_id for call_id in call_ids if hash((account, call_id)) in self._shortened_calls}
+        self.put_shortened(account, found)  # they last for as long as their session uses them
+        return found
 
     def new_repair(self, rule: Rule | None, detail: Any = None, chain: bytes | None = None) -> CachedRepair:
         with self._lock:

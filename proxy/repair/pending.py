@@ -1,11 +1,12 @@
 """The body that a turn sends, through every repair that it gets."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from proxy.repair import links
+from proxy.repair import links, reminder, text, wording
 from proxy.repair.cache import CachedRepair, RepairCache
+from proxy.repair.diagnosis import Diagnosis, diagnose, is_about_model_output
 from proxy.repair.errors import ParsedError
 from proxy.repair.history import Fingerprint, History
 from proxy.repair.match import Match
@@ -14,8 +15,9 @@ from proxy.repair.session import SessionRepairs
 from proxy.repair.simplify.causes import may_simplify
 from proxy.repair.simplify.steps import Plan, Simplifier
 from proxy.repair.upfront import may_need_repair, repair_up_front
-from proxy.wire.codec import Bytes
+from proxy.wire.codec import Bytes, objects_in
 from proxy.wire.errors import ApiError
+from proxy.wire.items import is_message
 from proxy.wire.request import Request, read_body
 
 MAX_HEAL_ROUNDS = 32
@@ -44,11 +46,19 @@ class PendingRequest:
         request: Request,
         *,
         tools_as_text: bool = False,
+        may_drop: tuple[str, ...] = (),
         cache: RepairCache | None = None,
         account: bytes = b"",
         is_rehearsal: bool = False,
     ) -> None:
         self.request = request
+        """The request as it is really sent now. The guards judge by it."""
+        self.shown_syntax: tuple[str, ...] = ()
+        """How the proxy's quotes begin, if the model is shown any. A model may imitate them."""
+        self.tried_steps: list[str] = []
+        """The steps of a search that was given up."""
+        self._clients_request = request
+        self._account = account
         self.body: Bytes = request.body
         self.changed = False
         self.repairs: Counter[str] = Counter()
@@ -63,6 +73,7 @@ class PendingRequest:
         self._plan: Plan = ()
         self._checkpoint: _Checkpoint | None = None
         self._simplified_requests = 0
+        self._tried: list[str] = []
         self._tools_as_text = tools_as_text
         self._unrepaired: Bytes | None = None
         self._prepare(request)
@@ -102,16 +113,38 @@ class PendingRequest:
             history.set_field("previous_response_id", parent or None)
             self._save(history)
             whole = Request(self.body)
-            self.request.become_whole(whole)
+            self._clients_request.become_whole(whole)
             self._as_sent = None
             self._prepare(whole)
+
+    def diagnose(self, error: ApiError) -> Diagnosis:
+        return diagnose(error, lambda: self._open(self.body))
+
+    def give_up(self) -> None:
+        """The turn ends without an acceptance, so no step of a search has helped."""
+        if self._checkpoint:
+            self._restore(self._checkpoint)
+            self._checkpoint = None
+        self.tried_steps = list(dict.fromkeys(self._tried))
+
+    def remind_of(self, call_ids: Iterable[str]) -> None:
+        """The model was told to shorten these calls. In later requests their outputs say so."""
+        self._session.cache.put_shortened(self._account, filter(None, call_ids))
+
+    def assistant_texts(self) -> Iterator[str]:
+        for item in self._open(self.body) or ():
+            if is_message(item, "assistant"):
+                content = item.get("content")
+                for said in (content, *(part.get("text") for part in objects_in(content))):
+                    if text.is_text(said):
+                        yield from text.chunks(said)
 
     def heal(self, error: ApiError) -> bool:
         """Repair what the error names. False if no rule changes anything."""
         parsed = ParsedError.read(error)
         rules = [rule for rule in RULES if rule.matches(parsed)]
         is_own_doing = self._checkpoint and self._checkpoint.simplifier.blames_trial(parsed)
-        if not rules or parsed.is_overflow or is_own_doing:
+        if not rules or parsed.is_overflow or is_own_doing or is_about_model_output(error):
             return False
         if self._firings.total() >= MAX_HEAL_ROUNDS:
             self._session.confirm()  # so that the client's next try starts from here
@@ -144,6 +177,7 @@ class PendingRequest:
         history, plan = found
         self._simplified_requests += 1
         self._plan += plan
+        self._tried += [step.name for step in plan]
         self._session.note_plan(self._as_sent or start.history, plan)
         self._save(history)
         return True
@@ -152,14 +186,19 @@ class PendingRequest:
         """Upstream took the body, so the repairs that led to it are worth caching."""
         self._session.confirm()
         self._checkpoint = None
+        self._tried = []
 
     def _prepare(self, request: Request) -> None:
         """Make the up-front repairs and the cached ones."""
         is_suspect = may_need_repair(request, tools_as_text=self._tools_as_text)
+        shortened = self._session.cache.shortened_among(
+            self._account, (item.call_id for item in request.outline if isinstance(item.call_id, str))
+        )
         request.outline = []
         is_known = self._session.cache.knows(self._session.scope)
-        if (is_suspect or is_known) and (history := self._open(self.body)) is not None:
+        if (is_suspect or is_known or shortened) and (history := self._open(self.body)) is not None:
             plans = self._session.cached_plans(history) if is_known else []
+            history.repairs["reminder"] += reminder.add(history, shortened)
             if is_suspect:
                 repair_up_front(history, tools_as_text=self._tools_as_text)
             self._plan += (taken := self._session.repeat(history, plans))
@@ -169,7 +208,7 @@ class PendingRequest:
     def _checkpoint_for(self, error: ApiError, parsed: ParsedError) -> _Checkpoint | None:
         """Where simplifying starts from, or None if it is of no use against this error."""
         history = self._open(self.body)
-        if history is None or not may_simplify(error, parsed, history):
+        if history is None or is_about_model_output(error) or not may_simplify(error, parsed, history):
             return None
         cache, scope = self._session.cache, self._session.scope
         if not self._checkpoint and not cache.has_failed(scope, history.prefixes(), parsed.digest):
@@ -190,6 +229,7 @@ class PendingRequest:
         self.body, self.repairs, self.answered_tools = start.body, start.repairs.copy(), start.answered_tools.copy()
         self._plan, self._firings = start.plan, start.firings.copy()
         self._session.unconfirmed = start.unconfirmed.copy()
+        self._read_as_sent()
 
     def _open(self, body: Bytes) -> History | None:
         """Split a body. That is not kept between repairs: a turn can last minutes, and it is large."""
@@ -199,10 +239,18 @@ class PendingRequest:
         self._as_sent = self._as_sent or history.digest()
         return history
 
+    def _read_as_sent(self) -> None:
+        if self.is_rehearsal or not self.changed:
+            return
+        self._clients_request.body = b""
+        self.request = Request(self.body)
+        self.request.outline = []
+        has_quote = any(b'":"' + opening.encode() in self.body for opening in wording.QUOTE_OPENINGS)
+        self.shown_syntax = wording.QUOTE_OPENINGS if has_quote else ()
+
     def _save(self, history: History) -> None:
         self.body, self.changed = history.write(), True
-        if not self.is_rehearsal:
-            self.request.body = b""
+        self._read_as_sent()
         self.repairs += history.repairs
         if self._plan:
             self.repairs["simplified"] = 1

@@ -25,6 +25,7 @@ MEDIA_TYPES = ("input_image", "input_file", "input_audio", "input_video")
 _CALL_PREFACE = "[Earlier call to the tool "
 _OUTPUT_PREFACE = "[The result of an earlier tool call"
 _MESSAGE_PREFACE = "[A message from "
+QUOTE_OPENINGS = (_CALL_PREFACE, _OUTPUT_PREFACE, _MESSAGE_PREFACE)
 _BOOKKEEPING = {"type", "id", "call_id", "status", "name"}
 _CIPHERTEXT = re.compile(r"[\w+/=.:-]{32,}", re.ASCII)
 

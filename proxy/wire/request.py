@@ -7,6 +7,7 @@ and items, which stay views of the bytes that came.
 import re
 import sys
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -21,6 +22,17 @@ _LONGEST_MASK = 20
 _REFERENCE_TYPES = ("item_reference", "")
 _BUFFER_ID = re.compile(rb'"buffer_id"\s*:\s*"([^"]*)"')
 _INPUT_OPENING = re.compile(rb'"input"\s*:\s*(.)')
+_CLIENT_RUN_TOOLS = {
+    "function",
+    "custom",
+    "namespace",
+    "local_shell",
+    "apply_patch",
+    "computer",
+    "computer_use_preview",
+}
+# A program of `programmatic_tool_calling` acts only through other tools, and those are judged for themselves.
+_READING_TOOLS = {"file_search", "tool_search", "x_search", "clock", "video_read", "programmatic_tool_calling"}
 
 
 class Outline(msgspec.Struct, gc=False):
@@ -32,6 +44,7 @@ class Outline(msgspec.Struct, gc=False):
     call_id: Any = None
     approval_request_id: Any = None
     tools: Any = None
+    text: Any = None
     name: Any = None
     is_async: Any = msgspec.field(default=None, name="async")
 
@@ -45,6 +58,13 @@ class _Tool(msgspec.Struct, gc=False):
     type: Any = None
     name: Any = None
     tools: Any = None
+    environment: Any = None
+
+
+class _Call(msgspec.Struct, gc=False):
+    type: Any = None
+    name: Any = None
+    namespace: Any = None
 
 
 class _Fields(msgspec.Struct, gc=False):
@@ -53,6 +73,7 @@ class _Fields(msgspec.Struct, gc=False):
     generate: Any = None
     text: Any = None
     prompt_cache_key: Any = None
+    prompt_cache_options: Any = None
     model: Any = None
     stream: Any = None
     background: Any = None
@@ -67,6 +88,7 @@ class _Fields(msgspec.Struct, gc=False):
 
 
 _read_fields = Reader(_Fields).read
+_read_call = Reader(_Call).read
 _read_top_level = Reader(dict[str, Raw]).read
 _read_items = Reader(list[Raw]).read
 _FIELD_READERS = {field.name: Reader[Any](field.type).read for field in msgspec.structs.fields(_Fields)}
@@ -86,8 +108,7 @@ class Request:
         self.type = as_text(fields.type)
         """Of a WebSocket frame."""
         self.stream_id = as_text(fields.stream_id)
-        self.generates = fields.generate is not False
-        self.asks_for_json = as_text(as_object(as_object(fields.text).get("format")).get("type")).startswith("json")
+        self.generates = fields.generate is not False and not _is_prewarm(fields)
         self.prompt_cache_key = as_text(fields.prompt_cache_key)
         self.conversation_id = as_text(fields.conversation) or as_text(as_object(fields.conversation).get("id"))
         self.model = as_text(fields.model)
@@ -105,10 +126,15 @@ class Request:
         references = [as_text(item.id) for item in self.outline if item.type in _REFERENCE_TYPES and not item.role]
         self.has_references = bool(references)
         self.referenced_messages = [item_id for item_id in references if item_id.startswith("msg_")]
-        self.tools = list(_declared_tools(fields.tools or [], self.outline))
+        self.asks_for_json = _asks_for_json(fields.text, self.outline)
+        declared = list(_declared_tools(fields.tools or [], self.outline))
+        self.tools = [{"type": tool.get("type"), "name": tool.get("name")} for tool in declared]
         """The `type` and `name` of every tool: at the top level, inside `input`, and within namespaces."""
-        self.tool_names = {as_text(tool.get("name")) for tool in self.tools} - {""}
+        self.tool_names = {as_text(tool["name"]) for tool in self.tools} - {""}
         self.declares_tools = bool(self.tools or fields.prompt)
+        self.has_acting_hosted_tool = any(map(_is_acting_hosted_tool, declared))
+        """Whether upstream itself may run a tool that changes something, such as code in a container."""
+        self._refers_to_unseen_tool = _refers_to_unseen_tool(self.outline, declared)
 
     def become_whole(self, whole: "Request") -> None:
         """The chain's earlier items have been put before this request's own, and may declare more tools."""
@@ -119,6 +145,18 @@ class Request:
     def chained(self) -> bool:
         """Whether upstream holds the earlier part of the history."""
         return self.in_conversation or bool(self.previous_response_id)
+
+    @property
+    def has_unseen_history(self) -> bool:
+        """Whether the model reads anything that is not in this request, and so may know of other tools."""
+        return self.chained or bool(self.prompt_id) or self.has_references or self._refers_to_unseen_tool
+
+    @cached_property
+    def called_names(self) -> frozenset[str]:
+        """The names and namespaces of the calls in `input`. This reads the body again, so ask only when needed."""
+        items = (_read_call(item) for item in items_of(self.body))
+        calls = [item for item in items if item and as_text(item.type).endswith("_call")]
+        return frozenset(as_text(name) for call in calls for name in (call.name, call.namespace)) - {""}
 
     @property
     def has_effects(self) -> bool:
@@ -148,18 +186,59 @@ def _read_field_by_field(body: Bytes) -> _Fields | None:
     return _Fields(**{name: read(top_level[name]) for name, read in _FIELD_READERS.items() if name in top_level})
 
 
+def _is_prewarm(fields: _Fields) -> bool:
+    return as_object(fields.prompt_cache_options).get("prewarm") is True
+
+
+def _asks_for_json(text: object, outline: list[Outline]) -> bool:
+    """The latest `configuration_update` that sets a format overrides the request's own."""
+    for item in outline:
+        if item.text and item.type == "configuration_update":
+            text = item.text
+    answer_format = as_object(as_object(text).get("format"))
+    return as_text(answer_format.get("type")).startswith("json")
+
+
 def _declared_tools(top_level: list[Any], outline: list[Outline]) -> Iterator[Json]:
     nested = [item.tools for item in outline if item.tools]
     for tool in top_level:
         if isinstance(tool, _Tool):
-            nested += [tool.tools] if tool.tools else []
-            yield {"type": tool.type, "name": tool.name}
+            if tool.tools:
+                nested.append(tool.tools)
+            yield {"type": tool.type, "name": tool.name, "environment": tool.environment}
     while nested:
-        tools = nested.pop()
-        changes = as_object(tools)  # a `configuration_update`
-        for found in objects_in(tools) + objects_in(changes.get("add")) + objects_in(changes.get("replace")):
-            nested += [found["tools"]] if found.get("tools") else []
-            yield {"type": found.get("type"), "name": found.get("name")}
+        for tool in tools_in(nested.pop()):
+            if tool.get("tools"):
+                nested.append(tool["tools"])
+            yield tool
+
+
+def tools_in(tools: object) -> list[Json]:
+    """The tools that a `tools` field defines. It is a list of them or, in a `configuration_update`, changes to one."""
+    definitions = [entry.get("definition", entry) for entry in _update_entries(tools) if "reference" not in entry]
+    return objects_in(tools) + objects_in(definitions)
+
+
+def _update_entries(tools: object) -> list[Json]:
+    changes = as_object(tools)
+    return objects_in(changes.get("add")) + objects_in(changes.get("replace"))
+
+
+def _refers_to_unseen_tool(outline: list[Outline], declared: list[Json]) -> bool:
+    """Whether a `configuration_update` enables a tool whose definition is not in the request."""
+    entries = [entry for item in outline if item.tools for entry in _update_entries(item.tools)]
+    wanted = {as_text(as_object(entry["reference"]).get("name")) for entry in entries if "reference" in entry}
+    return bool(wanted) and not wanted <= {as_text(tool.get("name")) for tool in declared} - {""}
+
+
+def _is_acting_hosted_tool(tool: Json) -> bool:
+    """A type that is not known here may do anything."""
+    kind = as_text(tool.get("type"))
+    if not kind or kind in _CLIENT_RUN_TOOLS:
+        return False
+    if kind == "shell":
+        return as_text(as_object(tool.get("environment")).get("type")).startswith("container")
+    return kind not in _READING_TOOLS and "web_search" not in kind
 
 
 def opening_of(value: Raw | Bytes) -> str:

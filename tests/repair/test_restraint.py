@@ -25,7 +25,7 @@ def wrong_type(place):
 def test_a_rehearsal_counts_its_repairs_and_replaces_nothing():
     real, rehearsal = pending_of(C), pending_of(C, is_rehearsal=True)
     assert real.replacement == real.body
-    assert real.request.body == b""
+    assert real.request.body is real.body
     assert rehearsal.replacement is None
     assert json.loads(rehearsal.request.body)["input"] == [C]
     assert rehearsal.repairs == real.repairs == {"orphan_call": 1}

@@ -39,7 +39,7 @@ def test_tools_are_found_wherever_they_are_declared():
     inner = {"type": "namespace", "name": "files", "tools": [{"type": "function", "name": "read"}]}
     history = [
         {"type": "additional_tools", "tools": [inner]},
-        {"type": "configuration_update", "tools": {"add": [{"type": "custom", "name": "exec"}]}},
+        {"type": "configuration_update", "tools": {"add": [{"definition": {"type": "custom", "name": "exec"}}]}},
     ]
     request = Request(json.dumps({"tools": [{"type": "mcp", "name": "mail"}], "input": history}).encode())
     assert {tool["name"] for tool in request.tools} == {"mail", "files", "read", "exec"}
