@@ -127,6 +127,9 @@ class PendingRequest:
             self._checkpoint = None
         self.tried_steps = list(dict.fromkeys(self._tried))
 
+    def answered_as(self, response_id: str) -> None:
+        """Upstream has made this response of the request."""
+
     def remind_of(self, call_ids: Iterable[str]) -> None:
         """The model was told to shorten these calls. In later requests their outputs say so."""
         self._session.cache.put_shortened(self._account, filter(None, call_ids))
