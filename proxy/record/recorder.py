@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 from cachetools import TTLCache
 
 from proxy.record.database import not_answering
+from proxy.record.feed import Feed
 from proxy.record.ids import IdMapping
 from proxy.record.ledger import Ledger
 from proxy.record.metrics import Metrics
@@ -37,6 +38,7 @@ class Recorder:
 
     def __init__(self, settings: Settings, listener: Callable[[Record], None]) -> None:
         self.metrics = Metrics()
+        self.feed = Feed()
         self.open_turns: dict[str, Record] = {}
         self.activities: dict[str, Activity | None] = {}
         """By the id of an open turn."""
@@ -80,6 +82,7 @@ class Recorder:
         self._ids.note_ended(record)
         self.writer.add(record)
         self._listener(record)
+        self.feed.add(record)
         if self._spans:
             self._spans.end(record)
 

@@ -4,6 +4,7 @@ A response that was retried keeps the id that the client has already seen, while
 So does a resumed message. A later request names the id that was shown, and this gives the real one.
 """
 
+import hashlib
 from collections.abc import Collection
 
 from cachetools import LRUCache, TTLCache
@@ -17,10 +18,13 @@ _LONGEST_ID = 2000
 
 
 class IdMapping:
-    """It is kept in the ledger, so it outlives the process and is shared by the proxies of a fleet."""
+    """One upstream's mapping. It is kept in the ledger, so it outlives the process and a fleet shares it."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, upstream: str = "") -> None:
         self._recorder = recorder
+        # Two upstreams may hand out the same id, so each key in the ledger starts with a hash of the upstream's URL.
+        url = upstream.partition("?")[0].rstrip("/")
+        self._key_prefix = hashlib.blake2b(url.encode(errors="replace"), digest_size=6).hexdigest() + " "
         self._known = LRUCache[str, str](_MOST_REMEMBERED)
         # A response with no mapping may still be open on another proxy, so the ledger is asked about it each time.
         # A message is named only after its turn has ended, so "no mapping" is remembered for a while.
@@ -32,7 +36,7 @@ class IdMapping:
         """The mapping is in the ledger when this returns. If the ledger fails, it is kept until it can be written."""
         self._known[shown_id] = real_id
         if _fits_the_ledger(shown_id) and _fits_the_ledger(real_id):
-            await self._recorder.writer.save_mapping(shown_id, real_id)
+            await self._recorder.writer.save_mapping(self._key_prefix + shown_id, real_id)
 
     def note_ended(self, response_id: str) -> None:
         """Only the proxy that served a response maps its id, so this one need never ask the ledger about it."""
@@ -52,19 +56,23 @@ class IdMapping:
         self._lookups.cancel()
 
     def _recall(self, shown_id: str) -> str | None:
-        if real_id := self._recorder.writer.unsaved_mappings.get(shown_id) or self._known.get(shown_id):
+        unsaved = self._recorder.writer.unsaved_mappings
+        if real_id := unsaved.get(self._key_prefix + shown_id) or self._known.get(shown_id):
             return real_id
         return shown_id if shown_id in self._unmapped_messages else None
 
     async def _look_up(self) -> None:
         wanted = list(self._wanted)
         self._wanted.clear()
-        found = await self._recorder.stored_mappings(wanted)
+        # Releases before 0.4 stored the bare id as the key.
+        keys = [*wanted, *(self._key_prefix + shown_id for shown_id in wanted)]
+        found = await self._recorder.stored_mappings(keys)
         if found is None:
             return
-        self._known.update(found)
         for shown_id in wanted:
-            if shown_id.startswith("msg_") and shown_id not in found:
+            if real_id := found.get(self._key_prefix + shown_id) or found.get(shown_id):
+                self._known[shown_id] = real_id
+            elif shown_id.startswith("msg_"):
                 self._unmapped_messages[shown_id] = None
 
 

@@ -13,10 +13,17 @@ from proxy.turn.ids import IdMapping
 from tests.record.test_recorder import with_recorder
 from tests.support.running import wait_for
 
+UPSTREAM = "http://127.0.0.1:1/v1"
+
+
+async def stored(recorder, shown_id, upstream=UPSTREAM):
+    """What a proxy that has just started would find."""
+    return (await IdMapping(recorder, upstream).real_ids([shown_id])).get(shown_id)
+
 
 def with_ids(ledger, use):
     async def with_both(recorder):
-        with closing(IdMapping(recorder)) as ids:
+        with closing(IdMapping(recorder, UPSTREAM)) as ids:
             await use(ids, recorder)
 
     with_recorder(ledger, with_both)
@@ -28,7 +35,8 @@ def test_an_id_is_mapped_while_pruning_goes_on(ledger, ledger_setting):
     async def use(ids, recorder):
         await recorder.flush()
         await ids.save("shown", "real")
-        assert ledger.real_ids(["shown"]) == {"shown": "real"}
+        assert not recorder.writer.unsaved_mappings
+        assert await stored(recorder, "shown") == "real"
         assert ledger.turns(limit=1)
         await asyncio.to_thread(wait_for, lambda: not ledger.turns(limit=1))
 
@@ -39,7 +47,12 @@ def test_an_id_is_mapped_while_pruning_goes_on(ledger, ledger_setting):
 def lookups(monkeypatch):
     """The ids of each query to the ledger."""
     asked, real_ids = [], Ledger.real_ids
-    monkeypatch.setattr(Ledger, "real_ids", lambda ledger, ids: asked.append(sorted(ids)) or real_ids(ledger, ids))
+
+    def look_up(ledger, keys):
+        asked.append(sorted({key.split()[-1] for key in keys}))
+        return real_ids(ledger, keys)
+
+    monkeypatch.setattr(Ledger, "real_ids", look_up)
     return asked
 
 
@@ -77,7 +90,8 @@ def test_an_id_that_no_database_takes_harms_no_other(ledger, ledger_setting, odd
         assert await ids.real_ids([odd, "resp_earlier"]) == {"resp_earlier": "real"}
         await asyncio.gather(ids.save(odd, "real"), ids.save("resp_later", "real"))
         assert await ids.real_ids([odd]) == {odd: "real"}
-        assert ledger.real_ids(["resp_later"]) == {"resp_later": "real"}
+        assert not recorder.writer.unsaved_mappings
+        assert await stored(recorder, "resp_later") == "real"
 
     with_ids(ledger_setting, use)
 
@@ -91,6 +105,16 @@ def test_a_mapping_works_while_the_ledger_is_locked_and_is_written_by_itself_aft
             rival.execute("BEGIN EXCLUSIVE")
             await ids.save("shown", "real")
             assert await ids.real_ids(["shown"]) == {"shown": "real"}
-        await asyncio.to_thread(wait_for, lambda: Ledger(path).real_ids(["shown"]) == {"shown": "real"})
+        await asyncio.to_thread(wait_for, lambda: not recorder.writer.unsaved_mappings)
+        assert await stored(recorder, "shown") == "real"
 
     with_ids(path, use)
+
+
+def test_a_mapping_belongs_to_its_upstream(tmp_path):
+    async def use(ids, recorder):
+        await ids.save("shown", "real")
+        assert await stored(recorder, "shown", "http://127.0.0.1:2/v1") is None
+        assert await stored(recorder, "shown", f"{UPSTREAM}/?api-version=2") == "real"
+
+    with_ids(tmp_path / "turns.db", use)

@@ -2,6 +2,7 @@
 
 import base64
 import secrets
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated
 
@@ -10,9 +11,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import Field
+from sse_starlette import EventSourceResponse
 from starlette.exceptions import HTTPException
 
 from proxy.record.database import LedgerError
+from proxy.record.record import Record
 from proxy.record.recorder import Recorder
 from proxy.record.selection import Selection
 from proxy.server.admin.page import error_page, page_routes
@@ -21,6 +24,7 @@ from proxy.settings import Settings
 from proxy.wire.errors import Problem
 
 PREFIX = "/_turnguard"
+FEED_PATH = f"{PREFIX}/events"
 MAX_LIMIT = 10_000
 # This makes a browser ask for the token, as a password.
 _PROMPT = {"www-authenticate": 'Basic realm="Turnguard"'}
@@ -85,6 +89,15 @@ def admin_app(recorder: Recorder, settings: Settings) -> FastAPI:
         if any(turn_id in record.ids for record in recorder.in_memory()):
             raise HTTPException(404, "that turn is not in the ledger yet: it is still open, or waits to be written")
         raise HTTPException(404, "the ledger has no turn with that id")
+
+    async def new_records(asked: Annotated[Selection, Query()]) -> AsyncIterator[AsyncIterator[Record]]:
+        """This runs before the headers are sent, so a reader that has them misses no later turn."""
+        with recorder.feed.reading(asked) as records:
+            yield records
+
+    @private.get("/events")
+    async def events(records: Annotated[AsyncIterator[Record], Depends(new_records)]) -> Response:
+        return EventSourceResponse((record.json().decode() async for record in records), sep="\n")
 
     app = plain_app()
     private.include_router(page_routes(recorder, settings))
