@@ -50,8 +50,9 @@ def test_only_a_declared_tool_makes_a_leak_and_is_named(call):
     assert leaked_tools(call, TOOL_NAMES) == ["get_rate"]
 
 
-def test_every_tool_of_a_leak_is_named_once_and_in_order():
-    assert leaked_tools(QWEN.replace("get_rate", "read") + HERMES + MISTRAL, TOOL_NAMES) == ["read", "get_rate"]
+def test_every_tool_of_a_leak_is_named_for_each_call_and_in_order():
+    text = QWEN.replace("get_rate", "read") + HERMES + MISTRAL
+    assert leaked_tools(text, TOOL_NAMES) == ["read", "get_rate", "get_rate"]
 
 
 @pytest.mark.parametrize("call", [HERMES, NAME_FIRST_CALLS["mistral, tokens deleted"]])

@@ -115,7 +115,8 @@ def test_arguments_are_suspect_only_with_junk_beside_a_header(arguments, suspect
 @pytest.mark.parametrize(
     ("text", "tools"),
     [
-        ("to=functions.open_ticket 山 to=functions.get_rate to=functions.open_ticket", ["open_ticket", "get_rate"]),
+        ("to=functions.open_ticket 山 to=functions.open_ticket {} to=functions.get_rate", ["open_ticket", "get_rate"]),
+        ("to=functions.get_rate {} to=functions.get_rate {}", ["get_rate", "get_rate"]),
         ("to=functions.get_rate风车json", ["get_rate"]),
         ("to=get_rate.", ["get_rate"]),
         ("to=functions.bank.get_rate {}", ["get_rate"]),

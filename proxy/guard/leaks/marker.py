@@ -43,6 +43,11 @@ def lead_in_of(before: str) -> str:
     return found[0] if found else ""
 
 
+def is_at_a_break(before: str) -> bool:
+    """Whether what follows this text starts a line or follows a sentence, and so is no part of one."""
+    return bool(_SENTENCE_END.search(before)) and not _LIST_NUMBER.search(before)
+
+
 class Marker:
     """The text reads: `before`, `lead_in`, `syntax`, `after`. With a header, that is for example
     `Saved.`, `+#+#assistant `, `to=functions.edit code`, ` 竹林 {"path":"a"}`.
@@ -54,8 +59,7 @@ class Marker:
         self.lead_in = lead_in_of(before)
         self.before = before.removesuffix(self.lead_in)
         self.line_before = self.before.rpartition("\n")[2]
-        self.at_a_break = bool(_SENTENCE_END.search(self.before)) and not _LIST_NUMBER.search(self.before)
-        """Whether it starts a line or follows a sentence, and so is no part of one."""
+        self.at_a_break = is_at_a_break(self.before)
         syntax = _SYNTAX.match(text)
         self.is_syntax = syntax is not None
         self.syntax = syntax[0] if syntax else ""

@@ -5,13 +5,26 @@ from collections.abc import Collection
 
 from proxy.guard.leaks.families import HEADER
 
-_RECIPIENT = re.compile(rf'(?:to=|recipient_name\\?"\s*:\s*\\?")([\w.-]+)|{HEADER}', re.ASCII)
+_HARMONY = r'(?:to=|recipient_name\\?"\s*:\s*\\?")([\w.-]+)'
+_QUOTED_CALL = r"(?i:\[earlier call to (?:the )?tool) [`'\"]?([\w.-]+)"
+_RECIPIENT = re.compile(f"{_HARMONY}|{_QUOTED_CALL}|{HEADER}", re.ASCII)
+_ENDS_A_HEADER = re.compile(r"[{\n]")
 
 
 def leaked_tools(text: str, tool_names: Collection[str]) -> list[str]:
-    """The declared tools that leaked text addresses, each once, in order."""
-    tools = (declared_tool("".join(groups), tool_names) for groups in _RECIPIENT.findall(text))
-    return list(dict.fromkeys(filter(None, tools)))
+    """The declared tool of each call in leaked text, in order."""
+    tools: list[str] = []
+    previous_end = 0
+    for found in _RECIPIENT.finditer(text):
+        tool = declared_tool("".join(found.groups("")), tool_names)
+        if tool is None:
+            continue
+        # GPT-5 often writes one call's header several times before its arguments.
+        is_in_same_header = found[0].startswith("to=") and not _ENDS_A_HEADER.search(text, previous_end, found.start())
+        if not (is_in_same_header and tools[-1:] == [tool]):
+            tools.append(tool)
+        previous_end = found.end()
+    return tools
 
 
 def declared_tool(recipient: str, tool_names: Collection[str]) -> str | None:

@@ -9,32 +9,44 @@ import string
 from collections import deque
 from collections.abc import Collection
 
+from proxy.guard.leaks import own as own_syntax
 from proxy.guard.leaks.evidence import is_leak
 from proxy.guard.leaks.foreign import CALL_CHARS, is_a_call, is_a_marker, name_before
 from proxy.guard.leaks.marker import AFTER_CHARS, BEFORE_CHARS, ROLES, TOKEN, Marker, lead_in_of
 from proxy.guard.leaks.quoting import Quoted, Quoting
-from proxy.guard.leaks.search import LONGEST_UNFINISHED, SEARCHES
+from proxy.guard.leaks.search import LONGEST_UNFINISHED, search_for
 from proxy.wire.text import GrowingText
 
 _CASCADE_CHARS = AFTER_CHARS - LONGEST_UNFINISHED
-_HARMONY_MARKER = SEARCHES[True, False].marker
+_HARMONY_MARKER = search_for(True, False).marker
 _EARLIER_TOKEN = re.compile(TOKEN)
 _PART_OF_A_NAME = re.compile(r"(?:[A-Za-z0-9][-_&]| --)\Z")
 _LETTERS = frozenset(string.ascii_letters)
 
 
 class Scanner:
-    def __init__(self, tool_names: Collection[str] = (), *, harmony: bool = True, families: bool = False) -> None:
+    """`own` has the openings of the proxy's own syntax that the model was shown, such as `[turnguard]`."""
+
+    def __init__(
+        self,
+        tool_names: Collection[str] = (),
+        *,
+        harmony: bool = True,
+        families: bool = False,
+        own: tuple[str, ...] = (),
+    ) -> None:
         self.length = 0
         self.clean = 0
         """How many characters may be shown."""
         self.leak: int | None = None
         """Where the leak starts, once one is found."""
         self.leak_is_foreign = False
-        """Whether the leak is in another family's syntax, and not in Harmony."""
+        """Whether the leak is in another family's syntax, and not in Harmony or the proxy's own."""
         self._tool_names = tool_names
         self._harmony = harmony
-        self._search = SEARCHES[harmony, families and bool(tool_names)]
+        self._families = families and bool(tool_names)
+        self._own = own_syntax.spellings_of(own) if own else ()
+        self._search = search_for(harmony, self._families, self._own)
         self._text = GrowingText()
         self._ended = False
         self._undecided = ""
@@ -54,9 +66,10 @@ class Scanner:
             self._scan(self._undecided + piece)
 
     def let_pass(self) -> None:
-        """Clears a foreign leak that is to be delivered after all. From here on, only Harmony is looked for."""
+        """Clears a foreign leak that is to be delivered after all. Other families are no longer looked for."""
         self.leak, self.leak_is_foreign = None, False
-        self._search = SEARCHES[self._harmony, False]
+        self._families = False
+        self._search = search_for(self._harmony, False, self._own)
         self._scan(self._undecided)
 
     def feed_if_clean(self, piece: str) -> bool:
@@ -76,8 +89,15 @@ class Scanner:
     def _scan(self, window: str) -> None:
         offset, start, held = self.length - len(window), 0, None
         while held is None and (found := self._search.marker.search(window, start)):
-            is_harmony = self._harmony and _HARMONY_MARKER.match(window, found.start())
-            held = (self._judge_harmony if is_harmony else self._judge_foreign)(offset + found.start())
+            position = offset + found.start()
+            if self._harmony and _HARMONY_MARKER.match(window, found.start()):
+                held = self._judge_harmony(position)
+            elif self._own:
+                held = self._judge_own(position)
+                if held is None and self._families:
+                    held = self._judge_foreign(position)
+            else:
+                held = self._judge_foreign(position)
             start = found.start() + 1
         if not found and not self._ended:
             found = self._search.unfinished.search(window, max(start, len(window) - LONGEST_UNFINISHED))
@@ -128,6 +148,24 @@ class Scanner:
             self.leak, self.leak_is_foreign = position - len(name), True
         return self.leak
 
+    def _judge_own(self, position: int) -> int | None:
+        """The same, for what may be an opening of the proxy's own syntax."""
+        before = self.text(max(0, position - BEFORE_CHARS), position)
+        text = self.text(position, position + own_syntax.IMITATION_CHARS)
+        if not (own_syntax.stands_alone(before) or own_syntax.is_introduced(before)):
+            return None
+        if not text.lower().startswith(self._own):
+            is_unfinished = not self._ended and own_syntax.may_become_an_opening(text, self._own)
+            return self._start_of_leak_at(position) if is_unfinished else None
+        if self._is_surely_quoted(position, text):
+            return None
+        if len(text) < own_syntax.IMITATION_CHARS and not self._ended:
+            return self._start_of_leak_at(position)
+        quoted = self._how_quoted(before.rpartition("\n")[2], text, own_syntax.IMITATION_CHARS)
+        if quoted is Quoted.NO and own_syntax.is_an_imitation(before, text):
+            self.leak = position
+        return self.leak
+
     def _is_surely_quoted(self, position: int, text: str) -> bool:
         self._quoting.read(self.text(self._read_for_quoting, position))
         self._read_for_quoting = position
@@ -143,8 +181,13 @@ def _ends_a_word(text: str, start: int) -> bool:
 
 
 def find_leak(
-    text: str, tool_names: Collection[str] = (), *, harmony: bool = True, families: bool = False
+    text: str,
+    tool_names: Collection[str] = (),
+    *,
+    harmony: bool = True,
+    families: bool = False,
+    own: tuple[str, ...] = (),
 ) -> int | None:
-    scanner = Scanner(tool_names, harmony=harmony, families=families)
+    scanner = Scanner(tool_names, harmony=harmony, families=families, own=own)
     scanner.feed(text, last=True)
     return scanner.leak

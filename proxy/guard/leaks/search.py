@@ -1,6 +1,7 @@
 """The patterns that find markers in text, and what may become one at its end."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from proxy.guard.leaks import families, foreign
@@ -25,7 +26,8 @@ def _any_start_of(*words: str) -> list[str]:
     return [f"{first}(?:{'|'.join([*_any_start_of(*rest), ''])})" for first, rest in rests.items()]
 
 
-def _search_for(with_harmony: bool, with_families: bool) -> Search:
+@lru_cache(maxsize=64)
+def search_for(with_harmony: bool, with_families: bool, own: tuple[str, ...] = ()) -> Search:
     """Every branch starts with a plain character, which lets `re` skip ahead."""
     markers: list[str] = []
     unfinished: list[str] = []
@@ -41,10 +43,12 @@ def _search_for(with_harmony: bool, with_families: bool) -> Search:
         markers += foreign.PATTERNS
         unfinished += [*_any_start_of(*families.MARKERS), *foreign.UNFINISHED_BRACKETS]
         in_every_marker += ["<", "[", "{", *(marker for marker in families.MARKERS if marker[0].isalpha())]
+    for spelling in own:
+        start = spelling[:LONGEST_UNFINISHED]
+        for first in {start[0], start[0].upper()}:
+            markers.append(f"{re.escape(first)}(?ai:{re.escape(start[1:])})")
+            unfinished.append(f"{re.escape(first)}(?ai:{'|'.join([*_any_start_of(start[1:]), ''])})")
+            in_every_marker.append(first)
     ends = [rf"{start}\Z" for start in unfinished]
     marker, end, either = (re.compile("|".join(branches) or "(?!)") for branches in (markers, ends, markers + ends))
-    return Search(marker, end, either, tuple(in_every_marker))
-
-
-SEARCHES = {(harmony, others): _search_for(harmony, others) for harmony in (False, True) for others in (False, True)}
-"""By whether Harmony is looked for, and whether the other families are."""
+    return Search(marker, end, either, tuple(dict.fromkeys(in_every_marker)))

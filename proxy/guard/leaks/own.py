@@ -1,0 +1,60 @@
+"""Whether text imitates the proxy's own syntax: a quoted call or result, or a note.
+
+A model that is shown `[Earlier call to the tool …]` may write the same in place of a call. An *opening* is the literal
+start of such a text. An imitation stands where a sentence could start, and talk of one is part of a sentence.
+"""
+
+import re
+from functools import lru_cache
+
+from proxy.guard.leaks.marker import is_at_a_break
+
+IMITATION_CHARS = 256
+"""How much text is read, from the opening on."""
+
+_ARTICLE = re.compile(r"(?<= )(?:the|an?) ")
+_EMPHASIS = "*_"
+_AFTER_A_TAG = re.compile(r"</?\w+>\s*\Z")
+_AFTER_A_COLON_OR_BULLET = re.compile(r"(?:[:：]\**|(?:\A|\n)\s*(?:[-*+]|\d+[.)]))\s*\Z")
+_ARGUMENTS = re.compile(r"""[^\]\n]*(?:\{\s*["'}]|\*\*\* Begin)""")
+# An echo of a note may have lost its capital. These words start a note, and never go on from a sentence's subject.
+_STARTS_A_NOTE = r"(?:the|an?|this|that|there|your?|i|it|no|write|make)\b"
+_LINK = r"\([^\s)]*[/.#]"
+_SENTENCE_RUNS_ON = re.compile(rf"[^\]\n]*\][*_]*(?:{_LINK}|[,;]| (?!{_STARTS_A_NOTE})([^\W\d_])|[\u3040-\u9fff])")
+
+
+@lru_cache(maxsize=64)
+def spellings_of(openings: tuple[str, ...]) -> tuple[str, ...]:
+    """In lower case, and also as a model shortens them: without their articles."""
+    exact = [opening.strip().lower() for opening in openings if opening.strip()]
+    return tuple(dict.fromkeys([*exact, *(_ARTICLE.sub("", opening) for opening in exact)]))
+
+
+def may_become_an_opening(text: str, spellings: tuple[str, ...]) -> bool:
+    return any(spelling.startswith(text.lower()) for spelling in spellings)
+
+
+def stands_alone(before: str) -> bool:
+    """Whether an opening after this text is no part of a sentence."""
+    return is_at_a_break(before.rstrip(_EMPHASIS)) or bool(_AFTER_A_TAG.search(before))
+
+
+def is_introduced(before: str) -> bool:
+    """Both a sample and a call can follow a colon or a bullet."""
+    return _AFTER_A_COLON_OR_BULLET.search(before.rstrip(_EMPHASIS)) is not None
+
+
+def is_an_imitation(before: str, text: str) -> bool:
+    """Judges an unquoted opening that stands alone or is introduced."""
+    if _ARGUMENTS.match(text):
+        return True
+    return stands_alone(before) and not _sentence_runs_on(text)
+
+
+def _sentence_runs_on(text: str) -> bool:
+    """As in `[turnguard] marks a note`."""
+    found = _SENTENCE_RUNS_ON.match(text)
+    if not found:
+        return False
+    next_letter = found[1] or ""
+    return not next_letter.isupper()
