@@ -31,7 +31,7 @@ class Scripted:
         self._left = [script.sse([event]) for event in reply] if self.form == "stream" else [json.dumps(reply).encode()]
         self.asked = self.closed = False
 
-    async def send(self, body):
+    async def send(self, body, generation=0):
         self.asked = True
         return self
 

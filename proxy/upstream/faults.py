@@ -77,11 +77,11 @@ class _FaultyUpstream:
         self._upstream = upstream
         self._fault: _Fault | None = fault
 
-    async def send(self, body: Bytes | None) -> Reply:
+    async def send(self, body: Bytes | None, *, generation: int = 0) -> Reply:
         fault, self._fault = self._fault, None
         if fault and fault.name == "outage" and fault.claim():
             return _Outage(fault.request)
-        reply = await self._upstream.send(body)
+        reply = await self._upstream.send(body, generation=generation)
         if fault and fault.name != "outage" and reply.status == 200 and reply.form != "opaque":
             return _FaultyStream(reply, fault) if reply.form == "stream" else _FaultyBody(reply, fault)
         return reply
@@ -90,6 +90,7 @@ class _FaultyUpstream:
 class _Outage:
     """A 503, for which upstream is never asked."""
 
+    seconds_since_upload = 0.0
     unfinished_bytes = 0
 
     def __init__(self, request: Request) -> None:
@@ -122,6 +123,10 @@ class _FaultyReply:
         self._reply = reply
         self._fault = fault
         self._struck = False
+
+    @property
+    def seconds_since_upload(self) -> float:
+        return self._reply.seconds_since_upload
 
     @property
     def unfinished_bytes(self) -> int:

@@ -2,14 +2,14 @@
 
 import hashlib
 import re
+import uuid
 from collections.abc import Collection
-from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from email.utils import formatdate
 from functools import lru_cache
 
 from proxy.upstream.encodings import DECODABLE
-from proxy.wire.errors import ApiError, delay_in_headers
+from proxy.wire.delays import delay_in_headers
+from proxy.wire.errors import ApiError
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -20,7 +20,6 @@ _VARIES = re.compile(
     rb"|trace|span|request.?id|correlation|idempotency|timestamp|retry|attempt|(?:session|thread|conversation).?id"
 )
 _NAMES_A_SECRET = re.compile(rb"auth|token|secret|api.?key|access")
-_STATING_A_DELAY = (b"retry-after-ms", b"retry-after")
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     b"transfer-encoding upgrade host expect".split()
@@ -32,6 +31,12 @@ def header(headers: Headers, name: bytes) -> str:
         if key == name:
             return value.decode("latin-1")
     return ""
+
+
+def as_mapping(headers: Headers) -> dict[str, str]:
+    """A reply's headers, for `ApiError`. A reply that has no date is dated now, so that a stated time is a delay."""
+    first_values = {name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(headers)}
+    return {"date": formatdate(usegmt=True)} | first_values
 
 
 def without(headers: Headers, names: Collection[bytes]) -> Headers:
@@ -68,6 +73,15 @@ def with_retry_advice(headers: Headers, error: ApiError | None) -> Headers:
     return headers
 
 
+def with_own_idempotency_key(headers: Headers, generation: int) -> Headers:
+    """The client's key would fetch the reply that was given up. The new one is a UUID, which every server takes."""
+
+    def varied(key: bytes) -> bytes:
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{key.hex()} {generation}")).encode()
+
+    return [(name, varied(value) if name.endswith(b"idempotency-key") else value) for name, value in headers]
+
+
 def encoding_of(headers: Headers) -> str:
     return header(headers, b"content-encoding").lower().removeprefix("identity")
 
@@ -84,12 +98,5 @@ def _may_name_the_account(name: bytes) -> bool:
 
 
 def stated_delay(headers: Headers) -> float | None:
-    """The seconds that a reply asks to wait. `Retry-After` may also be a date, by upstream's own clock."""
-    stated = {name.decode(): header(headers, name) for name in _STATING_A_DELAY}
-    if (delay := delay_in_headers(stated)) is not None:
-        return delay
-    with suppress(ValueError, TypeError):
-        sent_at = header(headers, b"date")
-        now = parsedate_to_datetime(sent_at) if sent_at else datetime.now(UTC)
-        return max(0.0, (parsedate_to_datetime(stated["retry-after"]) - now).total_seconds())
-    return None
+    """The seconds that a reply's `Retry-After` asks to wait."""
+    return delay_in_headers(as_mapping(headers))

@@ -34,6 +34,10 @@ class Reply(Protocol):
     def form(self) -> Form: ...
 
     @property
+    def seconds_since_upload(self) -> float:
+        """How long after the end of the upload the status came. It is 0 on a socket, which has no status."""
+
+    @property
     def unfinished_bytes(self) -> int:
         """How much has come of an event that has not ended."""
 
@@ -50,5 +54,8 @@ class Reply(Protocol):
 class Upstream(Protocol):
     """The way to upstream for one turn."""
 
-    async def send(self, body: Bytes | None) -> Reply:
-        """Sends this body, or with None the request as the client sent it. Raises `UpstreamError`."""
+    async def send(self, body: Bytes | None, *, generation: int = 0) -> Reply:
+        """Sends this body, or with None the request as the client sent it. Raises `UpstreamError`.
+
+        `generation` rises with each request that must not get an earlier one's reply from a cache.
+        """

@@ -14,6 +14,7 @@ class Exchange:
 
     status = 200
     form: Form = "stream"
+    seconds_since_upload = 0.0
     unfinished_bytes = 0
 
     def __init__(

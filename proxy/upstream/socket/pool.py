@@ -81,7 +81,7 @@ class SocketUpstream:
         self.has_sent.set()
         self.is_named.set()
 
-    async def send(self, body: Bytes | None) -> Exchange:
+    async def send(self, body: Bytes | None, *, generation: int = 0) -> Exchange:
         request, lane = self._request, self._request.stream_id
         if self.exchange and not self.exchange.is_closed:
             self.has_sent.set()
