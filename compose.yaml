@@ -9,6 +9,8 @@ x-proxy: &proxy
 
 x-settings: &settings
   TURNGUARD_UPSTREAM: ${TURNGUARD_UPSTREAM:-https://api.openai.com/v1}
+  # A second upstream, at http://turnguard:8742/profiles/azure/v1. While this is empty, that path gets 404.
+  TURNGUARD_PROFILES__AZURE__UPSTREAM: ${TURNGUARD_PROFILES__AZURE__UPSTREAM:-}
   TURNGUARD_MODE: ${TURNGUARD_MODE:-}
   TURNGUARD_MAX_WAIT_SECONDS: ${TURNGUARD_MAX_WAIT_SECONDS:-}
   # Your browser is not on the container's loopback, so the page needs this.

@@ -40,6 +40,9 @@ spec:
           env:
             - name: TURNGUARD_UPSTREAM
               value: https://api.openai.com/v1
+            # A second upstream, at http://turnguard:8742/profiles/azure/v1. While this is empty, that path gets 404.
+            - name: TURNGUARD_PROFILES__AZURE__UPSTREAM
+              value: ""  # as in https://RESOURCE.openai.azure.com/openai/v1
             # Start by observing. Change this to guard once the page shows what that would do.
             - name: TURNGUARD_MODE
               value: observe

@@ -24,6 +24,9 @@ spec:
           env:
             - name: TURNGUARD_UPSTREAM
               value: https://api.openai.com/v1
+            # A second upstream, at http://127.0.0.1:8742/profiles/azure/v1. While this is empty, that path gets 404.
+            - name: TURNGUARD_PROFILES__AZURE__UPSTREAM
+              value: ""  # as in https://RESOURCE.openai.azure.com/openai/v1
             # These three keep the process under its memory limit of 512Mi. It takes about 100 MiB when idle, all turns
             # together hold up to 128 MiB, and one repair and one WebSocket frame take up to nine bodies more: 444 MiB.
             - name: TURNGUARD_MAX_BUFFERED_BYTES

@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 import platformdirs
-from pydantic import BeforeValidator, ByteSize, Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ByteSize, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 PREFIX = "TURNGUARD_"
@@ -14,18 +14,22 @@ PREFIX = "TURNGUARD_"
 InjectedFault = Literal["cut-call", "cut-answer", "leak", "limit", "outage"]
 INJECTED_FAULTS: tuple[InjectedFault, ...] = get_args(InjectedFault)
 
+# Without one of these, a request asks for something else.
+_NEVER_DROPPED = frozenset(
+    {"store", "previous_response_id", "conversation", "model", "input", "stream", "text.format", "tool_choice"}
+)
+# CAPTURE=false must not keep prompts in a folder of that name.
+_SWITCH_WORDS = frozenset({"true", "false", "yes", "no", "on", "off", "1", "0", "none", "null"})
 _MIB = 1024 * 1024
 _AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _Seconds = Annotated[float, Field(gt=0, le=7 * 24 * 3600)]
 _Bytes = Annotated[ByteSize, Field(gt=0)]
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=PREFIX, extra="ignore", str_strip_whitespace=True)
+class ProfileSettings(BaseModel, str_strip_whitespace=True):
+    """The settings that are about one turn, which a profile may override."""
 
     upstream: str = Field("https://api.openai.com/v1", description="Base URL of the API behind the proxy.")
-    host: str = Field("127.0.0.1", min_length=1, description="Address to listen on.")
-    port: int = Field(8742, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
     mode: Annotated[Literal["guard", "observe"], _AnyCase] = Field(
         "guard", description="'observe' changes no traffic, and records what guarding would have done."
     )
@@ -65,17 +69,6 @@ class Settings(BaseSettings):
     )
     max_body_bytes: _Bytes = Field(ByteSize(512 * _MIB), description="Largest turn request, after decompression.")
     max_held_bytes: _Bytes = Field(ByteSize(64 * _MIB), description="Most that is held of one response.")
-    max_buffered_bytes: _Bytes = Field(
-        ByteSize(1024 * _MIB), description="Most that all turns together keep in memory."
-    )
-    ledger: Path | SecretStr = Field(
-        default_factory=lambda: platformdirs.user_state_path("turnguard") / "turns.db",
-        description="A SQLite file or a postgresql:// URL; turns.db in your state folder unless set.",
-    )
-    retention_days: float = Field(30, ge=0, allow_inf_nan=False, description="Days to keep records; 0 keeps them all.")
-    capture: Path | None = Field(None, description="A folder in which each problem turn leaves its content, as HAR.")
-    admin_token: SecretStr | None = Field(None, description="Token for the records; without one, loopback only.")
-    shutdown_grace_seconds: float = Field(20, ge=0, le=3600, description="Time that open turns get to end on SIGTERM.")
 
     @model_validator(mode="before")
     @classmethod
@@ -103,11 +96,58 @@ class Settings(BaseSettings):
     @field_validator("leak_models", "may_drop", "inject", mode="before")
     @classmethod
     def _as_list(cls, typed: object) -> object:
-        return (
-            tuple(typed.translate(str.maketrans(",;\"'", "    ")).strip("[] ").split())
-            if isinstance(typed, str)
-            else typed
-        )
+        """People part names with commas, semicolons or spaces, and some write a JSON list."""
+        if isinstance(typed, str):
+            return tuple(re.sub(r"[,;\"']", " ", typed).strip("[] ").split())
+        return typed
+
+    @field_validator("may_drop")
+    @classmethod
+    def _only_what_can_be_dropped(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            if name.lower() == "tools":
+                raise ValueError("tools are dropped one by one: give the name or the type of each")
+            for needed in _NEVER_DROPPED:
+                if _overlap(name, needed):
+                    raise ValueError(f"{needed} is never dropped, since the request would then ask for something else")
+        return names
+
+
+class Settings(ProfileSettings, BaseSettings):
+    """All settings. Those that are added here are about the whole process."""
+
+    model_config = SettingsConfigDict(env_prefix=PREFIX, extra="ignore", str_strip_whitespace=True)
+
+    host: str = Field("127.0.0.1", min_length=1, description="Address to listen on.")
+    port: int = Field(8742, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
+    max_buffered_bytes: _Bytes = Field(
+        ByteSize(1024 * _MIB), description="Most that all turns together keep in memory."
+    )
+    ledger: Path | SecretStr = Field(
+        default_factory=lambda: platformdirs.user_state_path("turnguard") / "turns.db",
+        description="A SQLite file or a postgresql:// URL; turns.db in your state folder unless set.",
+    )
+    retention_days: float = Field(30, ge=0, allow_inf_nan=False, description="Days to keep records; 0 keeps them all.")
+    capture: Path | None = Field(None, description="A folder in which each problem turn leaves its content, as HAR.")
+    admin_token: SecretStr | None = Field(None, description="Token for the records; without one, loopback only.")
+    shutdown_grace_seconds: float = Field(20, ge=0, le=3600, description="Time that open turns get to end on SIGTERM.")
+
+    def overridden(self, overrides: ProfileSettings) -> Self:
+        return self.model_copy(update={name: getattr(overrides, name) for name in overrides.model_fields_set})
+
+    @field_validator("capture")
+    @classmethod
+    def _as_folder(cls, typed: Path | None) -> Path | None:
+        if typed is None:
+            return None
+        if ":/" in str(typed):
+            raise ValueError("it must name a folder, not a URL")
+        if str(typed).strip().lower() in _SWITCH_WORDS:
+            raise ValueError("it is no switch: name a folder to keep content in, or leave it empty to keep none")
+        path = _as_path(str(typed))
+        if path.exists() and not path.is_dir():
+            raise ValueError("it must name a folder, and this is a file")
+        return path
 
     @field_validator("ledger", mode="plain")
     @classmethod
@@ -120,7 +160,21 @@ class Settings(BaseSettings):
             return SecretStr(f"postgresql://{rest}")
         if re.search(r"\b(?:host|dbname|password) ?=", text):
             raise ValueError("a database must be named by a URL that starts with postgresql://")
-        path = Path(text).expanduser().absolute()
+        path = _as_path(text)
         if path.is_dir():
             raise ValueError(f"it must name a file, such as {path / 'turns.db'}")
         return path
+
+
+def _as_path(typed: str) -> Path:
+    """No shell expands the `~` in an env file."""
+    try:
+        return Path(typed.strip()).expanduser().absolute()
+    except RuntimeError:
+        raise ValueError("it starts with the home folder of a user who is not known") from None
+
+
+def _overlap(one: str, other: str) -> bool:
+    """Whether two parameters are the same, or one holds the other, as `text` holds `text.format`."""
+    one, other = (name.lower().replace("_", "") + "." for name in (one, other))
+    return one.startswith(other) or other.startswith(one)

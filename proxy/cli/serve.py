@@ -10,13 +10,17 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
+from starlette.types import ASGIApp
 
 from proxy.cli.logs import start_logging
 from proxy.cli.options import load_settings, setting_flags, warnings_about
+from proxy.cli.profiles import load_profiles
 from proxy.cli.stderr import Stderr
 from proxy.record.database import LedgerError
 from proxy.record.record import Record
 from proxy.server.login import Login
+from proxy.server.prefix import MAIN
+from proxy.server.startup import StartError, reach_upstream
 from proxy.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,19 +34,30 @@ log = logging.getLogger("turnguard")
 def serve() -> None:
     """Run the proxy. This is also what plain `turnguard` does."""
     settings = load_settings()
+    profiles = load_profiles(settings)
     stderr = Stderr()
     proxy = open_proxy(settings, start_logging(stderr))
+    urls = {name: add_profile(proxy, name, profile) for name, profile in profiles.items()}
     proxy.recorder.metrics.registry.register(stderr.dropped)
     prepare_for_load()
-    log.info("Turnguard is listening on %s, in front of %s", proxy.address, settings.upstream.partition("?")[0])
+    log.info("Turnguard is listening on %s, in front of %s", proxy.address, _shown_upstream(settings))
     log.info("What it has done: %s/_turnguard/", proxy.url)
     log.info("export OPENAI_BASE_URL=%s/v1", proxy.url)
+    for name, profile in profiles.items():
+        log.info("The profile %s is at %s/v1, in front of %s", name, urls[name], _shown_upstream(profile))
+        if profile.inject and profile.inject != settings.inject:
+            log.warning("FIRE DRILL: these faults will strike real turns of %s: %s", name, ", ".join(profile.inject))
     for warning in warnings_about(settings):
         log.warning("%s", warning)
     try:
         proxy.serve_forever()
     finally:
         stderr.drain()
+
+
+def _shown_upstream(settings: Settings) -> str:
+    """Its query may hold a key."""
+    return settings.upstream.partition("?")[0]
 
 
 def open_proxy(
@@ -52,15 +67,36 @@ def open_proxy(
     extra_ca: str | None = None,
     login: Login | None = None,
 ) -> "Proxy":
+    """A proxy in front of UPSTREAM."""
+    proxy = listen(settings, on_record)
+    add_profile(proxy, MAIN, settings, environment, extra_ca, login.middleware if login else None)
+    return proxy
+
+
+def listen(settings: Settings, on_record: Callable[[Record], None]) -> "Proxy":
+    """A proxy that forwards nothing until it is given a profile."""
     # Imported late: the server's libraries take most of a second to load, and `log` and `show` need none of them.
     from proxy.server.runner import Proxy
-    from proxy.server.startup import StartError, reach_upstream
 
     try:
-        endpoint = reach_upstream(settings.upstream, environment, extra_ca)
-        return Proxy(settings, on_record, endpoint, login.middleware if login else None)
+        return Proxy(settings, on_record)
     except (StartError, LedgerError) as error:
         raise click.ClickException(str(error)) from None
+
+
+def add_profile(
+    proxy: "Proxy",
+    name: str,
+    settings: Settings,
+    environment: Mapping[str, str] = os.environ,
+    extra_ca: str | None = None,
+    middleware: Callable[[ASGIApp], ASGIApp] | None = None,
+) -> str:
+    """Returns its URL, less `/v1`. The `environment` names the outbound proxy and the authorities to trust."""
+    try:
+        return proxy.add_profile(name, settings, reach_upstream(settings.upstream, environment, extra_ca), middleware)
+    except StartError as error:
+        raise click.ClickException(str(error) if name == MAIN else f"in the profile {name}, {error}") from None
 
 
 def prepare_for_load() -> None:

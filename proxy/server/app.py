@@ -1,81 +1,85 @@
-"""Which requests are turns, which only pass through, and which are refused."""
+"""Sends each request to the proxy's own routes or to a profile, or refuses it."""
 
 import re
-from functools import partial
+from urllib.parse import unquote
 
-from fastapi import FastAPI, Request, Response, WebSocket
+from fastapi import FastAPI
 from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from proxy.server.admin.app import PREFIX, admin_app, plain_app
-from proxy.server.http.connection import LiveResponse, response_of
-from proxy.server.http.relay import relay
-from proxy.server.http.turn import http_turn
+from proxy.server.admin.app import PREFIX, plain_app
+from proxy.server.http.connection import response_of
 from proxy.server.origins import is_foreign_page, is_loopback
-from proxy.server.socket.upgrade import no_websocket, upgrade
-from proxy.turn.services import Services
+from proxy.server.prefix import MAIN, Prefix, split_prefix
 from proxy.upstream.headers import header
-from proxy.upstream.http.pool import HttpPool
-from proxy.upstream.interface import RequestHead
-from proxy.wire.errors import Problem
+from proxy.wire.errors import Problem, Refused
 
+_LABEL_HEADER = b"x-turnguard-label"
 _DOT_SEGMENT = re.compile(r"[/\\]\.\.?(?:[/\\;]|\Z)")
 _BAD_PATH = Problem(400, "invalid_path", "Turnguard: a path must start with '/' and have no '.' or '..' segment.")
 _FOREIGN_PAGE = Problem(403, "forbidden_origin", "Turnguard: a page from another site may not use this proxy.")
+_UNKNOWN_PROFILE = Problem(
+    404,
+    "unknown_profile",
+    "Turnguard: this path names no profile that is set, so it was sent nowhere. "
+    "The proxy's start-up message lists the URL of each.",
+)
 
 
-def create_app(services: Services, pool: HttpPool) -> FastAPI:
-    app = plain_app()
-    app.add_middleware(_refusing_bad_requests)
-    app.mount(PREFIX, admin_app(services.recorder, services.settings))
+class App:
+    def __init__(self, admin: FastAPI) -> None:
+        self.profiles: dict[str, ASGIApp] = {}
+        """By name, in lower case."""
+        self.requests = 0
+        """How many have come, but for those to the proxy's own routes."""
+        self._own_routes = plain_app()
+        self._own_routes.mount(PREFIX, admin)
 
-    @app.post("{base:path}/responses/input_tokens")
-    @app.post("{base:path}/responses/compact")
-    @app.post("{base:path}/responses/")
-    @app.post("{base:path}/responses")
-    async def turn(request: Request) -> Response:
-        return LiveResponse(partial(http_turn, services, pool, _head_of(request.scope)))
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.requests += not scope["path"].startswith(PREFIX)
+        try:
+            prefix = _prefix_of(scope)
+            scope = _without_prefix(scope, prefix)
+            app = self._choose(scope, prefix.profile)
+        except Refused as refused:
+            app = response_of(refused.problem)
+        await app(scope, receive, send)
 
-    @app.websocket("/{path:path}")
-    async def socket(websocket: WebSocket) -> None:
-        await upgrade(services, pool.endpoint, _head_of(websocket.scope), websocket)
-
-    async def anything_else(scope: Scope, receive: Receive, send: Send) -> None:
-        head = _head_of(scope)
-        is_browser = head.method == "GET" and "text/html" in header(head.headers, b"accept")
-        if scope["path"] == PREFIX or (scope["path"] == "/" and is_browser):
-            await RedirectResponse(f".{PREFIX}/", 302)(scope, receive, send)
-        else:
-            await LiveResponse(partial(relay, services, pool, head))(scope, receive, send)
-
-    app.mount("", anything_else)
-    app.router.default = anything_else  # no pattern matches a path with an escaped line break
-    return app
+    def _choose(self, scope: Scope, profile: str) -> ASGIApp:
+        if profile != MAIN and profile not in self.profiles:
+            raise Refused(_UNKNOWN_PROFILE)
+        if scope["path"].startswith(f"{PREFIX}/"):
+            return self._own_routes
+        if _asks_for_the_page(scope):
+            return RedirectResponse(f".{PREFIX}/", 302)
+        if _is_from_a_foreign_page(scope):
+            raise Refused(_FOREIGN_PAGE)
+        return self.profiles.get(profile) or response_of(_UNKNOWN_PROFILE)  # a proxy may have no main profile
 
 
-def _head_of(scope: Scope) -> RequestHead:
-    """The path goes upstream with its escapes as they came."""
+def _prefix_of(scope: Scope) -> Prefix:
     raw_path = scope["raw_path"].decode("ascii")
-    path = raw_path[3:] if raw_path == "/v1" or raw_path.startswith("/v1/") else raw_path
-    return RequestHead(scope.get("method", "GET"), path, scope["query_string"].decode("latin-1"), scope["headers"])
+    if not raw_path.startswith("/") or _DOT_SEGMENT.search(scope["path"]):
+        raise Refused(_BAD_PATH)
+    return split_prefix(raw_path)
 
 
-def _refusing_bad_requests(app: ASGIApp) -> ASGIApp:
-    async def screened(scope: Scope, receive: Receive, send: Send) -> None:
-        problem = _problem_with(scope)
-        await (response_of(problem) if problem else app)(scope, receive, send)
-
-    return screened
-
-
-def _problem_with(scope: Scope) -> Problem | None:
+def _without_prefix(scope: Scope, prefix: Prefix) -> Scope:
+    """The request as if it had come with no prefix. A label becomes a header, unless the client sent one."""
     headers = scope["headers"]
-    if not scope["raw_path"].startswith(b"/") or _DOT_SEGMENT.search(scope["path"]):
-        return _BAD_PATH
-    if header(headers, b"origin") and not scope["path"].startswith(PREFIX):
-        on_loopback = is_loopback(scope["server"][0])
-        if is_foreign_page(scope.get("method", "GET"), headers, on_loopback=on_loopback):
-            return _FOREIGN_PAGE
-    if scope["type"] == "http" and header(headers, b"upgrade").lower() == "websocket":
-        return no_websocket("WebSockets are not served")
-    return None
+    if prefix.label and not header(headers, _LABEL_HEADER):
+        headers = [(_LABEL_HEADER, prefix.label.encode()), *headers]
+    return {**scope, "path": unquote(prefix.rest), "raw_path": prefix.rest.encode(), "headers": headers}
+
+
+def _asks_for_the_page(scope: Scope) -> bool:
+    if scope["path"] == "/":
+        return scope.get("method") == "GET" and "text/html" in header(scope["headers"], b"accept")
+    return bool(scope["path"] == PREFIX)
+
+
+def _is_from_a_foreign_page(scope: Scope) -> bool:
+    if not header(scope["headers"], b"origin"):
+        return False
+    on_loopback = is_loopback(scope["server"][0])
+    return is_foreign_page(scope.get("method", "GET"), scope["headers"], on_loopback=on_loopback)

@@ -15,6 +15,14 @@ import truststore
 CONNECT_SECONDS = 10
 
 
+def host_and_port(base_url: str) -> str:
+    """How an upstream is named in records and metrics. Its path and query are left out, since they may be secret."""
+    url = urlsplit(base_url)
+    if url.port:
+        return url.netloc.lower()
+    return f"{url.netloc.lower().removesuffix(':')}:{443 if url.scheme == 'https' else 80}"
+
+
 class Endpoint:
     """Raises `ValueError`, with a line that names the variable, if the environment cannot be followed."""
 

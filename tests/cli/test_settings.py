@@ -60,6 +60,31 @@ def test_an_upstream_that_cannot_be_meant_is_refused(typed, cause):
         Settings(upstream=typed)
 
 
+@pytest.mark.parametrize("name", ["store", "Previous_Response_ID", "toolChoice", "text", "text.format.strict"])
+def test_may_drop_refuses_what_a_request_cannot_do_without(name):
+    with pytest.raises(ValidationError, match="never dropped"):
+        Settings(may_drop=f"metadata, {name}")
+
+
+def test_may_drop_keeps_the_case_of_a_tools_name():
+    assert Settings(may_drop="text.verbosity; storeFile").may_drop == ("text.verbosity", "storeFile")
+
+
+@pytest.mark.parametrize("name", ["capture", "ledger"])
+def test_a_path_may_start_at_home(monkeypatch, tmp_path, name):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert getattr(Settings(**{name: " ~/kept "}), name) == tmp_path / "kept"
+
+
+@pytest.mark.parametrize(
+    ("typed", "cause"),
+    [("False", "no switch"), ("s3://bucket", "not a URL"), (__file__, "is a file"), ("~nobody-here/x", "not known")],
+)
+def test_a_capture_that_is_no_folder_is_refused(typed, cause):
+    with pytest.raises(ValidationError, match=cause):
+        Settings(capture=typed)
+
+
 @pytest.mark.parametrize(
     ("flag", "typed", "told"),
     [

@@ -78,18 +78,17 @@ class Answer(Seen):
 
 
 class RunningProxy:
-    def __init__(self, folder, upstream, environment=None, launcher=(), **settings):
+    def __init__(self, folder, upstream, environment=None, launcher=(), arguments=(), **settings):
         self.folder = folder
         settings = {"upstream": upstream, "port": 0, "ledger": folder / "turns.db"} | settings
         variables = {f"TURNGUARD_{name.upper()}": value for name, value in settings.items()}
         self.environment = clean_environment(**variables, **(environment or {}))
-        self._launcher = launcher
+        self._command = [*launcher, *TURNGUARD, "serve", *arguments]
         self.start()
 
     def start(self):
         with (self.folder / "log").open("wb") as log:
-            command = [*self._launcher, *TURNGUARD, "serve"]
-            self.process = subprocess.Popen(command, env=self.environment, cwd=self.folder, stderr=log)
+            self.process = subprocess.Popen(self._command, env=self.environment, cwd=self.folder, stderr=log)
         started = wait_for(lambda: re.search(r"BASE_URL=(http://[\d.]+:(\d+))", self.log) or self.process.poll())
         assert self.process.poll() is None, self.log
         self.address, self.port, self.url = started[1], int(started[2]), f"{started[1]}/v1"

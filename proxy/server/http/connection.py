@@ -1,11 +1,11 @@
 """A client's HTTP request while it is being answered. The answer is cancelled when the client hangs up."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import closing, suppress
 
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive, Send
 
 from proxy.upstream.errors import TooLarge, UpstreamError
 from proxy.upstream.headers import Headers
@@ -76,20 +76,9 @@ class Connection:
         self._hang_up()
 
 
-class LiveResponse(Response):
-    """A response whose status and headers are not known yet, since they depend on what upstream does."""
-
-    def __init__(self, answer: Callable[[Connection], Coroutine[None, None, None]]) -> None:
-        super().__init__()
-        self._answer = answer
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # A timeout with no deadline serves as a cancel scope, and a hang-up makes it due.
-        with suppress(TimeoutError):
-            async with asyncio.timeout(None) as until_hang_up:
-                connection = Connection(receive, send, lambda: until_hang_up.reschedule(0))
-                try:
-                    # In a task of its own, or every token would resume each of FastAPI's layers: a tenth of its cost.
-                    await asyncio.create_task(self._answer(connection))
-                finally:
-                    connection.close()
+async def answer_until_hang_up(answer: Callable[[Connection], Awaitable[None]], receive: Receive, send: Send) -> None:
+    # A timeout with no deadline serves as a cancel scope, and a hang-up makes it due.
+    with suppress(TimeoutError):
+        async with asyncio.timeout(None) as until_hang_up:
+            with closing(Connection(receive, send, lambda: until_hang_up.reschedule(0))) as connection:
+                await answer(connection)

@@ -48,7 +48,7 @@ async def _with_real_id(services: Services, head: RequestHead) -> tuple[RequestH
     """A retried response is stored upstream under another id. Returns that and the client's too, as JSON."""
     found = _OF_A_RESPONSE.fullmatch(head.path)
     shown_id = unquote(found[2]) if found else ""
-    if not found or not (real_id := (await services.recorder.real_ids([shown_id])).get(shown_id)):
+    if not found or not (real_id := (await services.ids.real_ids([shown_id])).get(shown_id)):
         return head, None
     headers = [*without(head.headers, (b"accept-encoding",)), (b"accept-encoding", b"identity")]
     path = found[1] + quote(real_id, safe="") + (found[3] or "")
