@@ -71,6 +71,8 @@ class Record(msgspec.Struct, kw_only=True):
     upstream_request_id: str | None = None
     earlier_request_ids: list[str] = []
     """Upstream's ids for the requests before the last."""
+    earlier_response_ids: list[str] = []
+    """Upstream's ids for the responses of attempts that were given up."""
     finish_reason: str = Reason.PENDING
     stored_outcome: Outcome | None = msgspec.field(default=None, name="outcome")
     """Set on a record that was read back: it keeps the outcome that the release which wrote it gave it."""
