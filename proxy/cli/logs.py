@@ -44,11 +44,17 @@ def start_logging(stderr: Stderr) -> Callable[[Record], None]:
 
 
 class RunLog(logging.Handler):
-    """The terminal is the command's, so warnings are held for the end. Only a wait, which looks like a hang, is not."""
+    """Holds the proxy's warnings until the command has ended.
+
+    A wait for an outage looks like a hang, so a pipe or a file is told of it at once. A terminal is not, because the
+    command may be drawing on it.
+    """
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
-        self.held: list[str] = []
+        self.held_waits: list[str] = []
+        self.held_warnings: list[str] = []
+        self._on_terminal = os.isatty(2)
         self._stderr = Stderr()
         logging.basicConfig(handlers=[self])
         logging.captureWarnings(True)
@@ -60,10 +66,17 @@ class RunLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if record.name == "turnguard.waiting":
+        if record.name != "turnguard.waiting":
+            _hold(message, self.held_warnings)
+        elif self._on_terminal:
+            _hold(message, self.held_waits)
+        else:
             self._write(message)
-        elif len(self.held) < _MOST_HELD and message not in self.held:
-            self.held.append(message)
 
     def _write(self, line: str) -> None:
         self._stderr.write_line(f"turnguard: {printable(line)}")
+
+
+def _hold(message: str, held: list[str]) -> None:
+    if len(held) < _MOST_HELD and message not in held:
+        held.append(message)

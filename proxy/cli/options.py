@@ -1,9 +1,9 @@
 """Settings as flags, and one clear line for a bad one."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 from pydantic import ByteSize, ValidationError
@@ -11,13 +11,100 @@ from pydantic import ByteSize, ValidationError
 from proxy.cli import env_files
 from proxy.settings import PREFIX, Settings
 
-Command = TypeVar("Command", bound=Callable[..., object])
+Decorated = TypeVar("Decorated", bound=Callable[..., object])
 
 _MAY_HOLD_SECRETS = ("upstream", "admin_token", "ledger")
+_COMMON = ("upstream", "port", "mode", "max_wait_seconds", "may_drop", "inject")
+# What a value looks like, by the last word of its setting's name.
+_PLACEHOLDERS = {
+    "upstream": "URL",
+    "host": "ADDRESS",
+    "seconds": "SECONDS",
+    "days": "DAYS",
+    "bytes": "SIZE",
+    "models": "PATTERN,...",
+    "drop": "NAME,...",
+    "inject": "FAULT,...",
+    "ledger": "FILE|URL",
+    "capture": "FOLDER",
+}
+
+
+class Command(click.Command):
+    """Its help has its own options first, then the settings that most people need, and then the rest."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": [], "Common settings": [], "More settings": []}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
+                sections[_section_of(option)].append(row)
+        for title, rows in sections.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows, col_max=24)
+
+
+class Group(Command, click.Group):
+    """Its help lists the commands ahead of the settings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        self.format_commands(ctx, formatter)
+        super().format_options(ctx, formatter)
+
+
+def _section_of(option: click.Parameter) -> str:
+    if not isinstance(option, _SettingFlag):
+        return "Options"
+    return "Common settings" if option.name in _COMMON else "More settings"
+
+
+class _SettingFlag(click.Option):
+    """Its value stays text, for `Settings` to judge."""
+
+    def __init__(self, declarations: Sequence[str], setting: str) -> None:
+        field = Settings.model_fields[setting]
+        has_default = not field.default_factory and field.default not in (None, ())
+        default = f"; default: {_as_typed(field.default)}" if has_default else ""
+        as_switch: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if field.annotation is bool else {}
+        super().__init__(
+            declarations,
+            metavar=_placeholder(setting, field.annotation),
+            help=f"{field.description} [{PREFIX}{setting.upper()}{default}]",
+            callback=_remember_flag,
+            expose_value=False,
+            **as_switch,
+        )
+
+
+def setting_flags(*names: str) -> Callable[[Decorated], Decorated]:
+    """Give a command `--env-file`, and a flag for each of these settings, or for all."""
+
+    def decorate(command: Decorated) -> Decorated:
+        for name in reversed(names or list(Settings.model_fields)):
+            command = click.option(_flag(name), cls=_SettingFlag, setting=name)(command)
+        return click.option(
+            "--env-file",
+            metavar="PATH",
+            help="A file of NAME=value lines to take settings from. No file is read unless it is named.",
+            callback=_read_env_file,
+            expose_value=False,
+        )(command)
+
+    return decorate
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def _placeholder(name: str, annotation: object) -> str:
+    if get_origin(annotation) is Literal:
+        return "|".join(get_args(annotation))
+    if annotation is bool:
+        return "[true|false]"
+    if annotation is int:
+        return "NUMBER"
+    return _PLACEHOLDERS.get(name.rpartition("_")[2], "TEXT")
 
 
 def _as_typed(value: object) -> str:
@@ -26,40 +113,14 @@ def _as_typed(value: object) -> str:
     return ",".join(value) if isinstance(value, tuple) else str(value).lower()
 
 
-def setting_flags(*names: str) -> Callable[[Command], Command]:
-    """Give a command a flag for each of these settings, or for all. Values stay text for `Settings` to judge."""
+def _remember_flag(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        context.meta.setdefault("flags", {})[option.name] = value
 
-    def remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
-        if value is not None:
-            context.meta.setdefault("flags", {})[option.name] = value
 
-    def read_env_file(context: click.Context, _: click.Parameter, name: str | None) -> None:
-        if name is not None:
-            context.meta["env_file"] = env_files.read_named(name)
-
-    def decorate(command: Command) -> Command:
-        for name in reversed(names or list(Settings.model_fields)):
-            field = Settings.model_fields[name]
-            has_default = not field.default_factory and field.default not in (None, ())
-            default = f"; default: {_as_typed(field.default)}" if has_default else ""
-            is_switch = field.annotation is bool
-            command = click.option(
-                _flag(name),
-                metavar="[BOOL]" if is_switch else "VALUE",
-                help=f"{field.description} [{PREFIX}{name.upper()}{default}]",
-                callback=remember,
-                expose_value=False,
-                **({"is_flag": False, "flag_value": "true"} if is_switch else {}),  # type: ignore[arg-type]
-            )(command)
-        return click.option(
-            "--env-file",
-            metavar="PATH",
-            help="A file of NAME=value lines to take settings from. No file is read unless it is named.",
-            callback=read_env_file,
-            expose_value=False,
-        )(command)
-
-    return decorate
+def _read_env_file(context: click.Context, _: click.Parameter, name: str | None) -> None:
+    if name is not None:
+        context.meta["env_file"] = env_files.read_named(name)
 
 
 def settings_with(**overrides: str) -> Settings:
@@ -102,9 +163,12 @@ def settings_from_file() -> dict[str, str]:
 
 
 def warnings_about(settings: Settings) -> Iterator[str]:
-    """What is said at the start: each name that looks like a setting and is none, and a fire drill."""
+    """What is said at the start: each name that looks like a setting and is none, a capture, and a drill."""
     for name in sorted(_settings_in({**os.environ, **(named_file() or {})}).keys() - Settings.model_fields):
-        yield f"{PREFIX + name.upper()!r} is not a setting, and is ignored; see turnguard --help"
+        if not name.startswith("profile"):  # a misspelt profile stops the start instead
+            yield f"{PREFIX + name.upper()!r} is not a setting, and is ignored; see turnguard --help"
+    if settings.capture:
+        yield f"CAPTURE is set, so the prompts and outputs of problem turns are being kept in {settings.capture}"
     if settings.inject:
         yield f"FIRE DRILL: INJECT is set, so these faults will strike real turns: {', '.join(settings.inject)}"
 

@@ -25,12 +25,12 @@ NOT_ALL_GUARDED = 4
 _FIXED = {"host": "127.0.0.1", "port": 0, "shutdown_grace_seconds": 1}
 
 
-@click.command(context_settings={"allow_interspersed_args": False})
+@click.command(cls=options.Command, context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
 @click.option("--strict", is_flag=True, help="Exit 4 if any generation was unguarded, or if no turn came through.")
 @options.setting_flags(*(name for name in Settings.model_fields if name not in _FIXED))
 def run(command: tuple[str, ...], strict: bool) -> None:
-    """Run COMMAND behind a proxy of its own, and then say what happened.
+    """Run a command behind its own proxy, and say what happened.
 
     With no UPSTREAM set, requests go where they would have gone without the proxy. The exit status is the command's,
     except that it is 3 if the command exits 0 although its last turn lost a call, or was cut off while empty.
@@ -49,7 +49,12 @@ def run(command: tuple[str, ...], strict: bool) -> None:
         except OSError as error:
             log.say(f"cannot run {command[0]!r}: {error.strerror}")
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
-    lines = [*summary.lines(proxies.requests, proxies.unguarded), *log.held, *summary.drill(settings.inject)]
+    lines = [
+        *log.held_waits,
+        *summary.lines(proxies.requests, proxies.unguarded),
+        *log.held_warnings,
+        *summary.drill(settings.inject),
+    ]
     if status == 0 and strict and not summary.covers_all(proxies.unguarded):
         status = NOT_ALL_GUARDED
         lines.append(f"--strict needs a turn, and nothing unguarded, so the exit status is {status}")

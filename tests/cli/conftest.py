@@ -1,8 +1,7 @@
-import subprocess
-
 import pytest
 
-from tests.support.running import TURNGUARD, clean_environment
+from tests.cli.forked import run_forked
+from tests.support.running import clean_environment
 
 
 @pytest.fixture
@@ -13,10 +12,7 @@ def environment(upstream, tmp_path):
 @pytest.fixture
 def turnguard(environment, tmp_path):
     def run(*arguments, **options):
-        command = [*TURNGUARD, *map(str, arguments)]
-        return subprocess.run(
-            command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=60, **options
-        )
+        return run_forked(list(map(str, arguments)), environment, tmp_path, **options)
 
     return run
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from itertools import takewhile
 
 import pytest
 
@@ -111,7 +112,7 @@ def test_exit_status(turnguard, command, status, remark):
 def test_a_signal_is_passed_on(environment, number):
     command = [*TURNGUARD, "run", "--", sys.executable, "-c", COUNTS_SIGNALS]
     options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "start_new_session": True}
-    with subprocess.Popen(command, env=environment, preexec_fn=default_sigint, **options) as wrapper:
+    with subprocess.Popen(command, env=environment, preexec_fn=default_signals, **options) as wrapper:
         wrapper.stdout.readline()
         wrapper.send_signal(number)
         assert wrapper.wait(30) == number
@@ -119,7 +120,7 @@ def test_a_signal_is_passed_on(environment, number):
 
 def test_the_command_has_the_terminal_and_gets_ctrl_c_once(environment):
     def take_the_terminal():
-        default_sigint()
+        default_signals()
         os.login_tty(theirs)
 
     ours, theirs = pty.openpty()
@@ -132,9 +133,10 @@ def test_the_command_has_the_terminal_and_gets_ctrl_c_once(environment):
     os.close(theirs)
 
 
-def default_sigint():
-    """A test run that was started in the background ignores it."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+def default_signals():
+    """A test run that was started in the background ignores the first, and one under nohup the second."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.mark.parametrize(
@@ -191,7 +193,8 @@ def test_a_hangup_ends_the_command_and_then_each_open_turn(environment, turnguar
     upstream.will_send([*unfinished(think(), say(), call(name="deploy")), HANG])
     # The agent is the shell's child, so it outlives the signal and can show what it was sent.
     agent = ["sh", "-c", '"$@" & wait', "sh", sys.executable, "-c", STREAMS, "1", json.dumps(request())]
-    with subprocess.Popen([*TURNGUARD, "run", "--", *agent], env=environment, stdout=subprocess.PIPE) as wrapper:
+    command = [*TURNGUARD, "run", "--", *agent]
+    with subprocess.Popen(command, env=environment, preexec_fn=default_signals, stdout=subprocess.PIPE) as wrapper:
         wait_for(lambda: upstream.received)
         wrapper.send_signal(signal.SIGHUP)
         assert wrapper.wait(30) == 128 + signal.SIGHUP
@@ -212,7 +215,7 @@ def test_a_drill_ends_with_what_became_of_the_fault(turnguard, upstream):
     assert "turnguard: injected cut-call: the turn's outcome is saved" in result.stderr
 
 
-def test_a_wait_is_said_while_the_command_runs(environment, upstream):
+def test_a_pipe_is_told_of_a_wait_while_the_command_runs(environment, upstream):
     may_answer = threading.Event()
     upstream.will_send(plain(error_body("Overloaded."), 503), [may_answer, *stream(say("Hello."))])
     command = [*TURNGUARD, "run", "--", sys.executable, "-c", STREAMS, "1", json.dumps(request())]
@@ -223,6 +226,22 @@ def test_a_wait_is_said_while_the_command_runs(environment, upstream):
         finally:
             may_answer.set()
         assert b"turnguard: waited: " in wrapper.stderr.read()
+
+
+def test_a_terminal_is_told_of_a_wait_only_when_the_command_has_ended(environment, upstream):
+    upstream.will_send(plain(error_body("Overloaded."), 503), stream(say("Hello.")))
+    ours, theirs = pty.openpty()
+    command = [*TURNGUARD, "run", "--", sys.executable, "-c", STREAMS, "1", json.dumps(request())]
+    with subprocess.Popen(command, env=environment, stdout=theirs, stderr=theirs), open(ours) as screen:
+        os.close(theirs)
+        lines = list(takewhile(lambda line: not line.startswith("turnguard: waited: "), screen))
+    during, after = "".join(lines).split("\nlimit ")
+    assert "turnguard: " not in during
+    assert "Waiting for upstream" in after
+
+
+def test_a_capture_is_announced(turnguard, tmp_path):
+    assert "CAPTURE is set" in turnguard("run", "--capture", tmp_path, "true").stderr
 
 
 @pytest.mark.parametrize(("mode", "status"), [("guard", 3), ("observe", 0)])
