@@ -13,7 +13,8 @@ from proxy.cli.codex.app_server import CannotWrap
 from proxy.cli.codex.invocation import Invocation
 from proxy.cli.codex.provider import point_codex
 from proxy.cli.logs import RunLog
-from proxy.cli.proxies import UPSTREAM_SETTING, Address, BadAddress, Proxies
+from proxy.cli.profiles import load_profiles
+from proxy.cli.run_proxy import UPSTREAM_SETTING, Address, BadAddress, RunProxy
 from proxy.cli.sdks import point_sdks
 from proxy.cli.serve import prepare_for_load
 from proxy.cli.summary import Summary
@@ -37,11 +38,15 @@ def run(command: tuple[str, ...], strict: bool) -> None:
     """
     settings = options.load_settings()
     settings = settings.model_copy(update=_FIXED | {"label": settings.label or PurePath(command[0]).name})
-    log, summary = RunLog(), Summary()
+    log = RunLog()
     log.say(*options.warnings_about(settings))
-    with Proxies(settings, summary.add) as proxies:
+    if load_profiles(settings):
+        log.say("profiles are for `turnguard serve`, and are ignored here; give this command's settings as flags")
+    summary = Summary()
+    proxy = RunProxy(settings, summary.add)
+    with proxy.serving():
         try:
-            launched, variables = _through_proxies(command, settings, strict, proxies, log.say)
+            launched, variables = _through_proxy(command, settings, strict, proxy, log.say)
             # The command keeps the limit on descriptors that it would have had, so ours is raised after it starts.
             status = run_child(launched, {**os.environ, **variables}, once_started=prepare_for_load)
         except BadAddress as error:
@@ -51,11 +56,11 @@ def run(command: tuple[str, ...], strict: bool) -> None:
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
     lines = [
         *log.held_waits,
-        *summary.lines(proxies.requests, proxies.unguarded),
+        *summary.lines(proxy.requests, proxy.unguarded),
         *log.held_warnings,
         *summary.drill(settings.inject),
     ]
-    if status == 0 and strict and not summary.covers_all(proxies.unguarded):
+    if status == 0 and strict and not summary.covers_all(proxy.unguarded):
         status = NOT_ALL_GUARDED
         lines.append(f"--strict needs a turn, and nothing unguarded, so the exit status is {status}")
     elif status == 0 and (failure := summary.silent_failure()):
@@ -65,8 +70,8 @@ def run(command: tuple[str, ...], strict: bool) -> None:
     sys.exit(status)
 
 
-def _through_proxies(
-    command: tuple[str, ...], settings: Settings, strict: bool, proxies: Proxies, say: Callable[[str], None]
+def _through_proxy(
+    command: tuple[str, ...], settings: Settings, strict: bool, proxy: RunProxy, say: Callable[[str], None]
 ) -> tuple[list[str], dict[str, str]]:
     """The command to run, and the variables to set for it."""
     chosen = None
@@ -74,9 +79,9 @@ def _through_proxies(
         chosen = Address(settings.upstream, UPSTREAM_SETTING, "upstream" in options.settings_from_file())
     codex = Invocation.of(command)
     if codex is None:
-        return list(command), point_sdks(command, options.named_file(), chosen, proxies, say)
+        return list(command), point_sdks(command, options.named_file(), chosen, proxy, say)
     try:
-        return point_codex(codex, chosen, proxies)
+        return point_codex(codex, chosen, proxy)
     except CannotWrap as cause:
         if strict:
             say(f"Codex cannot be guarded, so --strict does not start it: {cause}")

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 
 from proxy.cli import env_files
-from proxy.cli.proxies import OPENAI_API, OUTBOUND_PROXIES, Address, BadAddress, Proxies, exempt_loopback
+from proxy.cli.run_proxy import OPENAI_API, OUTBOUND_PROXIES, Address, BadAddress, RunProxy, exempt_loopback
+from proxy.server.prefix import MAIN
 
 BASE_URL, API_BASE, AZURE_ENDPOINT = "OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT"
 _KEY = "OPENAI_API_KEY"
@@ -17,7 +18,7 @@ def point_sdks(
     command: Sequence[str],
     env_file: Mapping[str, str] | None,
     chosen: Address | None,
-    proxies: Proxies,
+    proxy: RunProxy,
     say: Callable[[str], None],
 ) -> dict[str, str]:
     """The variables to set. Each leads where it led before, unless the user has `chosen` an upstream."""
@@ -33,11 +34,14 @@ def point_sdks(
         name: url for each in unnamed.values() for name, url in each.items() if name.lower() in OUTBOUND_PROXIES
     }
     variables = exempt_loopback({**outbound, **named, **os.environ})
+    # With several upstreams, none is at the root: a client that drops the path of its URL would send its key there.
+    has_several_upstreams = len(set(_urls(targets).values())) > 1
     for name, address in targets.items():
+        profile = name.lower() if has_several_upstreams else MAIN
         try:
             # Some callers add a path to Azure's endpoint with no slash of their own.
             suffix = "/" * _own(named)[name].url.endswith("/") if name == AZURE_ENDPOINT else "/v1"
-            variables[name] = proxies.in_front_of(address) + suffix
+            variables[name] = proxy.in_front_of(address, profile) + suffix
         except BadAddress as error:
             if name != AZURE_ENDPOINT:
                 raise

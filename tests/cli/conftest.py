@@ -25,8 +25,8 @@ def only_error(result):
     return line
 
 
-class NamedProxies:
-    """Stands in for the proxies of a run. Each one's origin spells out its upstream."""
+class NamedProxy:
+    """Stands in for the proxy of a run. Each URL spells out its upstream."""
 
-    def in_front_of(self, address):
+    def in_front_of(self, address, profile):
         return f"<{address.url}>"

@@ -1,12 +1,13 @@
 """Under `run`, each request goes where it would have gone without the proxy, unless UPSTREAM is set."""
 
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 
-from proxy.cli.proxies import Address
+from proxy.cli.run_proxy import Address
 from proxy.cli.sdks import API_BASE, AZURE_ENDPOINT, BASE_URL, point_sdks
-from tests.cli.conftest import NamedProxies
+from tests.cli.conftest import NamedProxy
 from tests.support.script import say, whole
 from tests.support.upstream import Upstream
 
@@ -51,12 +52,12 @@ def environment(environment, other):
 )
 def test_each_variable_leads_where_it_led(monkeypatch, program, exported, env_file, expected):
     monkeypatch.setattr("os.environ", exported)
-    assert point_sdks([program], env_file, None, NamedProxies(), print) == expected
+    assert point_sdks([program], env_file, None, NamedProxy(), print) == expected
 
 
 def test_upstream_takes_azures_place_too(monkeypatch):
     monkeypatch.setattr("os.environ", {AZURE_ENDPOINT: "z"})
-    assert point_sdks(["node"], {}, Address("u", "UPSTREAM"), NamedProxies(), print) == {AZURE_ENDPOINT: "<u>"}
+    assert point_sdks(["node"], {}, Address("u", "UPSTREAM"), NamedProxy(), print) == {AZURE_ENDPOINT: "<u>"}
 
 
 @pytest.mark.parametrize("name", [API_BASE, AZURE_ENDPOINT])
@@ -98,3 +99,30 @@ def test_azure_and_openai_side_by_side_each_get_their_own_key(turnguard, environ
     assert to_openai.header("authorization") == ["Bearer sk-openai"]
     assert result.returncode == 0
     assert "2 turns" in result.stderr
+
+
+@pytest.fixture
+def two_addresses(environment, upstream, other):
+    environment |= {BASE_URL: upstream.url, API_BASE: other.url}
+
+
+@pytest.mark.usefixtures("two_addresses")
+def test_one_proxy_serves_several_addresses(turnguard):
+    first, second = map(urlsplit, turnguard("run", "printenv", BASE_URL, API_BASE).stdout.split())
+    assert first.netloc == second.netloc
+    assert first.path != second.path
+
+
+@pytest.mark.usefixtures("two_addresses")
+def test_a_client_that_drops_the_path_of_its_address_reaches_neither_upstream(turnguard, upstream, other):
+    agent = ASKS.replace("os.environ['OPENAI_BASE_URL']", "os.environ['OPENAI_API_BASE'].partition('/profiles')[0]")
+    assert "HTTP Error 404" in turnguard("run", sys.executable, "-c", agent).stderr
+    assert upstream.received == other.received == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"), [("MAX_WAIT_SECONDS", "profiles are for `turnguard serve`"), ("UPSTRAEM", "names no setting")]
+)
+def test_a_profile_is_not_ignored_in_silence(turnguard, environment, upstream, setting, said):
+    environment |= {BASE_URL: upstream.url, f"TURNGUARD_PROFILES__VOICE__{setting}": "0"}
+    assert said in turnguard("run", "true").stderr

@@ -7,7 +7,7 @@ from dataclasses import replace
 from proxy.cli.codex.app_server import CannotWrap, Table, app_server, as_toml
 from proxy.cli.codex.invocation import Invocation
 from proxy.cli.codex.login import follow_login
-from proxy.cli.proxies import Address, Proxies, exempt_loopback
+from proxy.cli.run_proxy import Address, RunProxy, exempt_loopback
 
 _LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
 _CLOUDS = ("amazon-bedrock", "gcp")
@@ -16,20 +16,20 @@ _AZURE = re.compile(r"(?:openai|cognitiveservices|aoai)\.azure\.|azure-api\.|azu
 _NOWHERE = "http://127.0.0.1:0"
 
 
-def point_codex(codex: Invocation, chosen: Address | None, proxies: Proxies) -> tuple[list[str], dict[str, str]]:
+def point_codex(codex: Invocation, chosen: Address | None, proxy: RunProxy) -> tuple[list[str], dict[str, str]]:
     """The command to run, and the variables to set. The upstream is the provider's own unless one was `chosen`."""
     if codex.values("--remote") or codex.values("--cloud"):
         raise CannotWrap("with --remote or --cloud, its turns are made elsewhere")
     environment = codex.environment(os.environ)
     variables = _accepted(codex, exempt_loopback(environment))
     # Codex prefers this variable, and trusts what it names beside the usual authorities.
-    proxies.reach_upstream_as(environment, extra_ca=environment.get("CODEX_CA_CERTIFICATE"))
+    proxy.reach_upstream_as(environment, extra_ca=environment.get("CODEX_CA_CERTIFICATE"))
     selection = [f"model_provider={as_toml(_oss_provider(codex))}"] if codex.values("--oss") else []
     with app_server(codex, {}, *selection) as server:
         config = server.config()
         name = config.get("model_provider") or "openai"
         if name in _LOCAL_PORTS:
-            return codex.command, variables | _point_local(codex, name, chosen, proxies)
+            return codex.command, variables | _point_local(codex, name, chosen, proxy)
         provider, login = _provider(config, name), None
         address = _given_address(provider, name, chosen)
         if provider.get("requires_openai_auth") and not any(map(provider.get, _PROVIDER_KEYS)):
@@ -43,7 +43,7 @@ def point_codex(codex: Invocation, chosen: Address | None, proxies: Proxies) -> 
     with app_server(codex, variables, *selection, *_assignments(name, trial)) as server:
         if _provider(server.config(), name) != provider | trial:
             raise CannotWrap(f"a flag cannot move the provider {name!r}, as when an administrator has set its address")
-    base_url = f"{proxies.in_front_of(address, login)}/v1"
+    base_url = proxy.in_front_of(address, middleware=login.middleware if login else None) + "/v1"
     return codex.with_config(_assignments(name, renamed | {"base_url": base_url})), variables
 
 
@@ -88,12 +88,12 @@ def _assignments(name: str, changes: dict[str, str]) -> list[str]:
     return [f"model_providers.{name}.{key}={as_toml(value)}" for key, value in changes.items()]
 
 
-def _point_local(codex: Invocation, name: str, chosen: Address | None, proxies: Proxies) -> dict[str, str]:
+def _point_local(codex: Invocation, name: str, chosen: Address | None, proxy: RunProxy) -> dict[str, str]:
     url, port = (codex.environment(os.environ).get(f"CODEX_OSS_{part}", "").strip() for part in ("BASE_URL", "PORT"))
     own = Address(url or f"http://localhost:{port or _LOCAL_PORTS[name]}/v1", "CODEX_OSS_BASE_URL")
     address = chosen if chosen and not chosen.from_file else own
     root = address.url.rstrip("/").removesuffix("/v1")
     # Codex also calls Ollama's routes outside `/v1`, so the proxy stands in front of the whole server, whose root is
     # the proxy's `/v1`. Codex finds that root by stripping every `/v1` from the end, and the dot stops it at ours.
-    moved = f"{proxies.in_front_of(replace(address, url=root))}/v1/.{address.url.removeprefix(root).rstrip('/')}"
+    moved = f"{proxy.in_front_of(replace(address, url=root))}/v1/.{address.url.removeprefix(root).rstrip('/')}"
     return _accepted(codex, {"CODEX_OSS_BASE_URL": moved})

@@ -1,22 +1,19 @@
-"""The proxies of one `turnguard run`: one for each upstream, so that no key can reach another's host."""
+"""The proxy of one `turnguard run`. It has a profile for each upstream, so that no key can reach another's host."""
 
 import os
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
+from starlette.types import ASGIApp
 
 from proxy.cli.options import cause_of, settings_with
-from proxy.cli.serve import open_proxy
+from proxy.cli.serve import add_profile, listen
 from proxy.record.record import Record
-from proxy.server.login import Login
+from proxy.server.prefix import MAIN
 from proxy.settings import PREFIX, Settings
-
-if TYPE_CHECKING:
-    from proxy.server.runner import Proxy
 
 
 @dataclass(frozen=True)
@@ -37,37 +34,41 @@ class BadAddress(Exception):
     """Its text names the source and the cause, and never the URL."""
 
 
-class Proxies(ExitStack):
-    """Each serves from when it is first asked for until the `with` block ends."""
+class RunProxy:
+    """It forwards only to the addresses that it has been put in front of."""
 
     def __init__(self, settings: Settings, on_record: Callable[[Record], None]) -> None:
-        super().__init__()
         self._settings = settings
-        self._on_record = on_record
-        self._by_upstream: dict[str, Proxy] = {}
+        self._proxy = listen(settings, on_record)
+        self._url_by_upstream: dict[str, str] = {}
         self.reach_upstream_as(os.environ)
+
+    def serving(self) -> AbstractContextManager[None]:
+        return self._proxy.in_background()
 
     def reach_upstream_as(self, environment: Mapping[str, str], extra_ca: str | None = None) -> None:
         """Use the outbound proxy and the certificate authorities of a command that has this environment."""
-        self._environment, self._extra_ca = environment, extra_ca
+        self._environment = environment
+        self._extra_ca = extra_ca
 
-    def in_front_of(self, address: Address, login: Login | None = None) -> str:
-        """The origin of the proxy that forwards to this address."""
+    def in_front_of(
+        self, address: Address, profile: str = MAIN, middleware: Callable[[ASGIApp], ASGIApp] | None = None
+    ) -> str:
+        """The URL, less `/v1`, that leads to this address. A new upstream gets a profile of the given name."""
         upstream = _as_upstream(address)
-        if upstream not in self._by_upstream:
+        if upstream not in self._url_by_upstream:
             settings = self._settings.model_copy(update={"upstream": upstream})
-            proxy = open_proxy(settings, self._on_record, self._environment, self._extra_ca, login)
-            self.enter_context(proxy.in_background())
-            self._by_upstream[upstream] = proxy
-        return self._by_upstream[upstream].url
+            url = add_profile(self._proxy, profile, settings, self._environment, self._extra_ca, middleware)
+            self._url_by_upstream[upstream] = url
+        return self._url_by_upstream[upstream]
 
     @property
     def requests(self) -> int:
-        return sum(proxy.requests for proxy in self._by_upstream.values())
+        return self._proxy.requests
 
     @property
     def unguarded(self) -> Counter[str]:
-        return sum((proxy.recorder.unguarded for proxy in self._by_upstream.values()), Counter())
+        return Counter(self._proxy.recorder.unguarded)
 
 
 def exempt_loopback(environment: Mapping[str, str]) -> dict[str, str]:
