@@ -88,12 +88,12 @@ def encoding_of(headers: Headers) -> str:
 
 def account_of(headers: Headers, query: str) -> bytes:
     """A hash of whatever tells one caller's account from another's."""
-    own = sorted(name + b":" + value for name, value in headers if _may_name_the_account(name))
+    own = sorted(name + b":" + value for name, value in headers if may_name_the_account(name))
     return hashlib.sha256(b"\n".join([*own, query.encode()])).digest()
 
 
 @lru_cache(maxsize=1024)
-def _may_name_the_account(name: bytes) -> bool:
+def may_name_the_account(name: bytes) -> bool:
     return bool(_NAMES_A_SECRET.search(name)) or not _VARIES.search(name)
 
 
