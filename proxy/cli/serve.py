@@ -13,12 +13,11 @@ import click
 from starlette.types import ASGIApp
 
 from proxy.cli.logs import start_logging
-from proxy.cli.options import load_settings, setting_flags, warnings_about
+from proxy.cli.options import Command, load_settings, setting_flags, warnings_about
 from proxy.cli.profiles import load_profiles
 from proxy.cli.stderr import Stderr
 from proxy.record.database import LedgerError
 from proxy.record.record import Record
-from proxy.server.login import Login
 from proxy.server.prefix import MAIN
 from proxy.server.startup import StartError, reach_upstream
 from proxy.settings import Settings
@@ -29,7 +28,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("turnguard")
 
 
-@click.command()
+@click.command(cls=Command)
 @setting_flags()
 def serve() -> None:
     """Run the proxy. This is also what plain `turnguard` does."""
@@ -60,16 +59,10 @@ def _shown_upstream(settings: Settings) -> str:
     return settings.upstream.partition("?")[0]
 
 
-def open_proxy(
-    settings: Settings,
-    on_record: Callable[[Record], None],
-    environment: Mapping[str, str] = os.environ,
-    extra_ca: str | None = None,
-    login: Login | None = None,
-) -> "Proxy":
+def open_proxy(settings: Settings, on_record: Callable[[Record], None]) -> "Proxy":
     """A proxy in front of UPSTREAM."""
     proxy = listen(settings, on_record)
-    add_profile(proxy, MAIN, settings, environment, extra_ca, login.middleware if login else None)
+    add_profile(proxy, MAIN, settings)
     return proxy
 
 

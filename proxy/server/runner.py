@@ -46,7 +46,10 @@ class Proxy(uvicorn.Server):
         self.url = f"http://{_host_for_clients(host)}:{port}"
         self.recorder = Recorder(settings, on_record)
         self._grace_seconds = settings.shutdown_grace_seconds
-        self._shared = Shared(settings)
+        try:
+            self._shared = Shared(settings)
+        except ValueError as error:  # the folder for captures cannot be written to
+            raise startup.StartError(str(error)) from None
         self._profiles: list[Profile] = []
         self._app = App(admin_app(self.recorder, settings))
         self._socket_protocol: Any = partial(SocketProtocol, self._shared.memory)
@@ -132,6 +135,8 @@ class Proxy(uvicorn.Server):
         for profile in self._profiles:
             profile.services.ids.close()
         await self.recorder.close()
+        if self._shared.captures:
+            await self._shared.captures.close()
 
     def _end_feeds(self) -> None:
         """A feed whose reader has stopped reading is cut off, or uvicorn would wait the whole grace period for it."""

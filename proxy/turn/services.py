@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
 
+from proxy.capture.captures import Captures
 from proxy.record.recorder import Recorder
 from proxy.repair.cache import RepairCache
 from proxy.settings import Settings
@@ -17,8 +18,29 @@ from proxy.upstream.faults import FaultInjector
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
-# Up to this size, a body is worked on in one step of the event loop.
 SMALL_BODY_BYTES = 256 * 1024
+"""Up to this size, a body is worked on at once, in one step of the event loop."""
+_USUAL_BODY_BYTES = 2 * 1024 * 1024
+"""The history of a coding agent is seldom larger."""
+
+
+class Workers:
+    """Works on bodies in threads, so that other streams keep moving.
+
+    Bodies of a usual size have one thread and larger ones another, so that the first never wait for the second.
+    There are no more, because the work takes several times its body, while MAX_BUFFERED_BYTES counts each body once.
+    Each busy thread also competes with the event loop for the GIL.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._for_usual = ThreadPoolExecutor(1, f"{name}-usual")
+        self._for_large = ThreadPoolExecutor(1, f"{name}-large")
+
+    async def run(self, size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        if size <= SMALL_BODY_BYTES:
+            return work(*arguments)
+        thread = self._for_usual if size <= _USUAL_BODY_BYTES else self._for_large
+        return await asyncio.get_running_loop().run_in_executor(thread, work, *arguments)
 
 
 class Shared:
@@ -30,8 +52,9 @@ class Shared:
         """A shutdown has begun, and open turns have their grace period."""
         self.stopping = asyncio.Event()
         """The grace period is over."""
-        # One thread, since a repair takes several times its body, and MAX_BUFFERED_BYTES counts each body once.
-        self.worker = ThreadPoolExecutor(1, "bodies")
+        self.readers = Workers("read")
+        self.repairers = Workers("repair")
+        self.captures = Captures(settings.capture, settings.retention_days) if settings.capture else None
         self._drills: dict[tuple[str, ...], FaultInjector] = {}
 
     def drill(self, settings: Settings) -> FaultInjector:
@@ -53,10 +76,13 @@ class Services:
         self.faults = shared.drill(settings)
         self.draining = shared.draining
         self.stopping = shared.stopping
-        self._worker = shared.worker
+        self.captures = shared.captures
+        self._shared = shared
+
+    async def read(self, size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+        """For what every body of this size needs, such as parsing. It never waits for a repair."""
+        return await self._shared.readers.run(size, work, *arguments)
 
     async def work_on(self, size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """A large body is worked on in a thread, so that other streams keep moving."""
-        if size <= SMALL_BODY_BYTES:
-            return work(*arguments)
-        return await asyncio.get_running_loop().run_in_executor(self._worker, work, *arguments)
+        """For repairing or rewriting a body of this size, which can take seconds."""
+        return await self._shared.repairers.run(size, work, *arguments)

@@ -9,7 +9,7 @@ from proxy.guard.failures import inviting_a_retry
 from proxy.server.http.connection import Connection, headers_of
 from proxy.turn.services import Services
 from proxy.upstream.errors import Unreachable, UpstreamError
-from proxy.upstream.headers import forwardable, header, with_retry_advice, without
+from proxy.upstream.headers import as_mapping, forwardable, header, with_retry_advice, without
 from proxy.upstream.http.pool import HttpPool
 from proxy.upstream.interface import RequestHead
 from proxy.wire.codec import encode
@@ -33,14 +33,13 @@ async def relay(services: Services, pool: HttpPool, head: RequestHead, connectio
             headers = without(response.headers, (b"content-length",)) if renamed else response.headers
             read = _replacing(response.read, *renamed) if renamed else response.read
             start = await read() if response.status == 429 else b""
-            await connection.start(
-                response.status, with_retry_advice(headers, ApiError.from_http(429, start) if start else None)
-            )
+            error = ApiError.from_http(429, start, as_mapping(response.headers)) if start else None
+            await connection.start(response.status, with_retry_advice(headers, error))
             if start:
                 await connection.write(start)
             await connection.pipe(read)
-    except UpstreamError as error:
-        problem = inviting_a_retry(f"{error}.", is_unreachable=isinstance(error, Unreachable))
+    except UpstreamError as failure:
+        problem = inviting_a_retry(f"{failure}.", is_unreachable=isinstance(failure, Unreachable))
         await connection.reply(problem.status, headers_of(problem), problem.body())
 
 

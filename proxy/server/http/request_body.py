@@ -24,16 +24,16 @@ async def read_request(
     try:
         body = await _gather(pieces, int(header(headers, b"content-length") or 0), limit, settings.idle_seconds, share)
         compressed, encoding = None, encoding_of(headers)
-        if encoding and (size := await services.work_on(limit, unpacked_size, body, encoding, limit)):
+        if encoding and (size := await services.read(limit, unpacked_size, body, encoding, limit)):
             await share.reserve(len(body) + size)
-            compressed, body = body, await services.work_on(size, unpack, body, encoding)
+            compressed, body = body, await services.read(size, unpack, body, encoding)
     except TooLarge:
         text = f"Turnguard: the request body is larger than MAX_BODY_BYTES ({limit:d})."
         raise Refused(Problem(413, "request_too_large", text)) from None
     except TimeoutError:
         text = f"Turnguard: no more of the request body came for IDLE_SECONDS ({settings.idle_seconds:g})."
         raise Refused(Problem(408, "request_timeout", text)) from None
-    return await services.work_on(len(body), Request, body), compressed
+    return await services.read(len(body), Request, body), compressed
 
 
 async def _gather(
