@@ -57,7 +57,7 @@ uvicorn.run(
     relay,
     port=PORT,
     lifespan="off",
-    http="h11",
+    http="httptools",
     ws="websockets-sansio",
     ws_per_message_deflate=False,
     log_level="warning",

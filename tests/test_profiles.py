@@ -65,11 +65,11 @@ def turn_at(proxy, base, headers=None, **fields):
 @pytest.mark.parametrize(
     ("path", "expected"),
     [
-        ("/v1/responses", Prefix("", "", "/v1/responses")),
+        ("/v1/responses", None),
         ("/profiles/Voice/v1/a%2Fb", Prefix("voice", "", "/v1/a%2Fb")),
         ("/labels/Team%20%C3%A9/profiles/voice/v1", Prefix("voice", "Team é", "/v1")),
         ("/profiles/voice/labels/ci", Prefix("voice", "ci", "/")),
-        ("/v1/files/labels", Prefix("", "", "/v1/files/labels")),
+        ("/v1/files/labels", None),
     ],
 )
 def test_a_prefix_is_split_off(path, expected):

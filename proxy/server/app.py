@@ -38,9 +38,11 @@ class App:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.requests += not scope["path"].startswith(PREFIX)
         try:
-            prefix = _prefix_of(scope)
-            scope = _without_prefix(scope, prefix)
-            app = self._choose(scope, prefix.profile)
+            profile = MAIN
+            if prefix := _prefix_of(scope):
+                profile = prefix.profile
+                scope = _without_prefix(scope, prefix)
+            app = self._choose(scope, profile)
         except Refused as refused:
             app = response_of(refused.problem)
         await app(scope, receive, send)
@@ -57,7 +59,7 @@ class App:
         return self.profiles.get(profile) or response_of(_UNKNOWN_PROFILE)  # a proxy may have no main profile
 
 
-def _prefix_of(scope: Scope) -> Prefix:
+def _prefix_of(scope: Scope) -> Prefix | None:
     raw_path = scope["raw_path"].decode("ascii")
     if not raw_path.startswith("/") or _DOT_SEGMENT.search(scope["path"]):
         raise Refused(_BAD_PATH)

@@ -27,7 +27,7 @@ class Prefix:
     """The path that follows, with its escapes as they came."""
 
 
-def split_prefix(raw_path: str) -> Prefix:
+def split_prefix(raw_path: str) -> Prefix | None:
     """Raises `Refused` for a near miss. To pass it on could send one provider's key to another."""
     names: dict[str, str] = {}
     rest = raw_path
@@ -40,4 +40,6 @@ def split_prefix(raw_path: str) -> Prefix:
     segments = [segment for segment in unquote(rest).lower().split("/") if segment]
     if not KEYWORDS.isdisjoint(segments[:2]):
         raise Refused(_NEAR_MISS)
+    if not names:
+        return None
     return Prefix(names.get("profiles", MAIN).lower(), names.get("labels", ""), rest or "/")

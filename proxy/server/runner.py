@@ -19,6 +19,7 @@ from proxy.record.recorder import Recorder
 from proxy.server import startup
 from proxy.server.admin.app import FEED_PATH, admin_app
 from proxy.server.app import App
+from proxy.server.http.protocol import MAX_HEAD_BYTES, HttpProtocol
 from proxy.server.prefix import MAIN
 from proxy.server.profile import Profile
 from proxy.server.socket.protocol import SocketProtocol
@@ -30,7 +31,6 @@ from proxy.upstream.http.pool import HttpPool
 # Longer than the SDKs keep an idle connection, so that it is never the proxy that closes one under a request.
 _KEEP_ALIVE_SECONDS = 120
 _SECONDS_FOR_ENDINGS = 4
-_MAX_HEAD_BYTES = 256 * 1024
 # uvicorn's remarks on things that the proxy does on purpose.
 _EXPECTED = ("ASGI callable returned without completing", "Unsupported upgrade", "No supported WebSocket library")
 logging.getLogger("uvicorn.error").addFilter(lambda entry: not str(entry.msg).startswith(_EXPECTED))
@@ -57,8 +57,8 @@ class Proxy(uvicorn.Server):
             self._app,
             interface="asgi3",
             loop="uvloop",
-            http="h11",  # unlike httptools, it keeps the body of a request that offers `h2c`, as Java's client does
-            h11_max_incomplete_event_size=_MAX_HEAD_BYTES,
+            http=HttpProtocol,
+            h11_max_incomplete_event_size=MAX_HEAD_BYTES,
             ws=self._socket_protocol if settings.websockets else "none",  # type: ignore[arg-type]
             ws_max_size=settings.max_body_bytes,
             ws_per_message_deflate=False,
