@@ -44,6 +44,9 @@ class Response(msgspec.Struct, gc=False):
     usage: Any = None
     error: Any = None
     incomplete_details: Any = None
+    object: Any = None
+    created_at: Any = None
+    completed_at: Any = None
 
 
 class Event(msgspec.Struct, gc=False):
@@ -51,6 +54,7 @@ class Event(msgspec.Struct, gc=False):
     sequence_number: int | None = None
     output_index: int | None = None
     content_index: int | None = None
+    summary_index: int | None = None
     item_id: str | None = None
     delta: str | None = None
     item: Json | None = None
@@ -97,7 +101,10 @@ def _read_field_by_field(data: bytes) -> Event:
     fields = read_object(data)
     if fields is None:
         return Event(UNREADABLE)
-    fields |= {name: _as_integer(fields.get(name)) for name in ("sequence_number", "output_index", "content_index")}
+    fields |= {
+        name: _as_integer(fields.get(name))
+        for name in ("sequence_number", "output_index", "content_index", "summary_index")
+    }
     fitting = {name: value for name, value in fields.items() if isinstance(value, _FIELD_TYPES.get(name, object))}
     return msgspec.convert(fitting | {":data": b"", ":frame": b""}, Event)
 

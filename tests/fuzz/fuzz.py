@@ -1,4 +1,4 @@
-"""Coverage-guided fuzzing: `python -m tests.fuzz.fuzz framer|scanner|turn|repair -max_total_time=60`. With atheris."""
+"""Coverage-guided fuzzing with atheris: `python -m tests.fuzz.fuzz NAME -max_total_time=60`, named in `TARGETS`."""
 
 import sys
 

@@ -10,6 +10,8 @@ from tests.fuzz.dice import Dice
 from tests.fuzz.repair_target import repair
 from tests.support import script
 from tests.support.play import Playbook
+from tests.wire.shape.damage import DAMAGES, damaged
+from tests.wire.shape.strict import Shaped
 
 
 def framer(data):
@@ -31,6 +33,26 @@ def scanner(data):
         piecewise.feed(character)
     piecewise.feed("", last=True)
     assert piecewise.leak == find_leak(text)
+
+
+def shape(data):
+    """Whatever comes, each item is opened once, ahead of its events and in a place of its own, and is closed once."""
+    dice = Dice(data)
+    stream = script.stream(*[item for item in dice.items() if "id" in item], piece=dice.pick([9, 40]))
+    stream = damaged(stream, *[dice.pick(DAMAGES) for _ in range(dice.below(3))])
+    dice.damage(stream)
+    frames = [b"data: %s\n\n" % json.dumps(event).encode() for event in stream]
+    shaped = Shaped(frames, most_held_bytes=dice.pick([10**6, 900]), reasoning_is_live=dice.pick([False, True]))
+    opened, closed = [], []
+    for event in map(events.from_sse, Framer().feed(shaped.bytes)):
+        if event.type == events.ITEM_ADDED:
+            assert event.output_index not in [None, *opened]
+            opened.append(event.output_index)
+        elif event.type in (events.ITEM_DONE, events.TEXT_DELTA, events.PART_ADDED):
+            assert event.output_index in opened
+        if event.type == events.ITEM_DONE:
+            assert event.output_index not in closed
+            closed.append(event.output_index)
 
 
 def _damaged_reply(dice, streams):
@@ -74,4 +96,4 @@ def turn(data):
         assert playbook.finish.problem or playbook.finish.body
 
 
-TARGETS = {"framer": framer, "scanner": scanner, "turn": turn, "repair": repair}
+TARGETS = {"framer": framer, "scanner": scanner, "shape": shape, "turn": turn, "repair": repair}

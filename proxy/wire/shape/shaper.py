@@ -1,0 +1,198 @@
+"""The step itself: upstream's events go in, and those of a well-formed stream come out."""
+
+from operator import attrgetter
+
+from proxy.wire import events, sse
+from proxy.wire.codec import Bytes, Json, objects_in, read_object
+from proxy.wire.events import Event, Response
+from proxy.wire.shape.defects import Defect
+from proxy.wire.shape.envelope import Envelope, status_of
+from proxy.wire.shape.ids import Ids
+from proxy.wire.shape.kinds import TEXT_EVENTS
+from proxy.wire.shape.listing import match
+from proxy.wire.shape.outbox import Outbox
+from proxy.wire.shape.output import Output
+from proxy.wire.shape.routing import Router, UpstreamItem
+from proxy.wire.shape.waiting import Waiting
+from proxy.wire.text import GrowingText
+
+_PINGS = frozenset(
+    prefix + name for prefix in ("", "response.") for name in ("ping", "heartbeat", "keep_alive", "keep-alive")
+) | {"response.keepalive"}
+_RIGHT_NAMES = {"response.reasoning_part.added": events.PART_ADDED, "response.reasoning_part.done": events.PART_DONE}
+_ENDING_BY_STATUS = {"completed": events.COMPLETED, "incomplete": events.INCOMPLETE, "failed": events.FAILED}
+_place_of = attrgetter("type", "output_index", "content_index", "summary_index", "item_id")
+
+
+class Shaper:
+    def __init__(
+        self,
+        *,
+        model: str,
+        now: int,
+        seed: str,
+        most_held_bytes: int,
+        on_socket: bool = False,
+        reasoning_is_live: bool = False,
+    ) -> None:
+        """`model` and `now` stand in for a response's own. `seed` goes into minted ids, and must be new each time."""
+        self._outbox = Outbox()
+        self._ids = Ids(seed)
+        self._router = Router()
+        self._envelope = Envelope(self._outbox, self._ids, model, now)
+        self._output = Output(self._outbox, self._ids)
+        self._waiting = Waiting(self._router, self._envelope, self._output.shown, reasoning_is_live=reasoning_is_live)
+        self._most_held_bytes = most_held_bytes
+        self._on_socket = on_socket
+        self._has_ended = False
+        # The place and the text of the last event, if that was a delta which needed nothing.
+        self._flowing_place: object = None
+        self._flowing_text = GrowingText()
+
+    @property
+    def defects(self) -> list[Defect]:
+        """The kinds that have been mended so far."""
+        return sorted(self._outbox.defects)
+
+    @property
+    def real_ids(self) -> dict[str, str]:
+        """Upstream's last id for each one of a response or an item that the client knows by another."""
+        return self._ids.real
+
+    @property
+    def held_bytes(self) -> int:
+        return self._waiting.size
+
+    def feed(self, read: list[Event]) -> list[Event]:
+        outbox = self._outbox
+        outbox.events = shaped = []
+        for event in read:
+            # The short way for nearly every token: one more delta in the same place.
+            number = event.sequence_number
+            is_in_order = number is None or number > outbox.last_number
+            if is_in_order and event.delta and _place_of(event) == self._flowing_place:
+                self._flowing_text.add(event.delta)
+                outbox.last_number = number or outbox.last_number
+                shaped.append(event)
+            else:
+                self._take(event)
+        return shaped
+
+    def flush(self) -> list[Event]:
+        """The stream has broken off. Gives what was waiting, so that the guards see what is lost. Closes nothing."""
+        self._outbox.events = []
+        self._release(everything=True)
+        return self._outbox.events
+
+    def stream_of(self, body: Bytes) -> list[Event] | None:
+        """For a JSON reply to a streaming request. None if it is not a response that has ended."""
+        response = events.read_response(body)
+        if response is None or not isinstance(response.output, list):
+            return None
+        ending = _ENDING_BY_STATUS.get(status_of(response))
+        if ending is None:
+            return None
+        self._outbox.note(Defect.JSON_REPLY)
+        shaped = self.feed([events.write(ending, response=read_object(body))])
+        # That every other event was missing goes without saying.
+        self._outbox.defects -= {Defect.OPENING_EVENTS, Defect.CLOSING_EVENTS, Defect.DELTAS, Defect.SEQUENCE_NUMBERS}
+        return shaped
+
+    def _take(self, event: Event) -> None:
+        self._flowing_place = None
+        if right_name := _RIGHT_NAMES.get(event.type):
+            self._outbox.note(Defect.EVENT_NAMES)
+            event = events.rewrite(event, type=right_name)
+        if self._has_ended:
+            self._show_other(event)
+        elif event.type in events.TERMINAL:
+            self._end(event)
+        elif event.type in events.ERRORS or event.type == events.DONE_MARKER:
+            self._release(everything=True)
+            self._outbox.forward(event)
+        else:
+            item = None if event.type in events.ENVELOPE else self._router.route(event)
+            self._waiting.add(event, item)
+            self._release(everything=self._waiting.size > self._most_held_bytes)
+            if item and event.delta:
+                self._note_flow(event, item)
+
+    def _note_flow(self, delta: Event, source: UpstreamItem) -> None:
+        sent = self._outbox.events
+        if not sent or sent[-1] is not delta or delta.type not in TEXT_EVENTS:
+            return
+        if part := self._output.shown[source].parts.latest:
+            self._flowing_place = _place_of(delta)
+            self._flowing_text = part.text
+
+    def _release(self, *, everything: bool) -> None:
+        for event, item in self._waiting.release(everything=everything):
+            if item:
+                self._envelope.open(event)
+                self._output.take(event, item)
+            else:
+                self._show_other(event)
+
+    def _show_other(self, event: Event) -> None:
+        """For an event of no item, and for any that follows the ending."""
+        if self._is_ping(event):
+            self._outbox.note(Defect.PINGS)
+            if not self._on_socket:
+                self._outbox.forward(Event(events.COMMENT, frame=sse.comment(b"ping")))
+        elif self._is_stray(event):
+            self._outbox.note(Defect.STRAY_EVENTS)
+        elif event.type in events.ENVELOPE:
+            self._envelope.forward(event, self._empty_list_for(event.response))
+        else:
+            self._outbox.forward(event)
+
+    def _is_ping(self, event: Event) -> bool:
+        if event.type == events.KEEPALIVE:
+            # OpenAI sends this one itself, but over HTTP never before the response has opened.
+            return not self._on_socket and (self._outbox.is_mended or not self._envelope.id)
+        return event.type in _PINGS or (event.type == events.IN_PROGRESS and event.response is None)
+
+    def _is_stray(self, event: Event) -> bool:
+        """More of a response that has ended, a second opening of one, or the opening or end of a null item."""
+        if self._has_ended:
+            return event.type.startswith("response.") and (event.response is not None or event.is_of_an_item)
+        if event.type == events.CREATED:
+            return bool(self._envelope.id)
+        return event.type in (events.ITEM_ADDED, events.ITEM_DONE)
+
+    def _end(self, event: Event) -> None:
+        self._has_ended = True
+        response = event.response or Response()
+        says_it_all = event.type in (events.FAILED, events.INCOMPLETE)
+        status = event.type.removeprefix("response.") if says_it_all else status_of(response)
+        is_completed = status not in ("incomplete", "cancelled", "failed")
+        if not is_completed:
+            self._output.cut_item = self._router.latest
+        self._envelope.open(event)
+        if status == "failed":
+            self._release(everything=True)
+            self._envelope.forward(event, self._empty_list_for(response))
+        else:
+            self._envelope.forward(event, self._finish_items(response, is_completed=is_completed))
+
+    def _finish_items(self, response: Response, *, is_completed: bool) -> list[Json] | None:
+        """The final `output`, or None if upstream's stands."""
+        entries = objects_in(response.output)
+        listing = list(zip(entries, match(entries, self._router.items, self._output.body_of), strict=True))
+        for entry, item in listing:
+            if item and item.final is None:
+                item.final = entry
+        self._release(everything=True)
+        output = self._output.finish(listing, is_completed=is_completed)
+        if output != entries:
+            return output
+        # The guards fill an empty `output` with the items that they let through.
+        has_items = any(item.is_closed for item in self._output.shown.values())
+        return None if has_items else self._empty_list_for(response)
+
+    def _empty_list_for(self, response: Response | None) -> list[Json] | None:
+        """What stands in for a response's `output`, if it has none."""
+        if response and isinstance(response.output, list):
+            return None
+        self._outbox.note(Defect.RESPONSE_FIELDS)
+        return []
