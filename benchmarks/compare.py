@@ -1,11 +1,11 @@
 """Runs every kind of work through every proxy, in interleaved rounds, and prints the medians. See `benchmarks/run`."""
 
 import asyncio
+import math
 import statistics
-import urllib.request
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,30 +14,48 @@ import aiohttp
 import click
 import uvloop
 
-from benchmarks.contenders import DIRECT, GATEWAYS, KEY, TURNGUARD, Running, installed, started
-from benchmarks.load import Load, body
+from benchmarks.contenders import DIRECT, GATEWAYS, KEY, RELEASES, TURNGUARD, Running, installed, started
+from benchmarks.load import Load, body, unanswered_calls
 
 Figures = dict[str, float]
+
+# For each kind of work in the manual's table of costs: its column, and the microseconds in that column's unit.
+_COSTS = {
+    "small": ("Small turn (ms)", 1000),
+    "history": ("10 MB history (ms)", 1000),
+    "burst": ("2,000 deltas in a burst (µs each)", 1),
+    "paced": ("50 streams of 50 deltas a second (µs each)", 1),
+}
 
 
 async def _beside_a_large_body(load: Load, megabytes: int, *, orphan: bool) -> None:
     request = body(megabytes=megabytes, orphan=orphan)
-
-    def post() -> None:  # in a thread, so that sending does not delay this process's own reads
-        url, headers = f"http://127.0.0.1:{load.port}/v1/responses", dict(load.session.headers)
-        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            urllib.request.Request(url, request, headers)
-        ).close()
-
     streams = asyncio.create_task(load.at_once(body(150, 0.02), 20, 0.02))
     await asyncio.sleep(0.5)
     load.latencies_ms.clear()
     for _ in range(100 // megabytes):
-        await asyncio.to_thread(post)
+        await load.large_turn(request)
     await asyncio.sleep(0.05)
     meanwhile = list(load.latencies_ms)
     await streams
     load.latencies_ms = meanwhile
+
+
+async def _beside_three_repairs(load: Load) -> None:
+    healthy = body(megabytes=0.25)  # 400 KB with the items' other fields
+    broken = unanswered_calls(10)
+    alone = [await load.timed_turn(healthy) for _ in range(15)]
+    repairs = asyncio.gather(*(load.large_turn(broken) for _ in range(3)))
+    beside: list[float] = []
+    while not repairs.done():
+        await asyncio.sleep(0.1)
+        beside.append(await load.timed_turn(healthy))
+    await repairs
+    load.figures = {
+        "alone ms": statistics.median(alone),
+        "beside, median ms": statistics.median(beside),
+        "beside, slowest ms": max(beside),
+    }
 
 
 @dataclass
@@ -52,10 +70,15 @@ class Work:
     on_sockets: bool = False
     flags: tuple[str, ...] = ()
     """For Turnguard, if it is started anew."""
+    only_turnguards: bool = False
 
     def contenders(self, installed: list[str]) -> list[str]:
-        gateways = () if self.with_gateways and not self.on_sockets else GATEWAYS
-        return [name for name in installed if name not in gateways and not (self.on_sockets and name == "nginx")]
+        if self.only_turnguards:
+            return [name for name in installed if name == TURNGUARD or name in RELEASES]
+        left_out = set() if self.with_gateways else set(GATEWAYS)
+        if self.on_sockets:
+            left_out = {*GATEWAYS, "nginx"}
+        return [name for name in installed if name not in left_out]
 
 
 WORK = {
@@ -115,6 +138,9 @@ WORK = {
         fresh=True,
         flags=("--leak-head-chars", "5"),
     ),
+    "beside-repairs": Work(
+        "a healthy 400 KB turn beside three repairs of 10 MB", _beside_three_repairs, 1, "round", only_turnguards=True
+    ),
     **{
         f"beside-{size}{'-repaired' * orphan}": Work(
             f"20 streams beside {size} MB bodies{' that need repair' * orphan}",
@@ -144,6 +170,7 @@ async def _measure(work: Work, proxy: Running, upstream_port: int) -> Figures:
         f"CPU µs/{work.unit}": (proxy.cpu_seconds() - before) * 1e6 / work.units,
         "peak MB": proxy.peak_megabytes(),
         "failed": load.failed,
+        **load.figures,
     }
     if len(load.latencies_ms) > 1:
         percentiles = statistics.quantiles(load.latencies_ms, n=100, method="inclusive")
@@ -152,27 +179,49 @@ async def _measure(work: Work, proxy: Running, upstream_port: int) -> Figures:
     return figures
 
 
-def _report(work: Work, rounds: dict[str, list[Figures]]) -> None:
-    def summed_up(name: str, column: str) -> float:
-        values = [figures[column] for figures in rounds[name] if column in figures]
-        return sum(values) if column == "failed" else statistics.median(values or [float("nan")])
+def _summed_up(rounds: list[Figures]) -> Figures:
+    """The median of each figure, but the sum of the failures."""
+    columns = dict.fromkeys(column for figures in rounds for column in figures)
+    medians = {column: statistics.median(each[column] for each in rounds if column in each) for column in columns}
+    return medians | {"failed": sum(figures["failed"] for figures in rounds)}
 
-    columns = list(rounds[TURNGUARD][0])
-    click.echo(
-        f"\n{work.title}\n\n| | {' | '.join(columns)} | Turnguard's CPU against it |\n{'|---' * (len(columns) + 2)}|"
-    )
-    for name in rounds:
-        cells = [
-            f"{value:.2f}" if value < 100 else f"{value:.0f}"
-            for value in (summed_up(name, column) for column in columns)
-        ]
+
+def _cpu(figures: Figures) -> float:
+    return next(value for column, value in figures.items() if column.startswith("CPU"))
+
+
+def _as_cell(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
+def _print_table(title: str, columns: list[str], rows: dict[str, list[str]]) -> None:
+    click.echo(f"\n{title}\n\n| | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")
+    for name, cells in rows.items():
+        click.echo(f"| {name} | {' | '.join(cells)} |")
+
+
+def _report(work: Work, by_proxy: dict[str, Figures]) -> None:
+    ours, rows = by_proxy[TURNGUARD], {}
+    for name, figures in by_proxy.items():
         if name in (DIRECT, TURNGUARD):
             ratio = ""
-        elif summed_up(name, "failed") or summed_up(TURNGUARD, "failed"):
+        elif figures["failed"] or ours["failed"]:
             ratio = "not comparable: turns failed"
         else:
-            ratio = f"{summed_up(TURNGUARD, columns[0]) / summed_up(name, columns[0]):.3f}"
-        click.echo(f"| {name} | {' | '.join(cells)} | {ratio} |")
+            ratio = f"{_cpu(ours) / _cpu(figures):.3f}"
+        rows[name] = [*(_as_cell(figures.get(column, math.nan)) for column in ours), ratio]
+    _print_table(work.title, [*ours, "Turnguard's CPU against it"], rows)
+
+
+def _report_costs(results: dict[str, dict[str, Figures]]) -> None:
+    """The first table of docs/performance.md."""
+    rows = {}
+    for name in sorted(results["small"].keys() - {DIRECT}, key=lambda name: _cpu(results["small"][name])):
+        rows[name] = [
+            "failed" if results[kind][name]["failed"] else _as_cell(_cpu(results[kind][name]) / microseconds)
+            for kind, (_, microseconds) in _COSTS.items()
+        ]
+    _print_table("Cost", [column for column, _ in _COSTS.values()], rows)
 
 
 @click.command()
@@ -184,17 +233,18 @@ def main(rounds: int, no_peers: bool, kinds: tuple[str, ...]) -> None:
     with TemporaryDirectory() as folder, ExitStack() as running:
         upstream = running.enter_context(started("upstream", Path(folder)))
         proxies = {name: running.enter_context(started(name, Path(folder), upstream.port)) for name in names}
-        for work in (WORK[kind] for kind in kinds or WORK):
-            results: defaultdict[str, list[Figures]] = defaultdict(list)
+        results = {}
+        for kind in kinds or WORK:
+            work = WORK[kind]
+            measured: defaultdict[str, list[Figures]] = defaultdict(list)
             for name in work.contenders(names) * rounds:
-                with ExitStack() as anew:
-                    proxy = (
-                        anew.enter_context(started(name, Path(folder), upstream.port, work.flags))
-                        if work.fresh
-                        else proxies[name]
-                    )
-                    results[name].append(uvloop.run(_measure(work, proxy, upstream.port)))
-            _report(work, results)
+                anew = started(name, Path(folder), upstream.port, work.flags)
+                with anew if work.fresh else nullcontext(proxies[name]) as proxy:
+                    measured[name].append(uvloop.run(_measure(work, proxy, upstream.port)))
+            results[kind] = {name: _summed_up(figures) for name, figures in measured.items()}
+            _report(work, results[kind])
+    if results.keys() >= _COSTS.keys():
+        _report_costs(results)
 
 
 if __name__ == "__main__":

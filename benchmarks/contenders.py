@@ -18,7 +18,9 @@ import psutil
 
 from benchmarks.upstream import MODEL
 
-DIRECT, RELAY, TURNGUARD, EARLIER = "no proxy", "bare relay", "Turnguard", "earlier Turnguard"
+DIRECT = "no proxy"
+RELAY = "bare relay"
+TURNGUARD = "Turnguard"
 STOCK_SOCKETS = "Turnguard with uvicorn's own WebSocket protocol"
 KEY = f"sk-{secrets.token_hex(32)}"
 """LiteLLM does not start without a key of its own."""
@@ -30,11 +32,12 @@ GATEWAYS = {
     "Portkey": _CACHE / "portkey/node_modules/@portkey-ai/gateway/build/start-server.js",
     "LiteLLM": _CACHE / "litellm/bin/litellm",
 }
-_EARLIER = _CACHE / "earlier/bin/turnguard"
+RELEASES = {f"Turnguard {folder.name}": folder / "bin" for folder in sorted(_CACHE.glob("releases/*"))}
 _TURNGUARDS: dict[str, list[object]] = {
     TURNGUARD: [sys.executable, "-m", "proxy"],
     STOCK_SOCKETS: [sys.executable, "-m", "benchmarks.stock_sockets"],
-    EARLIER: [_EARLIER.with_name("python"), "-I", _EARLIER],  # with -I, it does not import this checkout
+    # With -I, an earlier release does not import this checkout.
+    **{name: [folder / "python", "-I", folder / "turnguard"] for name, folder in RELEASES.items()},
 }
 _NGINX = """
 daemon off; master_process off; user root; pid nginx.pid; worker_rlimit_nofile 8192;
@@ -75,9 +78,9 @@ class Running:
 
 
 def installed() -> list[str]:
-    peers = {EARLIER: _EARLIER.exists(), "nginx": shutil.which("nginx")}
-    peers |= {name: program.exists() for name, program in GATEWAYS.items()}
-    return [DIRECT, RELAY, TURNGUARD, *(name for name, found in peers.items() if found)]
+    nginx = ["nginx"] if shutil.which("nginx") else []
+    gateways = [name for name, program in GATEWAYS.items() if program.exists()]
+    return [DIRECT, RELAY, TURNGUARD, *RELEASES, *nginx, *gateways]
 
 
 def _command(name: str, port: int, upstream_port: int, folder: Path) -> list[object]:

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import re
 import time
+import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,19 +23,27 @@ _turn_numbers = itertools.count()
 
 @cache
 def body(
-    deltas: int = 0, gap: float = 0, *, megabytes: int = 0, orphan: bool = False, parent: str = "", **orders: int
+    deltas: int = 0, gap: float = 0, *, megabytes: float = 0, orphan: bool = False, parent: str = "", **orders: int
 ) -> bytes:
     """A history of that size has 2,000 items, and is full of escapes, as source code is."""
     history: list[Json] = [{"role": "user", "content": PROSE}]
     line = '    print("row", row["date"], sep="\\t")\n'
     for number in range(1000 if megabytes else 0):
-        output = line * (megabytes * 1000 // len(encode(line)[1:-1]))
+        output = line * int(megabytes * 1000 / len(encode(line)[1:-1]))
         history += [
             {"type": "function_call", "call_id": f"call_{number}", "name": TOOL, "arguments": '{"path":"a.py"}'},
             {"type": "function_call_output", "call_id": f"call_{number}", "output": output},
         ]
     chain = {"previous_response_id": parent} if parent else {}
     return request_for(Orders(deltas, gap, **orders), history[:-1] if orphan else history, **chain)
+
+
+@cache
+def unanswered_calls(megabytes: int) -> bytes:
+    """The history that takes longest to repair for its size: each of its tiny items needs an output."""
+    call = {"type": "function_call", "call_id": "call_0000000", "name": TOOL, "arguments": "{}"}
+    count = megabytes * 1_000_000 // (len(encode(call)) + 1)
+    return request_for(Orders(), [call | {"call_id": f"call_{number:07}"} for number in range(count)])
 
 
 def request_for(orders: Orders, history: list[Json], **fields: str) -> bytes:
@@ -53,6 +62,8 @@ class Load:
     """From upstream's write of a delta to the client's read of it."""
     first_text_ms: list[float] = field(default_factory=list)
     on_sockets: bool = False
+    figures: dict[str, float] = field(default_factory=dict)
+    """Any that are particular to one kind of work."""
 
     async def turn(self, request: bytes) -> None:
         url, sent_at, deltas, recent = f"http://127.0.0.1:{self.port}/v1/responses", time.monotonic(), 0, b""
@@ -81,6 +92,18 @@ class Load:
                 yield message.data.encode()
                 if '"response.completed"' in message.data or message.data.startswith('{"type":"error"'):
                     break
+
+    async def timed_turn(self, request: bytes) -> float:
+        """Returns its milliseconds."""
+        sent_at = time.monotonic()
+        await self.turn(request)
+        return (time.monotonic() - sent_at) * 1000
+
+    async def large_turn(self, request: bytes) -> None:
+        """It is sent from a thread, so that it does not delay this process's other reads."""
+        post = urllib.request.Request(f"http://127.0.0.1:{self.port}/v1/responses", request, dict(self.session.headers))
+        reply = await asyncio.to_thread(urllib.request.build_opener(urllib.request.ProxyHandler({})).open, post)
+        reply.close()
 
     async def one_by_one(self, request: bytes, turns: int) -> None:
         for _ in range(turns):
