@@ -25,6 +25,7 @@ class Scripted:
     """An upstream and its one reply: a list of events, each in a read of its own, or a response in one piece."""
 
     status, headers, unfinished_bytes = 200, [(b"content-length", b"1")], 0
+    seconds_since_upload = 0
 
     def __init__(self, reply):
         self.form = "stream" if isinstance(reply, list) else "whole"

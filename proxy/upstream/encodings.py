@@ -27,17 +27,19 @@ _DECOMPRESSORS: dict[str, Callable[[], "zlib._Decompress | zstd.ZstdDecompressor
 _CORRUPT = (OSError, EOFError, zlib.error, zstd.ZstdError)
 DECODABLE = frozenset(_DECOMPRESSORS)
 _PIECE_BYTES = 1024 * 1024
-_DEFLATE_PIECE_BYTES = 1024  # which unpack to a megabyte at most
+# A kilobyte of deflate unpacks to a megabyte at most.
+_DEFLATE_PIECE_BYTES = 1024
 
 
 def unpacked_size(body: Bytes, encoding: str, limit: int) -> int | None:
-    """Measured without keeping any of it. None if it cannot be decoded, which is for upstream to judge."""
+    """Measures a body without keeping it. None if it cannot be decoded: such a body is upstream's to judge."""
     if encoding not in DECODABLE:
         return None
     size = 0
     try:
         for piece in _pieces(body, encoding):
-            if (size := size + len(piece)) > limit:
+            size += len(piece)
+            if size > limit:
                 raise TooLarge
     except _CORRUPT:
         return None
@@ -45,7 +47,7 @@ def unpacked_size(body: Bytes, encoding: str, limit: int) -> int | None:
 
 
 def unpack(body: Bytes, encoding: str) -> Bytes:
-    """A request body that has an `unpacked_size`."""
+    """It has no limit, so call it only for a body that `unpacked_size` has measured."""
     plain = bytearray()
     for piece in _pieces(body, encoding):
         plain += piece
@@ -65,16 +67,12 @@ def _pieces(body: Bytes, encoding: str) -> Iterator[bytes]:
 
 
 class Inflater:
-    """Decodes a reply as it arrives."""
+    """Decodes a reply as it arrives. It may be several compressed streams in a row."""
 
     def __init__(self, encoding: str, limit: int) -> None:
-        self._new = _DECOMPRESSORS[encoding]
-        self._decompressor = self._new()
+        self._new_decompressor = _DECOMPRESSORS[encoding]
+        self._decompressor = self._new_decompressor()
         self._limit = limit
-
-    @classmethod
-    def of(cls, encoding: str, limit: int) -> "Inflater | None":
-        return cls(encoding, limit) if encoding in _DECOMPRESSORS else None
 
     def feed(self, packed: bytes) -> bytes:
         plain = b""
@@ -87,5 +85,5 @@ class Inflater:
                 raise TooLarge
             packed = self._decompressor.unused_data
             if self._decompressor.eof:
-                self._decompressor = self._new()
+                self._decompressor = self._new_decompressor()
         return plain

@@ -13,6 +13,7 @@ class Unreachable(UpstreamError):
     def __init__(self, endpoint: Endpoint, cause: object) -> None:
         super().__init__(f"cannot reach upstream {endpoint.host}: {cause}")
         self.is_outage = endpoint.has_answered
+        """If upstream has never answered, its address is more likely wrong."""
 
 
 class Stopped(UpstreamError):
@@ -25,7 +26,9 @@ class UpgradeRefused(UpstreamError):
 
     def __init__(self, status: int = 0, headers: list[tuple[bytes, bytes]] | None = None, body: bytes = b"") -> None:
         super().__init__(f"upstream answered the WebSocket upgrade with {status or 'no valid handshake'}")
-        self.status, self.headers, self.body = status, headers or [], body
+        self.status = status
+        self.headers = headers or []
+        self.body = body
 
 
 class Cut(UpstreamError):

@@ -20,6 +20,7 @@ _VARIES = re.compile(
     rb"|trace|span|request.?id|correlation|idempotency|timestamp|retry|attempt|(?:session|thread|conversation).?id"
 )
 _NAMES_A_SECRET = re.compile(rb"auth|token|secret|api.?key|access")
+_OWN_PREFIX = b"x-turnguard-"
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     b"transfer-encoding upgrade host expect".split()
@@ -44,23 +45,34 @@ def without(headers: Headers, names: Collection[bytes]) -> Headers:
 
 
 def without_own(headers: Headers) -> Headers:
-    return [(name, value) for name, value in headers if not name.startswith(b"x-turnguard-")]
+    return [(name, value) for name, value in headers if not name.startswith(_OWN_PREFIX)]
 
 
 def end_to_end(headers: Headers) -> Headers:
-    named = [token.strip() for name, value in headers if name == b"connection" for token in value.lower().split(b",")]
-    return without(headers, _HOP_BY_HOP.union(named) if named else _HOP_BY_HOP)
+    return without(headers, _of_this_connection(headers))
 
 
-def forwardable(headers: Headers) -> Headers:
+def forwardable(headers: Headers, dropping: Collection[bytes] = ()) -> Headers:
     """A client's headers, as upstream is to get them."""
+    unwanted = _of_this_connection(headers).union(dropping)
     return [
-        (name, _decodable(value) if name == b"accept-encoding" else value)
-        for name, value in without_own(end_to_end(headers))
+        (name, _decodable_offers(value) if name == b"accept-encoding" else value)
+        for name, value in headers
+        if name not in unwanted and not name.startswith(_OWN_PREFIX)
     ]
 
 
-def _decodable(accepted: bytes) -> bytes:
+def _of_this_connection(headers: Headers) -> frozenset[bytes]:
+    """The names that must not pass a proxy: the standard ones, and any that `Connection` lists."""
+    names = _HOP_BY_HOP
+    for name, value in headers:
+        if name == b"connection" and value not in _HOP_BY_HOP:
+            names = names.union(token.strip() for token in value.lower().split(b","))
+    return names
+
+
+def _decodable_offers(accepted: bytes) -> bytes:
+    """An `Accept-Encoding` with only what the proxy can read."""
     offers = accepted.split(b",")
     known = [offer for offer in offers if offer.partition(b";")[0].strip().decode("latin-1") in DECODABLE]
     return b",".join(known).strip() or b"identity"
@@ -68,7 +80,8 @@ def _decodable(accepted: bytes) -> bytes:
 
 def with_retry_advice(headers: Headers, error: ApiError | None) -> Headers:
     """The SDKs retry every 429, though waiting does not refill a quota."""
-    if error and error.is_out_of_funds and not header(headers, b"x-should-retry"):
+    is_out_of_funds = error is not None and error.is_out_of_funds
+    if is_out_of_funds and not header(headers, b"x-should-retry"):
         return [*headers, (b"x-should-retry", b"false")]
     return headers
 
@@ -88,8 +101,8 @@ def encoding_of(headers: Headers) -> str:
 
 def account_of(headers: Headers, query: str) -> bytes:
     """A hash of whatever tells one caller's account from another's."""
-    own = sorted(name + b":" + value for name, value in headers if may_name_the_account(name))
-    return hashlib.sha256(b"\n".join([*own, query.encode()])).digest()
+    lines = sorted([name + b":" + value for name, value in headers if may_name_the_account(name)])
+    return hashlib.sha256(b"\n".join([*lines, query.encode()])).digest()
 
 
 @lru_cache(maxsize=1024)

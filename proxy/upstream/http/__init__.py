@@ -1,1 +1,9 @@
-"""Upstream over HTTP: `pool.py` moves bytes, and `reply.py` makes a turn's replies of them."""
+"""Upstream over HTTP: `pool.py` moves bytes, and `reply.py` makes a turn's replies of them.
+
+The status and headers decide a reply's form, before any of its body is read. For a request that asks for a stream:
+
+    200 text/event-stream        "stream"  cut into events, each with the bytes that it came in
+    200 application/json         "whole"   one response, from a server that does not stream
+    429 text/html                "whole"   an error, whatever its type
+    200 text/plain               "opaque"  relayed unread, as is any body in an unknown encoding
+"""

@@ -15,7 +15,7 @@ from proxy.wire.codec import Bytes
 
 _CLOSE_SECONDS = 2
 _FRAGMENT_BYTES = 1024 * 1024
-
+_APPLICATIONS_CLOSE_CODES = range(3000, 5000)
 
 Frame = str | bytes
 
@@ -26,8 +26,10 @@ class Close(NamedTuple):
 
     @classmethod
     def mirroring(cls, code: int | None, reason: str | None) -> "Close":
-        """Some codes only describe a close, and may not be sent."""
-        if code and (code in EXTERNAL_CLOSE_CODES or 3000 <= code < 5000):
+        """The close to send to one side when the other has closed. Some codes describe a close, but may not be sent."""
+        if code is None:
+            return cls(CloseCode.INTERNAL_ERROR)
+        if code in EXTERNAL_CLOSE_CODES or code in _APPLICATIONS_CLOSE_CODES:
             return cls(code, reason or "")
         return cls(CloseCode.NORMAL_CLOSURE if code == CloseCode.NO_STATUS_RCVD else CloseCode.INTERNAL_ERROR)
 
@@ -48,16 +50,14 @@ class _ConnectWithoutRedirects(connect):
 
 
 async def open_socket(endpoint: Endpoint, head: RequestHead, frame_limit: int) -> ClientConnection:
-    headers = head.headers
     url = "ws" + endpoint.url(head.path, head.query).removeprefix("http")
-    offered = b",".join(value for name, value in headers if name == b"sec-websocket-protocol").decode("latin-1")
-    passed = [(name.decode(), value.decode("latin-1")) for name, value in _not_of_the_handshake(forwardable(headers))]
+    headers = _not_of_the_handshake(forwardable(head.headers))
     try:
         connection = await _ConnectWithoutRedirects(
             url,
-            additional_headers=passed,
+            additional_headers=[(name.decode(), value.decode("latin-1")) for name, value in headers],
             user_agent_header=None,
-            subprotocols=[Subprotocol(name) for name in offered.replace(",", " ").split()] or None,
+            subprotocols=_offered_subprotocols(head.headers) or None,
             compression=None,
             proxy=endpoint.proxy,
             ssl=endpoint.tls if url.startswith("wss") else None,
@@ -70,8 +70,7 @@ async def open_socket(endpoint: Endpoint, head: RequestHead, frame_limit: int) -
         answer = refusal.response
         raise UpgradeRefused(answer.status_code, headers_of(answer), bytes(answer.body)) from None
     except (OSError, ProxyError, ValueError) as error:
-        cause = error if str(error) and isinstance(error, OSError | InvalidProxyStatus) else type(error).__name__
-        raise Unreachable(endpoint, cause) from None
+        raise Unreachable(endpoint, _cause_of(error)) from None
     except InvalidHandshake:
         raise UpgradeRefused from None
     endpoint.has_answered = True
@@ -88,9 +87,20 @@ async def send_text(connection: ClientConnection, text: Bytes) -> None:
 
 
 def headers_of(answer: Response) -> Headers:
-    """Those of upstream's answer to the upgrade that are for the client."""
+    """The headers of upstream's answer to the upgrade that the client is to get."""
     pairs = [(name.lower().encode(), value.encode("latin-1", "replace")) for name, value in answer.headers.raw_items()]
     return _not_of_the_handshake(end_to_end(pairs))
+
+
+def _offered_subprotocols(headers: Headers) -> list[Subprotocol]:
+    offers = b",".join(value for name, value in headers if name == b"sec-websocket-protocol").decode("latin-1")
+    return [Subprotocol(name) for name in offers.replace(",", " ").split()]
+
+
+def _cause_of(error: Exception) -> str:
+    """The text of any other type of error may hold a URL or a header, and so a key."""
+    text = str(error) if isinstance(error, OSError | InvalidProxyStatus) else ""
+    return text or type(error).__name__
 
 
 def _not_of_the_handshake(headers: Headers) -> Headers:

@@ -10,7 +10,7 @@ from proxy.wire.events import Event
 
 
 class Exchange:
-    """The socket's reader puts events, and the turn reads them as its `Reply`, all that have come at once."""
+    """The socket's reader puts events in, and the turn reads them as its `Reply`. A read takes all that have come."""
 
     status = 200
     form: Form = "stream"
@@ -24,27 +24,29 @@ class Exchange:
         self.lane = lane
         self.buffer_ids = buffer_ids
         self.response_id = ""
-        self.has_had_any = False
+        self.is_answered = False
+        """Whether any frame has come for it."""
         self.heard_at = time.monotonic()
         self.has_ended = False
-        """Whether upstream has said its last."""
+        """Whether upstream will send no more for it."""
         self.is_closed = False
         """Whether its turn has stopped reading. Whatever still comes is thrown away."""
         self.is_over = asyncio.Event()
-        """Both of those."""
+        """Set once upstream has ended it and its turn has closed it. The lane is then free."""
         self.unread: list[Event] = []
         self.is_caught_up = asyncio.Event()
-        """The turn has dealt with all that was put."""
+        """Set while the turn has dealt with every event that has come."""
         self.is_caught_up.set()
         self._new_future = asyncio.get_running_loop().create_future
         self._news: asyncio.Future[None] = self._new_future()
-        """What a read waits for. An `Event` would take five more calls for every token."""
+        """What a read waits for. An `asyncio.Event` would take five more calls for every token."""
         self._is_named = is_named
         self._on_close = on_close
         self._error: Exception | None = None
 
     def put(self, event: Event) -> None:
-        self.has_had_any, self.heard_at = True, time.monotonic()
+        self.is_answered = True
+        self.heard_at = time.monotonic()
         if event.response and not self.response_id:
             self.response_id = event.named_response
             if not self.is_closed:
@@ -69,7 +71,8 @@ class Exchange:
                 raise self._error
             self._news = self._new_future()
             await self._news
-        taken, self.unread = self.unread, []
+        taken = self.unread
+        self.unread = []
         return taken
 
     async def read_bytes(self) -> bytes:
@@ -77,7 +80,9 @@ class Exchange:
 
     def close(self) -> None:
         if not self.is_closed:
-            self.is_closed, self.unread, self._error = True, [], None  # an error's traceback leads back here
+            self.is_closed = True
+            self.unread = []
+            self._error = None  # its traceback refers to this exchange, and would keep both in memory
             self.is_caught_up.set()
             self._is_named.clear()
             self._on_close(self)

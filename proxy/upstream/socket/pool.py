@@ -10,6 +10,7 @@ from websockets.asyncio.client import ClientConnection
 from proxy.upstream.errors import Stopped
 from proxy.upstream.socket.connection import Close, send_text
 from proxy.upstream.socket.exchange import Exchange
+from proxy.upstream.socket.modes import GuardedSocket, ObservedSocket
 from proxy.upstream.socket.reader import Listener, UpstreamSocket
 from proxy.wire.codec import Bytes
 from proxy.wire.request import Request
@@ -25,6 +26,7 @@ class SocketPool:
     ) -> None:
         self._connect = connect
         self._listener = listener
+        self._new_socket = ObservedSocket if listener.is_observing else GuardedSocket
         self._tasks = tasks
         self._connecting = asyncio.Lock()
         self._is_stopped = False
@@ -32,6 +34,7 @@ class SocketPool:
         self.current = self._begin(first)
 
     async def socket(self) -> UpstreamSocket:
+        """The current socket, or a new one if that is retired."""
         async with self._connecting:
             if self._is_stopped:
                 raise Stopped
@@ -49,7 +52,7 @@ class SocketPool:
         return asyncio.gather(*(socket.close(close) for socket in self._open))
 
     def _begin(self, connection: ClientConnection) -> UpstreamSocket:
-        socket = UpstreamSocket(connection, self._listener)
+        socket = self._new_socket(connection, self._listener)
         self._open.add(socket)
         self._tasks.create_task(self._read(socket))
         return socket
@@ -60,13 +63,14 @@ class SocketPool:
 
 
 class SocketUpstream:
-    """One turn's requests."""
+    """The `Upstream` of one turn. `adopted` is a response that upstream began unasked, so nothing is sent for it."""
 
     def __init__(self, pool: SocketPool, request: Request, adopted: Exchange | None = None) -> None:
         self.exchange = adopted
-        """Of the latest request."""
+        """The exchange of the latest request."""
         self.has_ended = False
         self.has_sent = asyncio.Event()
+        """Set once the first request has left, or never will."""
         self.is_named = asyncio.Event()
         """Clear from when a response is given up until upstream has named the one that replaces it."""
         self.is_named.set()
@@ -82,22 +86,14 @@ class SocketUpstream:
         self.is_named.set()
 
     async def send(self, body: Bytes | None, *, generation: int = 0) -> Exchange:
-        request, lane = self._request, self._request.stream_id
         if self.exchange and not self.exchange.is_closed:
             self.has_sent.set()
-            return self.exchange  # upstream began it unasked
+            return self.exchange  # it was adopted
         if self._socket:
             # After an error ChatGPT's backend ignores the next create, so another try gets a socket of its own.
-            self._socket.retire_unless_in_use(lane)
+            self._socket.retire_unless_in_use(self._request.stream_id)
         try:
-            socket = await self._pool.socket()
-            if not await socket.is_free(lane) or socket.closed:
-                socket = await self._pool.socket()
-            self._socket, self.exchange = socket, socket.open_exchange(lane, request.buffer_ids, self.is_named)
-            (socket.lanes_with_state.discard if request.stored else socket.lanes_with_state.add)(lane)
-            with suppress(ConnectionClosed):  # the socket's reader tells the exchange why
-                await send_text(socket.connection, body or request.body)
-            return self.exchange
+            return await self._create(body or self._request.body)
         except BaseException:
             self.is_named.clear()
             if self.exchange:
@@ -105,3 +101,18 @@ class SocketUpstream:
             raise
         finally:
             self.has_sent.set()
+
+    async def _create(self, body: Bytes) -> Exchange:
+        lane = self._request.stream_id
+        socket = await self._pool.socket()
+        if not await socket.is_free(lane) or socket.closed:
+            socket = await self._pool.socket()  # the first was retired meanwhile
+        self._socket = socket
+        self.exchange = socket.open_exchange(lane, self._request.buffer_ids, self.is_named)
+        if self._request.stored:
+            socket.lanes_with_state.discard(lane)
+        else:
+            socket.lanes_with_state.add(lane)
+        with suppress(ConnectionClosed):  # the socket's reader tells the exchange why
+            await send_text(socket.connection, body)
+        return self.exchange

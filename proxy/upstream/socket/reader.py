@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import suppress
 from typing import Protocol
@@ -19,15 +20,17 @@ from proxy.wire import events
 from proxy.wire.codec import as_text
 from proxy.wire.events import Event
 
-# How long a new turn has to show that a failure which names no response was not its own.
-_DOUBT_SECONDS = 3
 # A response that is being thrown away may hold up its lane only while it keeps coming.
 _DRAIN_SILENCE_SECONDS = 1
+# When a turn has this many frames unread, the socket is not read until the turn has caught up.
 _READ_AHEAD_FRAMES = 64
 
 
 class Listener(Protocol):
-    is_observing: bool
+    """The client's side, which hears of all that belongs to no turn."""
+
+    @property
+    def is_observing(self) -> bool: ...
 
     async def pass_on(self, frame: Frame) -> None:
         """The frame belongs to no turn."""
@@ -39,23 +42,49 @@ class Listener(Protocol):
         """Upstream has closed the socket, and the client is to learn of it."""
 
 
-class UpstreamSocket:
+class UpstreamSocket(ABC):
+    """`modes.py` has its two kinds, which fill in the abstract methods."""
+
     def __init__(self, connection: ClientConnection, listener: Listener) -> None:
         self.connection = connection
         self.is_retired = False
         """Whether it takes no more turns."""
         self.lanes_with_state: set[str] = set()
-        """Those with an unstored response or an audio buffer, which would be lost with the socket."""
+        """The lanes with an unstored response or an audio buffer, which would be lost with the socket."""
         self.closed: Close | None = None
         self._listener = listener
         self._lanes = Lanes()
         self._unfinished: list[Exchange] = []
+        """The exchanges that upstream has not ended, or that their turns have not closed."""
         self._leftovers = Leftovers()
-        self._doubts: dict[Exchange, asyncio.TimerHandle] = {}
         self._closing: asyncio.Task[None] | None = None
 
+    @abstractmethod
+    def retire_unless_in_use(self, lane: str) -> None:
+        """This lane has no more use for the socket."""
+
+    @abstractmethod
+    async def _takes_leftover(self, frame: Frame, event: Event, owners: list[Exchange]) -> bool:
+        """Deals with a frame that is the rest of a failed response. False if the frame is its owners' after all."""
+
+    @abstractmethod
+    def _recipients(self, owners: list[Exchange]) -> list[Exchange]:
+        """Which of a frame's owners get it."""
+
+    @abstractmethod
+    def _awaits_cause(self, failure: Event, exchange: Exchange) -> bool:
+        """Whether the exchange stays open after this failure, for a second frame that explains it."""
+
+    @abstractmethod
+    def _passes_asides(self) -> bool:
+        """Whether a frame that belongs to no turn goes to the client."""
+
+    @abstractmethod
+    def _mirrors(self, close: Close, *, is_between_turns: bool) -> bool:
+        """Whether the client's socket is to close too."""
+
     async def is_free(self, lane: str) -> bool:
-        """Waits for the response before on the lane. If that has stalled, the socket is retired instead."""
+        """Waits for the lane's previous response to end. If that has stalled, the socket is retired instead."""
         while earlier := next((each for each in self._unfinished if each.lane == lane), None):
             if earlier.is_closed and time.monotonic() - earlier.heard_at >= _DRAIN_SILENCE_SECONDS:
                 self.is_retired = True
@@ -66,116 +95,109 @@ class UpstreamSocket:
         return True
 
     def open_exchange(self, lane: str, buffer_ids: Collection[str], is_named: asyncio.Event) -> Exchange:
-        exchange = self._lanes.running[lane] = Exchange(lane, buffer_ids, is_named, self._on_close)
+        exchange = Exchange(lane, buffer_ids, is_named, self._on_close)
+        self._lanes.running[lane] = exchange
         self._unfinished.append(exchange)
         return exchange
 
-    def retire_unless_in_use(self, lane: str) -> None:
-        """Closing a socket is the quick way to stop a generation, but it costs other lanes their work and chains."""
-        is_running = any(not each.is_closed for each in self._lanes.running.values())
-        has_state = not self.is_retired and self.lanes_with_state - {lane}
-        if not (is_running or has_state or self._listener.is_observing):
-            self.close(Close(CloseCode.NORMAL_CLOSURE))
-
     def close(self, close: Close) -> asyncio.Task[None]:
-        """The first close is the one that upstream gets."""
+        """If it is called again, upstream still gets only the first close."""
         self.is_retired = True
-        self._closing = self._closing or asyncio.create_task(self.connection.close(*close))
+        if self._closing is None:
+            self._closing = asyncio.create_task(self.connection.close(*close))
         return self._closing
 
     def fail(self, error: Exception) -> None:
+        """Ends every running exchange with this error."""
         for exchange in list(self._lanes.running.values()):
             exchange.fail(error)
             self._end(exchange)
 
     async def read(self) -> None:
+        """Runs until the socket is closed."""
         try:
             while True:
                 await self._take(await self.connection.recv())
         except ConnectionClosed as closed:
-            close, error = Close.of(closed), _error_of(closed)
-        was_idle = all(each.is_closed for each in self._lanes.running.values())
-        if isinstance(error, TooLarge) and not was_idle:
+            close = Close.of(closed)
+            error = _error_of(closed)
+        if isinstance(error, TooLarge) and not self._is_idle:
             close = Close(CloseCode.INTERNAL_ERROR)  # a 1009 would tell the client that its request was too large
-        was_retired, self.is_retired, self.closed = self.is_retired, True, close
+        follows_a_fault = self.is_retired or self._leftovers.are_expected
+        is_between_turns = self._is_idle and not follows_a_fault
+        self.is_retired = True
+        self.closed = close
         self.fail(error)
-        # After a fault the proxy has answered for the turn, and the client's socket goes on.
-        between_turns = was_idle and not (was_retired or self._leftovers.are_expected)
-        if between_turns or self._listener.is_observing or close.code == CloseCode.MESSAGE_TOO_BIG:
+        if self._mirrors(close, is_between_turns=is_between_turns):
             await self._listener.mirror(close)
 
+    @property
+    def _is_idle(self) -> bool:
+        """Whether no turn is waiting for a frame."""
+        return all(each.is_closed for each in self._lanes.running.values())
+
     async def _take(self, frame: Frame) -> None:
-        """Nearly every frame is text on a running lane, and routing it would only come to the same end."""
         if not isinstance(frame, str):
-            return await self._pass_on(frame)
+            await self._pass_on(frame)
+            return
         event = events.from_socket(frame.encode())
         if event.stream_id:
             self._lanes.are_named_by_upstream = True
-        is_plain = event.type == events.TEXT_DELTA and not (event.response_id or self._doubts)
-        exchange = self._lanes.running.get(event.stream_id or "")
-        if is_plain and exchange and len(exchange.unread) < _READ_AHEAD_FRAMES and not self._leftovers.are_expected:
-            exchange.put(event)
-        else:
-            await self._route(frame, event)
+        # Nearly every frame is text on a running lane. It skips the routing table, which would give the same answer.
+        is_plain_text = event.type == events.TEXT_DELTA and not event.response_id
+        if is_plain_text and self._leftovers.are_settled:
+            exchange = self._lanes.running.get(event.stream_id or "")
+            if exchange and len(exchange.unread) < _READ_AHEAD_FRAMES:
+                exchange.put(event)
+                return
+        await self._route(frame, event)
 
     async def _route(self, frame: Frame, event: Event) -> None:
         owners = owners_of(event, self._lanes)
-        if self._leftovers.are_expected and not is_aside(event) and self._is_left_over(event, owners):
-            return await self._pass_on(frame) if self._listener.is_observing else None
+        may_be_left_over = self._leftovers.are_expected and not is_aside(event)
+        if may_be_left_over and await self._takes_leftover(frame, event, owners):
+            return
         if not owners and event.type == events.CREATED:
-            await self._caught_up()
+            await self._until_turns_catch_up()
             owners = owners_of(event, self._lanes) or [self._adopt(as_text(event.stream_id))]
-        # An observing proxy repeats nothing, not even an error that concerns every lane.
-        for exchange in owners[:1] if self._listener.is_observing else owners:
+        if not owners:
+            await self._pass_on(frame)
+        for exchange in self._recipients(owners):
             self._deliver(exchange, event)
             if len(exchange.unread) >= _READ_AHEAD_FRAMES:
                 await exchange.is_caught_up.wait()
-        if not owners:
-            await self._pass_on(frame)
 
     def _deliver(self, exchange: Exchange, event: Event) -> None:
-        if self._doubts:
-            self._settle_doubt(exchange)
+        self._leftovers.settle_doubt(exchange)
         if event.type in events.FAILURES:
             self.is_retired |= is_expiry(event)
-            has_cause = event.type in events.ERRORS or (event.response and event.response.error)
-            cause_may_follow = not (has_cause or self._leftovers.has_failed(exchange))
+            awaits_cause = self._awaits_cause(event, exchange)
             self._leftovers.note_failure(event, exchange)
-            if self._listener.is_observing or not cause_may_follow:
+            if not awaits_cause:
                 self._end(exchange)
         elif event.type in events.TERMINAL:
             self._end(exchange)
         exchange.put(event)
 
-    def _is_left_over(self, event: Event, owners: list[Exchange]) -> bool:
-        answer = self._leftovers.is_one(event, owners)
-        if answer == "maybe" and not self._listener.is_observing:
-            later = asyncio.get_running_loop().call_later
-            self._doubts[owners[0]] = later(_DOUBT_SECONDS, self._deliver, owners[0], event)
-            return True
-        return answer == "yes"
-
-    def _settle_doubt(self, exchange: Exchange) -> None:
-        if doubt := self._doubts.pop(exchange, None):
-            doubt.cancel()
-
     async def _pass_on(self, frame: Frame) -> None:
-        """It waits for no held event, but does not overtake one that is on its way."""
-        await self._caught_up()
-        if not self.is_retired or self._lanes.running or self._listener.is_observing:
+        """The frame may overtake events that the guards hold, but none that a turn has yet to read."""
+        await self._until_turns_catch_up()
+        if self._passes_asides():
             await self._listener.pass_on(frame)
 
-    async def _caught_up(self) -> None:
+    async def _until_turns_catch_up(self) -> None:
         for exchange in list(self._unfinished):
             await exchange.is_caught_up.wait()
 
     def _adopt(self, lane: str) -> Exchange:
-        self._listener.adopt(exchange := self.open_exchange(lane, (), asyncio.Event()))
+        exchange = self.open_exchange(lane, (), asyncio.Event())
+        self._listener.adopt(exchange)
         return exchange
 
     def _end(self, exchange: Exchange) -> None:
+        """Upstream will send no more for this exchange."""
         exchange.has_ended = True
-        self._settle_doubt(exchange)
+        self._leftovers.settle_doubt(exchange)
         if self._lanes.running.get(exchange.lane) is exchange:
             del self._lanes.running[exchange.lane]
         if exchange.is_closed and not exchange.is_over.is_set():
@@ -183,6 +205,7 @@ class UpstreamSocket:
             exchange.is_over.set()
 
     def _on_close(self, exchange: Exchange) -> None:
+        """The turn will read no more of this exchange."""
         if exchange.has_ended or self._leftovers.has_failed(exchange):
             self._end(exchange)
         if not exchange.has_ended or self.is_retired:
@@ -191,5 +214,8 @@ class UpstreamSocket:
 
 def _error_of(closed: ConnectionClosed) -> Exception:
     if Close.of(closed).code != CloseCode.MESSAGE_TOO_BIG:
-        return Cut(f"upstream closed the socket ({closed.rcvd.code if closed.rcvd else 'with no close frame'})")
-    return UpstreamError("upstream found the request too large") if closed.rcvd_then_sent else TooLarge()
+        how = closed.rcvd.code if closed.rcvd else "with no close frame"
+        return Cut(f"upstream closed the socket ({how})")
+    if closed.rcvd_then_sent:
+        return UpstreamError("upstream found the request too large")
+    return TooLarge()  # this side refused one of upstream's frames

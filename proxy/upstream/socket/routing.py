@@ -21,14 +21,17 @@ _ASIDES = tuple(
 @dataclass
 class Lanes:
     running: dict[str, Exchange] = field(default_factory=dict)
-    """Those that upstream has not ended, in the order in which they were sent. A lane has one at a time."""
+    """By lane: the exchanges that upstream has not ended, in the order in which they were sent."""
     are_named_by_upstream: bool = False
+    """Whether upstream has sent a `stream_id`. Some servers know nothing of lanes."""
 
 
 Owners = list[Exchange] | None
+"""None if a rule has no answer."""
 
 
 def is_aside(event: Event) -> bool:
+    """Whether the frame is of a type that belongs to no response."""
     kind = event.type
     is_of_a_response = kind.startswith("response.") and not kind.startswith(_ASIDES)
     return not (is_of_a_response or kind in (events.ERROR, events.KEEPALIVE))
@@ -44,17 +47,23 @@ def _aside(event: Event, lanes: Lanes) -> Owners:
 
 def _error_of_an_audio_buffer(event: Event, lanes: Lanes) -> Owners:
     buffer_id = event.error and as_object(as_object(event.error).get("details")).get("buffer_id")
-    return [each for each in lanes.running.values() if buffer_id in each.buffer_ids] if buffer_id else None
+    if not buffer_id:
+        return None
+    return [each for each in lanes.running.values() if buffer_id in each.buffer_ids]
 
 
 def _names_a_running_response(event: Event, lanes: Lanes) -> Owners:
-    named = (event.response or event.response_id) and event.named_response
-    return [each for each in lanes.running.values() if each.response_id == named][:1] or None if named else None
+    if response_id := event.named_response:
+        for exchange in lanes.running.values():
+            if exchange.response_id == response_id:
+                return [exchange]
+    return None
 
 
 def _names_a_running_lane(event: Event, lanes: Lanes) -> Owners:
-    exchange = lanes.running.get(event.stream_id) if event.stream_id else None
-    return [exchange] if exchange else None
+    if event.stream_id and event.stream_id in lanes.running:
+        return [lanes.running[event.stream_id]]
+    return None
 
 
 def _ends_the_socket(event: Event, lanes: Lanes) -> Owners:
@@ -70,12 +79,13 @@ def _default_lane(event: Event, lanes: Lanes) -> Owners:
 
 
 def _upstream_has_no_lanes(event: Event, lanes: Lanes) -> Owners:
-    """So it answers in order."""
+    """A server that knows nothing of lanes answers in order, so the frame is the oldest request's."""
     return None if lanes.are_named_by_upstream else list(lanes.running.values())[:1]
 
 
 def _refuses_a_lanes_name(event: Event, lanes: Lanes) -> Owners:
-    unanswered = [each for each in lanes.running.values() if not each.has_had_any]
+    """An error about a bad `stream_id` names no lane. It is taken for the latest request that has had no answer."""
+    unanswered = [each for each in lanes.running.values() if not each.is_answered]
     return unanswered[-1:] if event.type in events.ERRORS else None
 
 
