@@ -6,7 +6,6 @@ import select
 import stat
 import sys
 import threading
-from logging.handlers import QueueHandler, QueueListener
 from queue import Full, Queue
 
 from prometheus_client import Counter
@@ -24,25 +23,29 @@ def reserve_standard_descriptors() -> None:
     os.close(descriptor)
 
 
-class Stderr(QueueHandler):
+class Stderr(logging.Handler):
     """A file is written at once. A pipe or a terminal can block, so a thread writes it from a bounded queue."""
 
     def __init__(self, descriptor: int = 2) -> None:
+        super().__init__()
         self._writer = _Writer(descriptor)
-        super().__init__(self._writer.waiting)
         self.dropped = self._writer.dropped
         self._is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
-        self._writer.start()
+        # An executor's thread would be waited for at exit, and this one may be blocked for good.
+        threading.Thread(target=self._writer.write_forever, name="stderr", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.write_line(self.format(record))
+        except Exception:
+            self.handleError(record)
 
     def write_line(self, text: str) -> None:
-        self.enqueue(logging.makeLogRecord({"msg": text}))
-
-    def enqueue(self, record: logging.LogRecord) -> None:
         if self._is_file:
-            self._writer.handle(record)
+            self._writer.write(text)
             return
         try:
-            super().enqueue(record)
+            self._writer.waiting.put_nowait(text)
         except Full:
             self._writer.count_dropped()
 
@@ -53,20 +56,24 @@ class Stderr(QueueHandler):
         waiter.join(_DRAIN_SECONDS)
 
 
-class _Writer(QueueListener):
+class _Writer:
     """It uses no `StreamHandler`, whose lock a blocked write would hold when the process tries to exit."""
 
     def __init__(self, descriptor: int) -> None:
-        self.waiting: Queue[logging.LogRecord] = Queue(MOST_WAITING_LINES)
-        super().__init__(self.waiting)
+        self.waiting: Queue[str] = Queue(MOST_WAITING_LINES)
         self.dropped = Counter("turnguard_log_lines_dropped", "Log lines that stderr did not take.", registry=None)
         self._descriptor = descriptor
         self._encoding = sys.stderr.encoding if sys.stderr else "utf-8"
         self._unreported = 0
         self._unreported_lock = threading.Lock()
 
-    def handle(self, record: logging.LogRecord) -> None:
-        line = f"{record.msg}\n".encode(self._encoding, "backslashreplace")
+    def write_forever(self) -> None:
+        while True:
+            self.write(self.waiting.get())
+            self.waiting.task_done()
+
+    def write(self, text: str) -> None:
+        line = f"{text}\n".encode(self._encoding, "backslashreplace")
         while line:
             try:
                 line = line[os.write(self._descriptor, line) :]
@@ -77,7 +84,8 @@ class _Writer(QueueListener):
                 return
         if self._unreported and self.waiting.empty():
             with self._unreported_lock:
-                count, self._unreported = self._unreported, 0
+                count = self._unreported
+                self._unreported = 0
             log.warning("%d log lines were dropped while stderr could not be written", count)
 
     def count_dropped(self) -> None:

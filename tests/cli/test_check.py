@@ -3,15 +3,18 @@
 import json
 import re
 import socket
+import time
 
+import click
 import pytest
 
+from proxy.cli.check import report
 from proxy.cli.check.cases import CASES
-from proxy.cli.check.client import Service
-from proxy.cli.check.trial import Trial
+from proxy.cli.check.service import Service
+from proxy.cli.check.trial import Result, Row, Trial
 from proxy.settings import Settings
 from tests.support.running import KEY
-from tests.support.script import MODEL, call, cut_call, error_body, preamble, say, stream, think
+from tests.support.script import MODEL, as_llama_cpp, call, cut_call, error_body, preamble, say, stream, think, whole
 from tests.support.upstream import Reply, plain
 
 
@@ -19,19 +22,34 @@ class Model:
     """It calls the tool when it is asked to, and answers otherwise."""
 
     def __init__(self, upstream):
-        self.upstream, self.stored = upstream, set()
+        self.upstream = upstream
+        self.stored = {}  # for each response's id, when it can be found
+        self.lags = []  # the seconds that each response takes to be stored, if any
         upstream.answer = self.answer
 
     def answer(self, received):
         if received.method == "DELETE":
-            self.stored.discard(received.target.rpartition("/")[2])
+            response_id = received.target.rpartition("/")[2]
+            if not self.has(response_id):
+                return plain(error_body("Not found."), 404)
+            del self.stored[response_id]
             return plain({"deleted": True})
         if received.method == "GET":
             return plain(error_body("Not found."), 404)
-        reply = self.upstream.refusal_of(received) or self.generate(received.json)
-        if isinstance(reply, list) and received.json["store"]:
-            self.stored.add(reply[0]["response"]["id"])
+        body = received.json
+        if (parent := body.get("previous_response_id")) and not self.has(parent):
+            text = f"Previous response with id '{parent}' not found."
+            return plain(error_body(text, "previous_response_not_found"), 400)
+        if "temperature" in body:
+            text = "Unsupported parameter: 'temperature' is not supported with this model."
+            return plain(error_body(text, param="temperature"), 400)
+        reply = self.upstream.refusal_of(received) or self.generate(body)
+        if isinstance(reply, list) and body["store"]:
+            self.stored[reply[0]["response"]["id"]] = time.monotonic() + (self.lags.pop(0) if self.lags else 0)
         return reply
+
+    def has(self, response_id):
+        return self.stored.get(response_id, float("inf")) <= time.monotonic()
 
     def generate(self, body):
         if "tools" not in body or body["input"][-1]["type"] != "message":
@@ -56,9 +74,11 @@ def check(turnguard, environment):
 def trial(upstream, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
 
-    def run(name, say=pytest.fail, **settings):
+    monkeypatch.setattr("proxy.cli.check.stored._POLL_SECONDS", 0.05)
+
+    def run(name, say=pytest.fail, url=upstream.url, **settings):
         case = next(case for case in CASES if case.name == name)
-        return Trial(case, Settings.model_construct(**settings), Service(upstream.url, MODEL, KEY), say).run()
+        return Trial(case, Settings.model_construct(**settings), Service(url, MODEL, KEY), say).run()
 
     return run
 
@@ -68,30 +88,31 @@ def test_every_case_is_run_on_both_sides_and_leaves_nothing_behind(check, model,
     assert result.returncode == 0, result.stderr
     assert {case["case"]: case["verdict"] for case in json.loads(result.stdout)["cases"]} == {
         **dict.fromkeys(["answer", "tool-chain", "chain"], "same"),
-        **dict.fromkeys(["orphan", "real-limit", "cut-call", "cut-answer", "leak", "limit", "outage"], "better"),
+        **dict.fromkeys(["orphan", "parameter", "real-limit", "cut-call", "cut-answer"], "better"),
+        **dict.fromkeys(["leak", "limit", "outage"], "better"),
         "socket": "skipped",
     }
     announced = int(re.match(r"Sending about (\d+) small requests", result.stderr)[1])
-    assert announced - 8 <= sum(received.method == "POST" for received in upstream.received) <= announced
+    assert announced - 9 <= sum(received.method == "POST" for received in upstream.received) <= announced
     assert {received.header("authorization")[0] for received in upstream.received} == {f"Bearer {KEY}"}
-    assert model.stored == set()
+    assert model.stored == {}
     assert list(tmp_path.iterdir()) == []
 
 
 def test_a_case_that_the_proxy_makes_worse_fails_the_check(check, model):
-    generate = model.generate
+    def refuse_the_repair(received):
+        if b"Is it saved?" not in received.body:
+            return model.answer(received)
+        is_repaired = b"function_call_output" in received.body
+        return plain(error_body("The prompt was flagged.", "invalid_prompt"), 400) if is_repaired else stream(say())
 
-    def refuse_the_repair(body):
-        repaired = len(body["input"]) == 4 and body["input"][-1].get("content") == "Is it saved?"
-        return plain(error_body("The prompt was flagged.", "invalid_prompt"), 400) if repaired else generate(body)
-
-    model.upstream.answer = lambda received: (
-        refuse_the_repair(received.json) if received.method == "POST" else model.answer(received)
-    )
+    model.upstream.answer = refuse_the_repair
     result = check()
     assert result.returncode == 1
     assert result.stderr.endswith("the proxy made these cases worse: orphan\n")
-    assert "worse" in result.stdout
+    assert re.search(r"(?m)^An earlier call has no output +ok +error: HTTP 400 +worse$", result.stdout)
+    assert "turnguard run --mode observe" in result.stdout
+    assert max(map(len, (result.stdout + result.stderr).splitlines())) <= 80
 
 
 @pytest.mark.parametrize(
@@ -101,7 +122,7 @@ def test_a_case_that_the_proxy_makes_worse_fails_the_check(check, model):
         (plain(error_body(f"{KEY} has no such\x1b model."), 404), r"[hidden] has no such\x1b model."),
         (plain(error_body("Overloaded."), 503), "HTTP 503"),
         (plain(b"", 307, [("location", "/elsewhere")]), "HTTP 307"),
-        (Reply([b"<html>"], headers=[("content-type", "text/html")]), "no whole stream of events"),
+        (Reply([b"<html>"], headers=[("content-type", "text/html")]), "no ending to a stream of events"),
         (plain({}, headers=[("x-turnguard-id", "turn_1")]), "is Turnguard itself"),
     ],
 )
@@ -169,9 +190,66 @@ def test_a_model_that_calls_no_tool_is_reported_as_that(trial, model, name):
     assert trial(name).reason == "the model did not call the tool"
 
 
-def test_a_model_that_does_not_repeat_its_answer_is_reported_as_that(trial, model):
+@pytest.mark.xfail(reason="failed_resumes is not recorded yet")
+def test_a_resume_that_failed_is_reported_as_that(trial, model):
     model.generate = lambda body: stream(say(f"Answer {len(model.upstream.received)} is this. " * 9))
-    assert trial("cut-answer").reason == "the model did not repeat its answer"
+    row = trial("cut-answer")
+    assert "error: resume failed" in report.line_of(row)
+    assert "--hold all" in " ".join(report.after_a_check([row]))
+
+
+def test_a_server_that_takes_every_parameter_shows_nothing(trial, upstream):
+    upstream.answer = lambda received: stream(say())
+    assert trial("parameter").reason == "the server took every parameter"
+
+
+def said_of_streams(row):
+    return " ".join(" ".join(report.after_a_check([row])).split())
+
+
+def test_a_well_formed_stream_is_called_that(trial, model):
+    assert "streams are well formed" in said_of_streams(trial("tool-chain"))
+
+
+@pytest.mark.xfail(reason="streams are not shaped yet")
+def test_what_the_proxy_fills_in_is_named(trial, model):
+    generate = model.generate
+    model.generate = lambda body: as_llama_cpp(generate(body))
+    assert re.search(r"are not well formed.* fills in: .*indexes", said_of_streams(trial("tool-chain")))
+
+
+def test_nothing_is_claimed_of_streams_that_were_not_seen(trial, model):
+    model.generate = lambda body: stream(say())
+    assert "streams is unknown" in said_of_streams(trial("tool-chain"))
+
+
+@pytest.mark.xfail(reason="streams are not shaped yet")
+def test_a_server_that_does_not_stream_can_be_checked(trial, model):
+    model.generate = lambda body: whole(say())
+    row = trial("answer")
+    assert row.verdict == "better"
+    assert "json_reply" in row.filled_in
+
+
+def test_a_call_that_only_the_ending_completes_is_whole(trial, model):
+    generate = model.generate
+    model.generate = lambda body: [event for event in generate(body) if not event["type"].endswith(".done")]
+    assert trial("tool-chain").alone.outcome == "ok"
+
+
+@pytest.mark.parametrize(
+    ("alone", "guarded", "reason"),
+    [
+        (Result("damaged", "half an answer", ""), Result("error", "socket failed", "x " * 150), ""),
+        (Result("error", "", ""), Result("error", "", ""), "an error came first: socket failed"),
+        (Result("error", "", ""), Result("error", "", ""), "the limit did not fall inside a call"),
+    ],
+)
+def test_the_longest_words_fit_80_columns(alone, guarded, reason):
+    title = max((case.title for case in CASES), key=len)
+    row = Row("case", title, alone, guarded, "skipped" if reason else "better", reason, filled_in=["indexes"] * 9)
+    printed = click.unstyle("\n".join([report.line_of(row), *report.after_a_check([row])]))
+    assert max(map(len, printed.splitlines())) <= 80
 
 
 def test_an_answer_that_repeats_the_proxys_note_is_no_success(trial, model):
@@ -200,4 +278,46 @@ def test_a_response_that_cannot_be_deleted_is_named(trial, model, upstream):
     upstream.answer = lambda received: plain({}, 403) if received.method == "DELETE" else model.answer(received)
     said = []
     trial("chain", said.append)
-    assert {line.split()[-1] for line in said} == model.stored != set()
+    assert {line.split()[-1] for line in said} == model.stored.keys() != set()
+
+
+@pytest.mark.slow
+def test_a_server_that_is_slow_to_store_is_waited_for_and_left_with_nothing(trial, model):
+    """The attempt that is cut off is the last to be found."""
+    model.lags = [4, 7, 4]
+    assert trial("chain").verdict == "better"
+    assert model.stored == {}
+
+
+def test_a_response_that_is_not_found_yet_is_deleted_later(trial, model):
+    model.lags = [1.5]
+    trial("chain")
+    assert model.stored == {}
+
+
+def test_a_stored_response_that_is_never_found_is_named(trial, model, upstream, monkeypatch):
+    monkeypatch.setattr("proxy.cli.check.stored.LAG_SECONDS", 0.1)
+    upstream.answer = lambda received: plain({}, 404) if received.method == "DELETE" else model.answer(received)
+    said = []
+    trial("chain", said.append)
+    assert len(said) == 2
+
+
+def test_a_server_that_stores_nothing_is_asked_once_to_delete(trial, model, upstream):
+    def answer(received):
+        if received.method == "DELETE":
+            return plain({}, 404)
+        if "previous_response_id" in received.json:
+            return plain(error_body("This server does not support 'previous_response_id'."), 400)
+        return model.answer(received)
+
+    upstream.answer = answer
+    assert trial("chain", max_wait_seconds=0).reason == "it fails alone too: HTTP 400"
+    deletions = [received.target for received in upstream.received if received.method == "DELETE"]
+    assert len(deletions) == len(set(deletions))
+
+
+@pytest.mark.parametrize(("path", "sent"), [("/openai?api-version=preview", [KEY]), ("/openai/v1", [KEY]), ("/v1", [])])
+def test_azure_gets_the_key_in_its_own_header_too(trial, model, upstream, path, sent):
+    trial("answer", url=f"http://127.0.0.1:{upstream.port}{path}")
+    assert [received.header("api-key") for received in upstream.received] == [sent, sent]

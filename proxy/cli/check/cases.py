@@ -24,6 +24,7 @@ def _output(call: Json) -> Json:
     return {"type": "function_call_output", "call_id": call.get("call_id"), "output": "saved"}
 
 
+_QUESTION = [_message("user", "In one sentence, what is a lighthouse for?")]
 # With one worked example, even the smallest models call the tool.
 _EXAMPLE_CALL = _call("call_example", '{"text": "Buy milk."}')
 _EXAMPLE = [_message("user", "Save this note: Buy milk."), _EXAMPLE_CALL]
@@ -39,8 +40,14 @@ def _ask_for_a_call(ask: Ask, **fields: object) -> Response:
 
 
 def answer(client: Client) -> None:
-    if not client.ask({"input": [_message("user", "In one sentence, what is a lighthouse for?")]}).text.strip():
+    if not client.ask({"input": _QUESTION}).text.strip():
         raise Objection("skipped", "the model gave no answer")
+
+
+def refused_parameter(client: Client) -> None:
+    """Agents send these hints whatever their model, and few models take all three."""
+    hints = {"temperature": 0.5, "reasoning": {"effort": "minimal"}, "prompt_cache_retention": "24h"}
+    client.ask({"input": _QUESTION, **hints})
 
 
 def call(client: Client) -> None:
@@ -91,17 +98,26 @@ class Case:
     optional: bool = False
     """A server may lack what it needs. To tell, it runs alone with no fault."""
 
+    @property
+    def is_healthy(self) -> bool:
+        return self.play in (answer, tool_chain) and not self.fault
+
+    @property
+    def stores(self) -> bool:
+        return self.play is stored_chain
+
 
 CASES = (
     Case("answer", "A healthy answer", answer, 2),
     Case("tool-chain", "A healthy tool chain", tool_chain, 4, optional=True),
-    Case("orphan", "A call in the history has no output", orphaned_call, 2),
+    Case("orphan", "An earlier call has no output", orphaned_call, 2),
+    Case("parameter", "The server refuses a parameter", refused_parameter, 4),
     Case("real-limit", "A real token limit cuts a call", token_limit, 7),
     Case("cut-call", "The stream dies inside a call", call, 3, "cut-call"),
     Case("cut-answer", "The stream dies inside an answer", answer, 3, "cut-answer"),
     Case("leak", "The model writes its call as text", call, 3, "leak"),
-    Case("limit", "An injected token limit cuts a call", call, 3, "limit"),
+    Case("limit", "A staged token limit cuts a call", call, 3, "limit"),
     Case("outage", "The service is overloaded", answer, 1, "outage"),
     Case("chain", "A stored chain, after a retry", stored_chain, 5, "cut-call", optional=True),
-    Case("socket", "A chain on a WebSocket, after a retry", socket_chain, 5, "cut-call", optional=True),
+    Case("socket", "A WebSocket chain, after a retry", socket_chain, 5, "cut-call", optional=True),
 )

@@ -1,6 +1,6 @@
 """A plain client, which tries nothing twice and objects to anything but a whole response."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -11,9 +11,10 @@ import httpx
 from websockets.exceptions import InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
-from proxy.server.startup import StartError, reach_upstream
+from proxy.cli.check.service import Service
+from proxy.cli.check.stored import StoredResponses
 from proxy.wire import events, sse
-from proxy.wire.codec import Json, as_object, as_text, encode
+from proxy.wire.codec import Json, as_object, as_text, encode, objects_in, read_object
 from proxy.wire.errors import ApiError
 from proxy.wire.events import Event
 from proxy.wire.items import NOTICE_ID_PREFIX, is_whole
@@ -21,16 +22,23 @@ from proxy.wire.items import NOTICE_ID_PREFIX, is_whole
 TIMEOUT_SECONDS = 60
 Outcome = Literal["ok", "error", "damaged", "skipped"]
 HALF_A_CALL = "half a call"
+NOT_A_STREAM = "not a stream"
 
 # It bounds the cost of a model that rambles, and leaves room for reasoning.
 _MAX_OUTPUT_TOKENS = 2000
 
 
 class Objection(Exception):
-    """Ends a case. `detail` is fit for a bug report. `message` is upstream's, and may name an account."""
+    """Ends a case."""
 
-    def __init__(self, outcome: Outcome, detail: str, message: str = "") -> None:
-        self.outcome, self.detail, self.message = outcome, detail, message
+    def __init__(self, outcome: Outcome, brief: str, cause: str = "", message: str = "") -> None:
+        self.outcome = outcome
+        self.brief = brief
+        """It fits the table, and holds none of upstream's words."""
+        self.detail = f"{brief} {cause}".strip()
+        """It is fit for a bug report."""
+        self.message = message
+        """Upstream's own, which may name an account."""
 
 
 class Unusable(click.ClickException):
@@ -48,29 +56,21 @@ class Response:
 Ask = Callable[[Json], Response]
 
 
-class Service:
-    def __init__(self, upstream: str, model: str, key: str = "") -> None:
-        self.upstream, self.model, self.key = upstream, model, key
-        try:
-            # The proxy's own way to upstream, so that both sides trust the same CAs and take the same route.
-            self.endpoint = reach_upstream(upstream)
-        except StartError as error:
-            raise Unusable(str(error)) from None
-
-
 class Client:
     """It talks to the service, or to the proxy at `proxy_url`. It notes in `stored` what upstream was asked to keep."""
 
-    def __init__(self, service: Service, proxy_url: str, stored: set[str]) -> None:
+    def __init__(self, service: Service, proxy_url: str, stored: StoredResponses) -> None:
         self._stored = stored
         self._endpoint = service.endpoint
         self._proxy_url = proxy_url
         self._outbound_proxy = None if proxy_url else self._endpoint.proxy
-        self._headers = {"authorization": f"Bearer {service.key}"} if service.key else {}
+        self._headers = service.headers
         self._defaults = {"model": service.model, "store": False, "max_output_tokens": _MAX_OUTPUT_TOKENS}
 
     def ask(self, request: Json) -> Response:
-        framer, received = sse.Framer(), list[Event]()
+        framer = sse.Framer()
+        received: list[Event] = []
+        body = bytearray()
         try:
             with self._send("POST", "/responses", self._defaults | request | {"stream": True}) as reply:
                 if not self._proxy_url and "x-turnguard-id" in reply.headers:
@@ -78,16 +78,25 @@ class Client:
                 if not reply.is_success:
                     raise _objection_to(ApiError.from_http(reply.status_code, reply.read()), reply.status_code)
                 for chunk in reply.iter_bytes():
+                    body += chunk
                     received += map(events.from_sse, framer.feed(chunk))
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unusable(f"cannot reach {self._endpoint.host}: {error}") from None
         except httpx.HTTPError as error:
             if not received:
-                raise Objection("error", f"no reply ({type(error).__name__})") from None
-        finally:
-            if request.get("store"):
-                self._stored |= {as_text(event.response.id) for event in received if event.response} - {""}
+                raise Objection("error", "no reply", f"({type(error).__name__})") from None
+        unstreamed = read_object(bytes(body)) or {}
+        if request.get("store"):
+            self._note_stored(unstreamed or _last_response(received))
+        if "output" in unstreamed:
+            raise Objection("error", NOT_A_STREAM)
         return _as_response(received)
+
+    def _note_stored(self, response: Json) -> None:
+        if response_id := as_text(response.get("id")):
+            self._stored.note_ended(response_id)
+        if response.get("store") is True:
+            self._stored.note_that_server_stores()
 
     @contextmanager
     def socket(self) -> Iterator[Ask]:
@@ -104,15 +113,15 @@ class Client:
             with connect(url, ssl=tls, proxy=self._outbound_proxy, additional_headers=self._headers) as connection:
                 yield ask
         except InvalidStatus as error:
-            raise Objection("error", f"no WebSocket (HTTP {error.response.status_code})") from None
+            raise Objection("error", "no WebSocket", f"(HTTP {error.response.status_code})") from None
         except (WebSocketException, OSError) as error:
-            raise Objection("error", f"the socket failed ({type(error).__name__})") from None
+            raise Objection("error", "socket failed", f"({type(error).__name__})") from None
 
-    def delete(self, response_id: str) -> bool:
-        """Whether upstream is now without this response."""
+    def delete(self, response_id: str) -> int | None:
+        """Upstream's status, or None if it gave none."""
         with suppress(httpx.HTTPError), self._send("DELETE", f"/responses/{quote(response_id, safe='')}") as reply:
-            return reply.is_success or reply.status_code == 404
-        return False
+            return reply.status_code
+        return None
 
     @contextmanager
     def _send(self, method: str, path: str, body: Json | None = None) -> Iterator[httpx.Response]:
@@ -126,31 +135,48 @@ class Client:
         return f"{self._proxy_url}/v1{path}" if self._proxy_url else self._endpoint.url(path, "")
 
 
-def _as_response(received: list[Event]) -> Response:
-    def calls_in(kind: str) -> list[Json]:
-        items = [event.item for event in received if event.type == kind and event.item]
-        return [item for item in items if item.get("type") == "function_call"]
+def _last_response(received: list[Event]) -> Json:
+    responses = [event.payload().get("response") for event in received if event.response]
+    return as_object(responses[-1]) if responses else {}
 
-    text = "".join(event.delta or "" for event in received if event.type == events.TEXT_DELTA)
-    begun, done = calls_in(events.ITEM_ADDED), calls_in(events.ITEM_DONE)
-    ending = next((event.payload() for event in received if event.type in events.ENDINGS), None)
-    if len(begun) > len(done) or not all(map(is_whole, done)):
+
+def _as_response(received: list[Event]) -> Response:
+    """As lenient clients do, it takes from the last event whatever was not streamed."""
+    ending = next((event.payload() for event in received if event.type in events.ENDINGS), {})
+    response = as_object(ending.get("response"))
+    listed = objects_in(response.get("output"))
+    text = "".join(event.delta or "" for event in received if event.type == events.TEXT_DELTA) or _text_in(listed)
+    begun = _calls_among(event.item for event in received if event.type == events.ITEM_ADDED)
+    done = _calls_among(event.item for event in received if event.type == events.ITEM_DONE)
+    calls = max(done, _calls_among(listed), key=len)
+
+    if len(begun) > len(calls) or not all(map(is_whole, calls)):
         raise Objection("damaged", HALF_A_CALL)
     if "<tool_call>" in text or "to=functions." in text:
-        raise Objection("damaged", "a call written as text")
-    if ending is None:
-        raise Objection("damaged", "half an answer") if text else Objection("error", "no whole stream of events")
-    response = as_object(ending.get("response"))
+        raise Objection("damaged", "call as text")
+    if not ending:
+        raise (
+            Objection("damaged", "half an answer") if text else Objection("error", "no ending", "to a stream of events")
+        )
     if not response or response.get("error"):
         raise _objection_to(ApiError.from_event(response or ending), ending.get("status"))
     has_notice = any((event.item_id or "").startswith(NOTICE_ID_PREFIX) for event in received)
     if response.get("status") != "completed" or has_notice:
-        raise Objection("error", "the response was cut off")
+        raise Objection("error", "cut off")
     if "[turnguard]" in text:
-        raise Objection("damaged", "the model's answer repeats the proxy's note")
-    return Response(as_text(response.get("id")), text, done, as_object(response.get("usage")))
+        raise Objection("damaged", "note as answer", "(the model repeated the proxy's note)")
+    return Response(as_text(response.get("id")), text, calls, as_object(response.get("usage")))
+
+
+def _calls_among(items: Iterable[Json | None]) -> list[Json]:
+    return [item for item in items if item and item.get("type") == "function_call"]
+
+
+def _text_in(items: list[Json]) -> str:
+    parts = [part for item in items if item.get("type") == "message" for part in objects_in(item.get("content"))]
+    return "".join(as_text(part.get("text")) for part in parts)
 
 
 def _objection_to(error: ApiError, status: object) -> Objection:
-    detail = f"HTTP {status} {error.code}" if isinstance(status, int) else error.code or "an error"
-    return Objection("error", detail.strip(), error.message)
+    has_a_status = isinstance(status, int) and 100 <= status < 600
+    return Objection("error", f"HTTP {status}" if has_a_status else "turn failed", error.code, error.message)

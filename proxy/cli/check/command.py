@@ -1,68 +1,67 @@
-"""The two commands, and their table."""
+"""The two commands, and where the user's key may go."""
 
 import json
 import logging
 import os
+from collections.abc import Iterable
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
 import click
 from pydantic import ValidationError
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from proxy.cli import env_files, options
+from proxy.cli.check import report
 from proxy.cli.check.cases import CASES
-from proxy.cli.check.client import Service
+from proxy.cli.check.service import Service
 from proxy.cli.check.trial import Row, Trial
 from proxy.cli.sdks import API_BASE, AZURE_ENDPOINT, BASE_URL
 from proxy.record.story import printable
 from proxy.settings import Settings
 
 _KEY = "OPENAI_API_KEY"
-_COLOURS = {"ok": "green", "better": "green", "error": "yellow", "damaged": "red", "worse": "red"}
 
 
-@click.command()
+@click.command(cls=options.Command)
 @click.option("--model", required=True, metavar="NAME", help="The model to try, as upstream names it.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 @options.setting_flags("upstream", "max_retries", "retry_after_text", "hold", "on_cut_call", "leak_models")
 def check(model: str, as_json: bool) -> None:
-    """Try your own service, alone and through the proxy, with the key in OPENAI_API_KEY.
+    """Try your own service, alone and through the proxy.
 
-    The exit status is 1 if the proxy made any case worse, or if upstream cannot be used.
+    It uses the key in OPENAI_API_KEY. The exit status is 1 if the proxy made any case worse, or if upstream cannot be
+    used.
     """
     settings = options.load_settings()
     service = _service(settings, model)
-    requests, host = sum(case.requests for case in CASES), service.endpoint.host
-    _say(f"Sending about {requests} small requests to {host}. They cost a few thousand tokens in all.")
-    rows = []
-    for number, trial in enumerate(_trials(settings, service), 1):
-        _say(f"{number}/{len(CASES)} {trial.case.title}")
-        rows.append(trial.run())
+    requests = sum(case.requests for case in CASES)
+    _say(f"Sending about {requests} small requests to {service.endpoint.host}. They cost a few thousand tokens in all.")
+    trials = _trials(settings, service)
     if as_json:
-        click.echo(json.dumps({"version": version("turnguard"), "model": model, "cases": list(map(asdict, rows))}))
+        rows = _run_for_json(trials, model)
     else:
-        _print_table(rows, model)
+        rows = _run_for_table(trials, printable(model))
+        _print_paragraphs(report.after_a_check(rows))
     if worse := [row.case for row in rows if row.verdict == "worse"]:
         raise click.ClickException(f"the proxy made these cases worse: {', '.join(worse)}")
 
 
 @click.command()
 def demo() -> None:
-    """Show faults with and without the proxy, on a built-in service. Needs no key and no network."""
+    """See faults with and without the proxy. Needs no key.
+
+    It runs the cases of `turnguard check` on a built-in service, and uses no network.
+    """
     from proxy.cli.check.builtin import builtin_upstream  # FastAPI is slow to load, and other commands need none of it
 
     os.environ["no_proxy"] = "*"
+    defaults = Settings.model_construct()  # with nothing from the user's environment
     with builtin_upstream() as url:
-        # The defaults, and nothing from the user's environment.
-        rows = [trial.run() for trial in _trials(Settings.model_construct(), Service(url, "gpt-5.4"))]
-    _print_table(rows, "a built-in model")
+        rows = _run_for_table(_trials(defaults, Service(url, "gpt-5.4")), "a built-in model")
     if failed := [row.case for row in rows if row.guarded.outcome != "ok" or row.verdict == "skipped"]:
         raise click.ClickException(f"these guards did not work: {', '.join(failed)}")
+    _print_paragraphs(report.after_the_demo())
 
 
 def _service(settings: Settings, model: str) -> Service:
@@ -94,21 +93,31 @@ def _trials(settings: Settings, service: Service) -> list[Trial]:
     return [Trial(case, settings, service, _say) for case in CASES]
 
 
+def _run_for_table(trials: list[Trial], model: str) -> list[Row]:
+    """Each line is printed as its case ends. The heading waits for the first, which shows that upstream can be used."""
+    rows: list[Row] = []
+    for trial in trials:
+        rows.append(trial.run())
+        if len(rows) == 1:
+            click.echo(report.wrapped(f"Turnguard {version('turnguard')} with {model}") + "\n\n" + report.heading())
+        click.echo(report.line_of(rows[-1]))
+    return rows
+
+
+def _run_for_json(trials: list[Trial], model: str) -> list[Row]:
+    rows = []
+    for number, trial in enumerate(trials, 1):
+        _say(f"{number}/{len(trials)} {trial.case.title}")
+        rows.append(trial.run())
+    found = {"filled_in": report.stream_defects(rows), "cases": list(map(asdict, rows))}
+    click.echo(json.dumps({"version": version("turnguard"), "model": model} | found))
+    return rows
+
+
+def _print_paragraphs(paragraphs: Iterable[str]) -> None:
+    for paragraph in paragraphs:
+        click.echo(f"\n{paragraph}")
+
+
 def _say(line: str) -> None:
-    click.echo(line, err=True)
-
-
-def _print_table(rows: list[Row], model: str) -> None:
-    title = Text(f"Turnguard {version('turnguard')} with {printable(model)}")
-    table = Table("Case", "Alone", "With Turnguard", "Verdict", title=title, box=box.ROUNDED)
-    for row in rows:
-        verdict = _cell(row.verdict, row.reason)
-        results = [Text("") if row.reason else _cell(side.outcome, side.detail) for side in (row.alone, row.guarded)]
-        table.add_row(row.title, *results, verdict)
-    for column in table.columns:
-        column.overflow = "fold"
-    Console().print(table)
-
-
-def _cell(word: str, detail: str) -> Text:
-    return Text.assemble((word, _COLOURS.get(word, "dim")), f": {detail}" if detail else "")
+    click.echo(report.wrapped(line), err=True)

@@ -4,8 +4,8 @@ from urllib.parse import urlsplit
 
 from proxy.cli.codex.app_server import AppServer, CannotWrap
 from proxy.cli.codex.invocation import Invocation
+from proxy.cli.codex.routing import Login
 from proxy.cli.run_proxy import OPENAI_API, Address
-from proxy.server.login import Login
 
 _GOVERNMENT_API = Address("https://gov.api.openai.com/v1", "the default")
 
