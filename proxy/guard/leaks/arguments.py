@@ -14,7 +14,7 @@ _SIGNS_OF_JUNK = (follows_junk, follows_debris, has_a_glued_role, has_junk_after
 
 
 def is_suspect(arguments: str) -> bool:
-    """Whether they hold a header that would be a leak in an answer, and that has junk beside it."""
+    """Whether the arguments hold a header that would be a leak in an answer, and that has junk beside it."""
     if "to=" not in arguments:
         return False
     if (fields := read_object(arguments.encode())) is not None:
@@ -22,7 +22,8 @@ def is_suspect(arguments: str) -> bool:
         arguments = _QUOTE_OR_ESCAPE.sub(lambda mark: _AS_TEXT.get(mark[0], mark[0]), encode(fields).decode())
     for header in _HEADER.finditer(arguments):
         start = header.start()
-        before, text = arguments[max(0, start - BEFORE_CHARS) : start], arguments[start : start + AFTER_CHARS]
+        before = arguments[max(0, start - BEFORE_CHARS) : start]
+        text = arguments[start : start + AFTER_CHARS]
         marker = Marker(before, text, Quoted.NO, ())
         if any(sign(marker) for sign in _SIGNS_OF_JUNK) and is_leak(marker):
             return True

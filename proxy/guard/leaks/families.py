@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 class Family(NamedTuple):
     markers: tuple[str, ...]
-    """How its calls start. Bare JSON and Python start with a bracket, which needs no entry."""
+    """How the family's calls start. Bare JSON and Python start with a bracket, which needs no entry."""
     headers: tuple[str, ...]
     """Patterns for a call up to its arguments, without the tags around it. The one group is the tool's name."""
 
@@ -19,9 +19,11 @@ def _key(words: str) -> str:
 
 _NAME = r"(?<![\w.-])([\w.-]{1,128}?)"
 _QUOTED_NAME = rf"""["']{_NAME}["']"""
+# The tag is closed and no sentence goes on from it, or its arguments follow.
 _END_OF_TAG = r"(?= ?/?>(?![.,]| \w)|[^\w.>-]{0,3}[{<])"
 _OBJECT = r"""(?=\{\s*["'][\w-]+["']\s*:|\{\w+:[<"]|\{\})"""
 _NAME_FIELD = _key("name|tool|tool_name|function") + _QUOTED_NAME
+# A tool's definition has a name and `parameters` too.
 _NO_SCHEMA = r'(?!\s*\{\s*"(?:type": ?"object|properties)")'
 _ARGUMENTS_KEY = _key("arguments|parameters|args|params|input") + _NO_SCHEMA
 _OUTER_FIELD = _key("type|id|function|function_call|tool_calls?") + r"""(?:["'][\w-]*["'],|\[?\s*\{)"""

@@ -11,6 +11,7 @@ CALL_CHARS = 256
 """How much text is read on either side of a marker."""
 UNFINISHED_BRACKETS = [rf"""\{bracket}[\s{{]{{0,16}}+["']?+\w{{0,9}}+""" for bracket in "[{"]
 """A bracket is a marker once enough of its first word has come to tell most brackets from a call."""
+# A marker that is a word, such as `call:`, counts only if no space follows it.
 PATTERNS = [re.escape(marker) + (r"\S" if marker[0].isalpha() else "") for marker in MARKERS]
 PATTERNS += [rf"{bracket}[\s\S]" for bracket in UNFINISHED_BRACKETS]
 
@@ -18,6 +19,7 @@ _NAME_CHARACTERS = string.ascii_letters + string.digits + "_-"
 _AFTER_A_NAME = ("{", "[ARGS]", "[CALL_ID]", "<arg_key>", "<|tool", "<｜")
 _FIRST_KEY = re.compile(r"""[\[{][\s{]{0,16}["'](?:name|type|id|function|tool|arguments|parameter)""")
 _FIRST_WORD = re.compile(r"\[(\w{9}|\w{1,8}(?=\())")
+# What may stand around a call's header: a tag, Mistral's token, a bracket, or a fence after a tag.
 _WRAPPER = r"(?:[\w-]+\s*)?<[^<>\n]{1,40}>|\[TOOL_[A-Z]+\]|[\[{]|(?<=>\n)```\w*"
 _CALL = re.compile(rf"(?:(?:{_WRAPPER})\s*){{0,8}}?(?:{HEADER})", re.ASCII)
 # The start of a line, the end of a sentence, a colon that follows no key, or a tag.
@@ -34,7 +36,7 @@ _MORE_OF_A_SENTENCE = re.compile(
 
 
 def name_before(before: str, text: str, tool_names: Collection[str]) -> str:
-    """The end of `before` that names the tool of these arguments, as when a server has deleted the token before it."""
+    """A server that deletes special tokens leaves `edit{…}`. This finds the tool's name at the end of `before`."""
     if not text.startswith(_AFTER_A_NAME):
         return ""
     unnumbered, _, number = before.rstrip().rpartition(":")
@@ -47,20 +49,28 @@ def name_before(before: str, text: str, tool_names: Collection[str]) -> str:
 
 
 def is_a_marker(before: str, text: str, tool_names: Collection[str]) -> bool:
-    """A bracket is one only before a call's first word, and outside a sentence. Nothing past that word is read."""
+    """A bracket is a marker only before a call's first word, and outside a sentence. No later word is read."""
     if text.startswith(MARKERS):
         return True
     word = _FIRST_WORD.match(text)
-    starts_a_call = _FIRST_KEY.match(text) or (word and any(name.startswith(word[1]) for name in tool_names))
+    starts_with_a_tool = word is not None and any(name.startswith(word[1]) for name in tool_names)
+    starts_a_call = starts_with_a_tool or _FIRST_KEY.match(text)
     return bool(starts_a_call and _BREAK.search(before))
 
 
 def is_a_call(line_before: str, text: str, tool_names: Collection[str]) -> bool:
-    """Whether it names a declared tool, and is no sample in code, in a list, after a label or in a sentence."""
+    """Whether the text starts with a call of a declared tool, which is meant as one."""
     call = _CALL.match(text)
     if not call or not declared_tool("".join(call.groups("")), tool_names):
         return False
-    line = text.partition("\n")[0].rstrip()
-    runs_on = line.count("{") == line.count("}") and _MORE_OF_A_SENTENCE.search(line)
-    is_abridged = line_before.strip() and _ABRIDGED.search(line)
-    return not (runs_on or is_abridged or _BEFORE_A_SAMPLE.search(line_before))
+    return not _is_a_sample(line_before, text.partition("\n")[0].rstrip())
+
+
+def _is_a_sample(line_before: str, line: str) -> bool:
+    """A call is talk if it is in code, in a list or after a label, if it is abridged, or if its sentence runs on."""
+    if _BEFORE_A_SAMPLE.search(line_before):
+        return True
+    if line_before.strip() and _ABRIDGED.search(line):
+        return True
+    has_ended = line.count("{") == line.count("}")
+    return has_ended and bool(_MORE_OF_A_SENTENCE.search(line))

@@ -16,7 +16,7 @@ OPENING_THOUGHTS = tuple(
     for channel in ("analysis", "commentary")
     for word in ("The ", "This ", "They ", "We ", "I ", "User ", "Need ", "Okay, ", "Let's ", "Let me ")
 )
-"""How such a text begins. gpt-oss reasons in English, whatever the language of its answer."""
+"""How reasoning begins when its tokens were deleted. gpt-oss reasons in English, whatever it answers in."""
 JUNK_SYMBOLS = "+#【】♀♂"
 ROLE = "|".join(ROLES)
 TOKEN = rf"<\|(?:{CONTROL_TOKEN_NAMES})\|>"
@@ -30,7 +30,12 @@ _SYNTAX = re.compile(
 )
 _LEAD_IN = re.compile(rf"[{JUNK_SYMBOLS}]{{0,24}}(?:numerusform)?(?:<[|/])?(?:(?:{ROLE}) {{0,2}}){{0,2}}\Z")
 _LEAD_IN_ENDS = (*JUNK_SYMBOLS, "numerusform", "<|", *ROLES)
-_ARGUMENTS = re.compile(r"""([^\n{]{0,80}?)\s*(\{(?:\s*\\?["'}.…]|\s*\Z|\r?\n).*|\*\*\* Begin|"tool_uses")""")
+_GAP_CHARS = 80
+_START_OF_AN_OBJECT = r"""\{(?:\s*\\?["'}.…]|\s*\Z|\r?\n)"""
+_ARGUMENTS = re.compile(
+    rf'(?P<gap>[^\n{{]{{0,{_GAP_CHARS}}}?)\s*(?P<arguments>{_START_OF_AN_OBJECT}.*|\*\*\* Begin|"tool_uses")'
+)
+# The start of a line, or punctuation, an emoji or a fence with any closing marks after it.
 _SENTENCE_END = re.compile(
     r"""(?:\A|\n|(?:(?<!e\.g)(?<!i\.e)(?<!\.\.)[.!?。！？।؟}\u2600-\u27bf\U0001f300-\U0001faff]|```)["'”)*]{0,2})\s*\Z"""
 )
@@ -49,24 +54,32 @@ def is_at_a_break(before: str) -> bool:
 
 
 class Marker:
-    """The text reads: `before`, `lead_in`, `syntax`, `after`. With a header, that is for example
-    `Saved.`, `+#+#assistant `, `to=functions.edit code`, ` 竹林 {"path":"a"}`.
+    """A marker of Harmony, with the text around it taken apart:
+
+    Saved.   +#+#assistant   to=functions.edit code   竹林   {"path":"a"}
+    before   lead_in         syntax                   gap    arguments
     """
 
     def __init__(self, before: str, text: str, quoted: Quoted, tool_names: Collection[str]) -> None:
         self.quoted = quoted
         self.tool_names = tool_names
+
         self.lead_in = lead_in_of(before)
         self.before = before.removesuffix(self.lead_in)
         self.line_before = self.before.rpartition("\n")[2]
+        self.line_up_to_syntax = self.line_before + self.lead_in
         self.at_a_break = is_at_a_break(self.before)
+
         syntax = _SYNTAX.match(text)
         self.is_syntax = syntax is not None
         self.syntax = syntax[0] if syntax else ""
-        self.recipient = (syntax[1] or "") if syntax else ""
-        """Empty unless the syntax starts with a `to=` header."""
+        self.recipient = syntax.groups("")[0] if syntax else ""
+        self.is_header = bool(self.recipient)
+        """Whether the syntax starts with `to=`, and not with a token or the like."""
+
         self.after = text[len(self.syntax) :]
         self.line_after = self.after.partition("\n")[0]
         arguments = _ARGUMENTS.match(self.after)
-        self.gap, self.arguments = arguments.groups() if arguments else (self.line_after[:80], "")
-        """What stands between the syntax and its arguments; and those, with the rest of their line."""
+        self.gap = arguments["gap"] if arguments else self.line_after[:_GAP_CHARS]
+        self.arguments = arguments["arguments"] if arguments else ""
+        """With the rest of their first line."""

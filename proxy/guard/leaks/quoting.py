@@ -29,10 +29,13 @@ class Quoting:
     def __init__(self) -> None:
         self._first_character = ""
         self._previous_line: str | None = None
+        """None until a line that is not blank has ended."""
         self._fence = ""
+        """The marks that opened the fence that the text is in."""
         self._in_docstring = False
         self._line_start = ""
         self._closer = ""
+        """The mark that would close the quotation that is open on this line."""
 
     def read(self, text: str) -> None:
         self._first_character = self._first_character or text.lstrip()[:1]
@@ -52,27 +55,35 @@ class Quoting:
         return "`" in self._closer and self._is_closed_in(line_so_far.rstrip("`"))
 
     def how_quoted(self, line_before: str, line_after: str, *, line_ends: bool) -> Quoted:
-        """How a marker at this place is quoted. Its line may go on past `line_after`."""
+        """How a marker at this place is quoted, if it is not surely so. Its line may go on past `line_after`."""
         if self._fence:
-            return Quoted.NO
+            return Quoted.NO  # the marker is glued to the marks that close the fence
         if _BLOCK_QUOTE.fullmatch(line_before):
             return Quoted.YES
-        if self._closer == '"' and self._first_character in "{[":
+        is_in_a_json_answer = self._closer == '"' and self._first_character in "{["
+        if is_in_a_json_answer:
             return Quoted.YES if line_before.endswith('"') else Quoted.PERHAPS
         if self._closer:
-            # A string may be long. A code span that is long, and not a sample from its start, is a stray backtick.
-            may_close_later = not line_ends and ("`" not in self._closer or line_before[-2:].strip() == "`")
-            if may_close_later or self._is_closed_in(line_after):
-                return Quoted.YES
-            return Quoted.NO if self._closer.startswith("```") else Quoted.PERHAPS
+            return self._how_quoted_after_a_mark(line_before, line_after, line_ends=line_ends)
         if _INDENTED.match(self._line_start) and self._previous_line is not None:
-            is_a_code_block = not self._previous_line and not line_before.strip()
-            return Quoted.YES if is_a_code_block else Quoted.PERHAPS
-        return Quoted.PERHAPS if self._in_docstring or _COMMENT_QUOTE_OR_TABLE.match(self._line_start) else Quoted.NO
+            starts_a_code_block = not self._previous_line and not line_before.strip()
+            return Quoted.YES if starts_a_code_block else Quoted.PERHAPS
+        is_set_apart = self._in_docstring or _COMMENT_QUOTE_OR_TABLE.match(self._line_start)
+        return Quoted.PERHAPS if is_set_apart else Quoted.NO
+
+    def _how_quoted_after_a_mark(self, line_before: str, line_after: str, *, line_ends: bool) -> Quoted:
+        # A string may be long. A backtick that stays open that long is a stray one, unless the marker follows it.
+        may_be_long = "`" not in self._closer or line_before[-2:].strip() == "`"
+        may_close_later = may_be_long and not line_ends
+        if may_close_later or self._is_closed_in(line_after):
+            return Quoted.YES
+        return Quoted.NO if self._closer.startswith("```") else Quoted.PERHAPS
 
     def _is_closed_in(self, text: str) -> bool:
         closers = _MARK.findall(text).count(self._closer)
-        return closers % 2 == 1 if self._closer == '"' else closers > 0  # arguments bring `"` in pairs
+        if self._closer == '"':
+            return closers % 2 == 1  # the marks of a call's own arguments come in pairs
+        return closers > 0
 
     def _end_line(self, line: str) -> None:
         if fence := _FENCE.match(line):
@@ -83,14 +94,21 @@ class Quoting:
                 self._fence = ""
         if self._previous_line is not None or line.strip():
             self._previous_line = line.strip()
-        self._line_start = self._closer = ""
+        self._line_start = ""
+        self._closer = ""
 
     def _read_mark(self, mark: str, before: str, after: str) -> None:
         if self._closer:
             is_apostrophe = mark in "'’" and after.isalpha()
             if mark == self._closer and not is_apostrophe:
                 self._closer = ""
-        elif before.endswith(("【", "】")) or after in ("}", "]", "】"):
-            return  # junk
-        elif mark == "`" or mark[0] not in "\"'`" or _BEFORE_OPENING_MARK.search(before):
+        elif _opens_a_quotation(mark, before, after):
             self._closer = mark if mark.startswith("`") else _CLOSERS.get(mark, "")
+
+
+def _opens_a_quotation(mark: str, before: str, after: str) -> bool:
+    is_amid_junk = before.endswith(("【", "】")) or after in ("}", "]", "】")
+    if is_amid_junk:
+        return False
+    could_also_close = mark[0] in "\"'`" and mark != "`"
+    return not could_also_close or bool(_BEFORE_OPENING_MARK.search(before))
