@@ -1,7 +1,8 @@
 """Counts the leak detector's alarms on real text: `python -m benchmarks.false_alarms [FOLDER…]`.
 
 Each file is scanned whole, as if a model had written it as its answer with no fence around it, and again as a
-call's arguments. Common tool names count as declared. With no folder it reads this environment's installed packages.
+call's arguments. Common tool names count as declared, and the proxy's own syntax as shown. With no folder it reads
+this environment's installed packages.
 """
 
 import sysconfig
@@ -13,6 +14,7 @@ import click
 
 from proxy.guard.leaks.arguments import is_suspect
 from proxy.guard.leaks.scanner import find_leak
+from proxy.repair.wording import QUOTE_OPENINGS
 
 SUFFIXES = {".md", ".rst", ".txt", ".py", ".pyi", ".js", ".mjs", ".ts", ".c", ".h", ".cpp", ".html", ".jinja"}
 TOOL_NAMES = {
@@ -20,6 +22,7 @@ TOOL_NAMES = {
     *("Bash", "Read", "Write", "Edit", "read_file", "write_file", "edit_file", "task", "run", "fetch", "search"),
     *("web_search", "get_weather", "get_current_weather", "calculator", "add", "multiply"),
 }
+OWN_OPENINGS = (*QUOTE_OPENINGS, "[turnguard]")
 MARKERS = ("to=", "<|", '"tool_uses"', "<tool_call>", "<function=", "<｜", "<arg_key>", "[TOOL_CALLS]", '{"name"')
 
 
@@ -39,10 +42,11 @@ def main(folders: tuple[Path, ...]) -> None:
     files = size = with_markers = alarms = suspects = 0
     seconds = 0.0
     for path, text in distinct_texts(folders or (Path(sysconfig.get_path("purelib")),)):
-        files, size = files + 1, size + len(text.encode())
+        files += 1
+        size += len(text.encode())
         with_markers += any(marker in text for marker in MARKERS)
         started = time.process_time()
-        leak = find_leak(text, TOOL_NAMES, families=True)
+        leak = find_leak(text, TOOL_NAMES, families=True, own=OWN_OPENINGS)
         seconds += time.process_time() - started
         if leak is not None:
             alarms += 1
