@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+from itertools import product
 
 import pytest
 from websockets import ConnectionClosedError
@@ -210,18 +211,25 @@ def output_for(fault):
     return [think(), say()] if fault == "cut-answer" else real_turn()
 
 
+def outcomes_of(fault):
+    """A call that was made again after the limit may have been shortened."""
+    return ("saved", "suspect") if fault == "limit" else ("saved",)
+
+
 def gzipped(*items):
     return plain(gzip.compress(json.dumps(whole(*items)).encode()), headers=[("content-encoding", "gzip")])
 
 
-@pytest.mark.parametrize("form", [stream, lambda *items: as_llama_cpp(stream(*items)), whole, gzipped])
-def test_the_proxy_saves_every_struck_turn_of_any_model(start_proxy, upstream, form):
-    proxy = start_proxy(inject=",".join(INJECTED_FAULTS))
-    for fault in INJECTED_FAULTS:
-        upstream.answer = lambda _, fault=fault: form(*output_for(fault))
+def test_the_proxy_saves_every_struck_turn_of_any_model(start_proxy, upstream):
+    forms = [stream, lambda *items: as_llama_cpp(stream(*items)), whole, gzipped]
+    # An outage takes a second, and strikes before there is a reply of any form.
+    cases = [*product(forms, sorted(set(INJECTED_FAULTS) - {"outage"})), (stream, "outage")]
+    proxy = start_proxy(inject=",".join(fault for _, fault in cases))
+    for form, fault in cases:
+        upstream.answer = lambda _, form=form, fault=fault: form(*output_for(fault))
         record = proxy.record_of(proxy.turn(model="my-own", stream=form not in (whole, gzipped)))
         assert record["injected"] == fault
-        assert record["outcome"] == "saved", record
+        assert record["outcome"] in outcomes_of(fault), record
 
 
 @pytest.fixture
@@ -231,34 +239,30 @@ def socket_upstream():
     server.close()
 
 
-@pytest.mark.parametrize("lane", [{}, {"stream_id": "a"}])
-def test_an_unstored_chain_on_a_socket_outlasts_every_fault(start_proxy, socket_upstream, lane):
-    chain = {}
-    with SocketClient(start_proxy(upstream=socket_upstream.url, inject=",".join(INJECTED_FAULTS))) as client:
-        for fault in INJECTED_FAULTS:
-            socket_upstream.answer = lambda _, fault=fault: stream(*output_for(fault))
-            answer = client.turn(store=False, **lane, **chain)
-            assert answer.record["injected"] == fault
-            assert answer.record["outcome"] == "saved", answer.record
-            results = [*map(script.result, answer.calls), script.ask()]
-            chain = {"previous_response_id": answer.response["id"], "input": results}
+def test_an_unstored_chain_on_a_socket_outlasts_every_fault(start_proxy, socket_upstream):
+    proxy = start_proxy(upstream=socket_upstream.url, inject=",".join(INJECTED_FAULTS * 2))
+    for lane in ({}, {"stream_id": "a"}):
+        chain = {}
+        with SocketClient(proxy) as client:
+            for fault in INJECTED_FAULTS:
+                socket_upstream.answer = lambda _, fault=fault: stream(*output_for(fault))
+                answer = client.turn(store=False, **lane, **chain)
+                assert answer.record["injected"] == fault
+                assert answer.record["outcome"] in outcomes_of(fault), answer.record
+                results = [*map(script.result, answer.calls), script.ask()]
+                chain = {"previous_response_id": answer.response["id"], "input": results}
 
 
-@pytest.mark.parametrize(
-    ("fault", "ending"), [("leak", events.COMPLETED), ("limit", events.INCOMPLETE), ("outage", events.ERROR)]
-)
-def test_an_observed_socket_meets_the_fault_and_goes_on(start_proxy, socket_upstream, fault, ending):
+def test_an_observed_socket_meets_each_fault_and_is_closed_only_by_a_cut(start_proxy, socket_upstream):
+    endings = {"leak": events.COMPLETED, "limit": events.INCOMPLETE, "outage": events.ERROR}
+    proxy = start_proxy(upstream=socket_upstream.url, inject=",".join([*endings, "cut-answer"]), mode="observe")
     socket_upstream.answer = lambda _: stream(*real_turn())
-    with SocketClient(start_proxy(upstream=socket_upstream.url, inject=fault, mode="observe")) as client:
-        struck, healthy = client.turn(), client.turn()
-    assert struck.types[-1] == ending
-    assert struck.record["injected"] == fault
-    assert len(healthy.calls) == 2
-    assert healthy.response["status"] == "completed"
-
-
-def test_an_observed_socket_is_closed_by_a_cut(start_proxy, socket_upstream):
-    socket_upstream.answer = lambda _: stream(*real_turn())
-    proxy = start_proxy(upstream=socket_upstream.url, inject="cut-call", mode="observe")
-    with SocketClient(proxy) as client, pytest.raises(ConnectionClosedError):
-        client.turn()
+    with SocketClient(proxy) as client:
+        for fault, ending in endings.items():
+            struck = client.turn()
+            assert struck.types[-1] == ending
+            assert struck.record["injected"] == fault
+        assert len(client.turn().calls) == 2  # the last fault does not fit a turn with no answer
+        socket_upstream.answer = lambda _: stream(say())
+        with pytest.raises(ConnectionClosedError):
+            client.turn()

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from email.utils import mktime_tz, parsedate_tz
 
 _NUMBER = re.compile(r"\d{1,13}(?:\.\d{1,12})?")
-_SECONDS_PER = {"ms": 0.001, "milli": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
+# By the start of a unit's name. The first that fits counts.
+_SECONDS_PER = {"ms": 0.001, "milli": 0.001, "mo": 30 * 86400.0, "s": 1.0, "m": 60.0, "h": 3600.0, "d": 86400.0}
 _DURATION = re.compile(rf"({_NUMBER.pattern}) ?({'|'.join(_SECONDS_PER)})[a-z]*,? ?")
 _ASKS_TO_WAIT = r'(?:try again|retry|resets?) (?:in|after) (?:about |~)?|please wait |"retrydelay": ?"'
 _DELAY_IN_WORDS = re.compile(rf"(?:{_ASKS_TO_WAIT})((?:{_DURATION.pattern})+)")

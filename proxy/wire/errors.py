@@ -25,6 +25,11 @@ _PASSING_CODE = re.compile(
 # Gateways give these the type `server_error` too.
 _LASTING_CODE = re.compile(r"invalid_(?!request_error)|context_length|content_filter|_policy|not_found|authentication")
 _LOST_PARENT = re.compile(r"previous.response", re.IGNORECASE)
+_REFUSES_A_FIELD = re.compile(
+    r"unsupported|(?:not|n.t|only|longer) support|implement|not (?:allowed|permitted)|disabled"
+    r"|(?:unknown|unrecogni.ed|unexpected|extra) (?!previous|resp)",
+    re.IGNORECASE,
+)
 # An image that timed out has the same code as a bad one.
 _SLOW_IMAGE = "Timeout while downloading"
 _SEARCHED_BYTES = 64 * 1024
@@ -144,6 +149,11 @@ class ApiError:
         if self.code in ("", self.kind) and _LOST_PARENT.search(f"{self.param} {self.message}"):
             return True
         return self.code == LOST_PARENT
+
+    @property
+    def parent_may_turn_up(self) -> bool:
+        """Whether a lost parent may only be slow to be stored. On a server that has no chains, it never will be."""
+        return self.is_lost_parent and not _REFUSES_A_FIELD.search(self.message)
 
     @cached_property
     def is_out_of_funds(self) -> bool:

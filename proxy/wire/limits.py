@@ -13,22 +13,25 @@ _SPENT_CODE = re.compile(
 )
 _SEPARATORS = re.compile(r"[\s_-]+|(?<=[a-z])(?=[A-Z])")
 _NEARBY = r"(?:[^.]|\.\d){0,40}?"
-_FUNDS = r"\b(?:credits?|balance|funds|(?<!retry )(?<!token )budget|spend(?:ing)?|allowance)\b"
+_OF_MONEY = "".join(f"(?<!{word} )" for word in ("retry", "token", "time", "thinking", "reasoning", "context"))
+_FUNDS = rf"\b(?:credits?(?! card)|balance|funds|{_OF_MONEY}budget|spend(?:ing)?|allowance)\b"
 _GONE = r"\b(?:insufficient|exhausted|depleted|exceeded|expired|used up|run out|ran out|not enough)\b"
-_NO_FUNDS = re.compile(
-    "|".join(
-        [
-            rf"{_FUNDS}{_NEARBY}(?:{_GONE}|too low|negative|is (?:empty|zero)|(?:limit|cap){_NEARBY}reached)",
-            rf"(?:{_GONE}|\b(?:out of|used all|no|requires more)\b)(?: (?!rate|limit)\w+){{0,3}} {_FUNDS}",
-            rf"\b(?:reached|hit)\b{_NEARBY}(?:{_FUNDS}|usage|billing) (?:limit|cap)",
-            r"(?:usage|billing) (?:limit|cap)(?: has been| was| is)? (?:reached|exceeded)",
-            r"exceeded your current quota|(?:insufficient|out of)(?: \w+)? quota|quota(?: has been| is)? used up",
-            rf"\b(?:account|billing|plan)\b{_NEARBY}(?:not active|inactive|suspended|disabled|deactivated|not enabled)",
-            rf"\b(?:trial|subscription|plan)\b{_NEARBY}(?:expired|has ended)",
-            r"payment (?:is )?required|arrear|overdue|past due|unpaid|余额不足|欠费|额度已用",
-        ]
-    )
+_WAYS_TO_SAY_NO_FUNDS = (
+    # "The balance is too low."
+    rf"{_FUNDS}{_NEARBY}(?:{_GONE}|too low|negative|is (?:empty|zero)|(?:limit|cap){_NEARBY}reached)",
+    # "You have used all your credits."
+    rf"(?:{_GONE}|\b(?:out of|used all|no|requires more)\b)(?: (?!rate|limit)\w+){{0,3}} {_FUNDS}",
+    # "You have hit your spending cap."
+    rf"\b(?:reached|hit)\b{_NEARBY}(?:{_FUNDS}|usage|billing) (?:limit|cap)",
+    r"(?:usage|billing) (?:limit|cap)(?: has been| was| is)? (?:reached|exceeded)",
+    # A bare "quota exceeded" is not among these, since Google says that of a limit per minute.
+    r"exceeded your current quota|(?:insufficient|out of)(?: \w+)? quota|quota(?: has been| is)? used up",
+    # "The account is suspended."
+    rf"\b(?:account|billing|plan)\b{_NEARBY}(?:not active|inactive|suspended|disabled|deactivated|not enabled)",
+    rf"\b(?:trial|subscription|plan)\b{_NEARBY}(?:expired|has ended)",
+    r"payment (?:is )?required|arrear|overdue|past due|unpaid|余额不足|欠费|额度已用",
 )
+_NO_FUNDS = re.compile("|".join(_WAYS_TO_SAY_NO_FUNDS))
 _LONG_PERIOD = re.compile(
     r"(?:\bper |/ ?|\bthis |\bfor the )(?:day|week|month)\b|\b(?:daily|weekly|monthly|[rt]pd)\b|tomorrow"
 )

@@ -32,6 +32,7 @@ TALK = [
     f"Its notes start with {NOTE}",
     f"The line {CALL} stands for a call.",
     f"The log says: {NOTE}",
+    f"Note: {CALL} stands for a call.",
     "[turnguard] marks a note.",
     "[Turnguard](https://example.com/) is a proxy.",
     "[Earlier call to the tool …] is how a call is quoted.",

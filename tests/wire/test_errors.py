@@ -54,6 +54,8 @@ def test_what_waiting_cannot_mend_lasts(lasting):
         error(429, "Limit on tokens per day reached. Try again in 4s."),
         error(429, "Limit exceeded: requests-per-day.", headers={"x-ratelimit-reset": "5"}),
         error(429, "Resource exhausted (check quota)."),
+        error(429, "Rate limit exceeded for accounts with no credit card."),
+        error(504, "Time budget exceeded."),
         error(498),
         error(402, "Insufficient credits for now.", headers={"retry-after": "1"}),
         error(503, "The retry budget is exhausted, and the load balancer has no backend."),
@@ -91,6 +93,18 @@ def test_the_delay_is_read_from_headers(status, headers, delay):
     assert error(status, headers=headers).delay == delay
 
 
+@pytest.mark.parametrize(
+    ("words", "delay"),
+    [
+        ("Retry after 20 milliseconds", 0.02),
+        ("It resets in 2 minutes, 5 seconds.", 125),
+        ("Retry in 1 month", 2_592_000),
+    ],
+)
+def test_the_delay_is_read_from_words(words, delay):
+    assert error(429, words).delay == delay
+
+
 def test_a_reset_is_read_from_the_body():
     headers = {"X-RateLimit-Reset": int(time.time() + 3600) * 1000}
     assert 3500 < error(429, headers=as_mapping([]), metadata={"headers": headers}).delay <= 3601
@@ -108,3 +122,16 @@ def test_a_request_was_turned_away_only_if_the_status_says_so():
     assert [status for status in statuses if error(status).was_turned_away] == [400, 402, 429, 498, 503]
     assert not ApiError.from_event({"error": {"code": "invalid_prompt"}}).was_turned_away
     assert ApiError.from_event({"error": {"code": "conversation_locked"}}).was_turned_away
+
+
+@pytest.mark.parametrize(
+    ("message", "may_turn_up"),
+    [
+        ("Previous response with id 'resp_1' not found.", True),
+        ("Unknown previous_response_id.", True),
+        ("This server does not support 'previous_response_id'.", False),
+        ("Unknown parameter: previous_response_id", False),
+    ],
+)
+def test_a_parent_may_turn_up_only_on_a_server_that_has_chains(message, may_turn_up):
+    assert error(400, message).parent_may_turn_up == may_turn_up

@@ -46,9 +46,12 @@ def is_introduced(before: str) -> bool:
 
 def is_an_imitation(before: str, text: str) -> bool:
     """Judges an unquoted opening that stands alone or is introduced."""
-    if _ARGUMENTS.match(text):
-        return True
-    return stands_alone(before) and not _sentence_runs_on(text)
+    has_arguments = _ARGUMENTS.match(text) is not None
+    if stands_alone(before):
+        return has_arguments or not _sentence_runs_on(text)
+    _, end_of_call, rest_of_line = text.partition("\n")[0].rpartition("}]")
+    is_a_sample = bool(end_of_call) and _sentence_runs_on(end_of_call + rest_of_line)
+    return has_arguments and not is_a_sample
 
 
 def _sentence_runs_on(text: str) -> bool:
