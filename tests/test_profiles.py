@@ -189,7 +189,7 @@ def test_the_start_names_each_profile_and_its_upstream(proxy, other):
 )
 def test_a_bad_profile_stops_the_start(monkeypatch, tmp_path, variable, value, cause):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("proxy.cli.serve.open_proxy", lambda *_: pytest.fail("it started"))
+    monkeypatch.setattr("proxy.cli.serve.listen", lambda *_: pytest.fail("it started"))
     callers = {name: None for name in os.environ if name.startswith("TURNGUARD_")}
     result = CliRunner().invoke(main, ["serve"], env=callers | {variable: value})
     assert variable in result.output

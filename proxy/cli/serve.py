@@ -5,8 +5,9 @@ import logging
 import os
 import resource
 import sys
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import TYPE_CHECKING
 
 import click
@@ -35,8 +36,8 @@ def serve() -> None:
     settings = load_settings()
     profiles = load_profiles(settings)
     stderr = Stderr()
-    proxy = open_proxy(settings, start_logging(stderr))
-    urls = {name: add_profile(proxy, name, profile) for name, profile in profiles.items()}
+    proxy = listen(settings, start_logging(stderr))
+    urls = _add_profiles(proxy, {MAIN: settings, **profiles})
     proxy.recorder.metrics.registry.register(stderr.dropped)
     prepare_for_load()
     log.info("Turnguard is listening on %s, in front of %s", proxy.address, _shown_upstream(settings))
@@ -52,6 +53,16 @@ def serve() -> None:
         proxy.serve_forever()
     finally:
         stderr.drain()
+
+
+def _add_profiles(proxy: "Proxy", profiles: Mapping[str, Settings]) -> dict[str, str]:
+    """Returns the URL of each. Those of one upstream share an endpoint, whose certificates are slow to load."""
+    endpoint_of = cache(reach_upstream)
+    urls = {}
+    for name, settings in profiles.items():
+        with _told_in_one_line(name):
+            urls[name] = proxy.add_profile(name, settings, endpoint_of(settings.upstream))
+    return urls
 
 
 def _shown_upstream(settings: Settings) -> str:
@@ -71,10 +82,8 @@ def listen(settings: Settings, on_record: Callable[[Record], None]) -> "Proxy":
     # Imported late: the server's libraries take most of a second to load, and `log` and `show` need none of them.
     from proxy.server.runner import Proxy
 
-    try:
+    with _told_in_one_line():
         return Proxy(settings, on_record)
-    except (StartError, LedgerError) as error:
-        raise click.ClickException(str(error)) from None
 
 
 def add_profile(
@@ -86,14 +95,21 @@ def add_profile(
     middleware: Callable[[ASGIApp], ASGIApp] | None = None,
 ) -> str:
     """Returns its URL, less `/v1`. The `environment` names the outbound proxy and the authorities to trust."""
-    try:
+    with _told_in_one_line(name):
         return proxy.add_profile(name, settings, reach_upstream(settings.upstream, environment, extra_ca), middleware)
-    except StartError as error:
-        raise click.ClickException(str(error) if name == MAIN else f"in the profile {name}, {error}") from None
+
+
+@contextmanager
+def _told_in_one_line(profile: str = MAIN) -> Iterator[None]:
+    try:
+        yield
+    except (StartError, LedgerError) as error:
+        where = "" if profile == MAIN else f"in the profile {profile}, "
+        raise click.ClickException(f"{where}{error}") from None
 
 
 def prepare_for_load() -> None:
-    """These changes are to the whole process, and a command that is started later would inherit the limit."""
+    """Tunes the whole process. Call it after starting any command, which would inherit the limit on descriptors."""
     _allow_many_connections()
     # A thread that reads a large body has to hand the GIL back at this interval, and the loop needs it for every token.
     sys.setswitchinterval(0.0002)
@@ -105,7 +121,7 @@ def prepare_for_load() -> None:
 def _allow_many_connections() -> None:
     """A stream takes two file descriptors, and the usual soft limit is 256 or 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    # macOS reports no hard limit, but refuses a soft one that is higher than this.
+    wanted = max(soft, 10_240) if hard == resource.RLIM_INFINITY else hard
     with suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (max(soft, 10_240) if hard == resource.RLIM_INFINITY else hard, hard)
-        )
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

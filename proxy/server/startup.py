@@ -30,7 +30,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 def refuse_own_address(upstream: str, host: str, port: int) -> None:
     if _is_own_address(upstream, host, port):
-        raise StartError(f"an UPSTREAM is the proxy itself ({host}:{port}); set it to the API behind the proxy")
+        raise StartError(f"UPSTREAM is the proxy itself ({host}:{port}); set it to the API behind the proxy")
 
 
 def _is_own_address(upstream: str, host: str, port: int) -> bool:

@@ -31,14 +31,11 @@ class Endpoint:
         self.host = url.netloc
         self.has_answered = False
         """An upstream that cannot be reached and never has answered is more likely a typo than an outage."""
-        self.tls = _tls_context(environment)
-        if extra_ca:
-            try:
-                self.tls.load_verify_locations(extra_ca)
-            except OSError as error:
-                raise ValueError(f"the certificates in {extra_ca} cannot be loaded: {error}") from None
+        self.tls = _tls_context(environment, extra_ca)
         self.proxy = _outbound_proxy(url, environment)
-        self._origin, self._path, self._query = f"{url.scheme}://{url.netloc}", url.path, url.query
+        self._origin = f"{url.scheme}://{url.netloc}"
+        self._path = url.path
+        self._query = url.query
 
     def url(self, path: str, query: str) -> str:
         """A query in UPSTREAM, such as Azure's `api-version`, supplies what the request's own lacks."""
@@ -59,8 +56,17 @@ class Endpoint:
         return "" if upstream_is_a_bare_host and is_for_azure else self._path
 
 
-def _tls_context(environment: Mapping[str, str]) -> ssl.SSLContext:
-    file, folder = environment.get("SSL_CERT_FILE") or None, environment.get("SSL_CERT_DIR") or None
+def _tls_context(environment: Mapping[str, str], extra_ca: str | None) -> ssl.SSLContext:
+    context = _with_authorities(environment.get("SSL_CERT_FILE") or None, environment.get("SSL_CERT_DIR") or None)
+    if extra_ca:
+        try:
+            context.load_verify_locations(extra_ca)
+        except OSError as error:
+            raise ValueError(f"the certificates in {extra_ca} cannot be loaded: {error}") from None
+    return context
+
+
+def _with_authorities(file: str | None, folder: str | None) -> ssl.SSLContext:
     if file or folder:
         try:
             return ssl.create_default_context(cafile=file, capath=folder)
@@ -91,7 +97,7 @@ def _outbound_proxy(upstream: SplitResult, environment: Mapping[str, str]) -> st
 
 
 def _proxies_in(environment: Mapping[str, str]) -> dict[str, str]:
-    """In Codex's order, in which the name in capitals wins."""
+    """For the environment of a Codex that `run` starts. To Codex, unlike Python, the name in capitals wins."""
     return {
         scheme: value
         for scheme in ("http", "https", "all", "no")
@@ -108,4 +114,5 @@ def _is_exempt(upstream: SplitResult, no_proxy: str) -> bool:
         with suppress(ValueError):
             if ipaddress.ip_address(hostname) in ipaddress.ip_network(entry, strict=False):
                 return True
-    return sys.platform == "darwin" and bool(urllib.request.proxy_bypass(upstream.netloc))  # the system's own list
+    # macOS has a list of its own, in the system's settings.
+    return sys.platform == "darwin" and bool(urllib.request.proxy_bypass(upstream.netloc))

@@ -11,11 +11,14 @@ from functools import cached_property
 
 import httpx
 
+from tests.support.forked import ForkedTurnguard, run_turnguard
 from tests.support.promises import Seen
 from tests.support.script import request
 
 TURNGUARD = [sys.executable, "-m", "proxy"]
 KEY = "sk-test-never-stored"
+# Without its bytecode, each start would compile the whole package again.
+_LEFT_OUT = re.compile(r"turnguard|openai|codex|.*_proxy|PYTHONDONTWRITEBYTECODE", re.IGNORECASE)
 _COUNTING = """
 import asyncio, gc, runpy, signal, sys
 def count(*_):
@@ -31,9 +34,7 @@ COUNTING = [sys.executable, "-c", _COUNTING]
 
 def clean_environment(**variables):
     """Nothing of the caller's that could send a request anywhere but to loopback."""
-    kept = {
-        name: value for name, value in os.environ.items() if not re.match(r"(?i)turnguard|openai|codex|.*_proxy", name)
-    }
+    kept = {name: value for name, value in os.environ.items() if not _LEFT_OUT.match(name)}
     return kept | {name: str(value) for name, value in variables.items()}
 
 
@@ -83,12 +84,19 @@ class RunningProxy:
         settings = {"upstream": upstream, "port": 0, "ledger": folder / "turns.db"} | settings
         variables = {f"TURNGUARD_{name.upper()}": value for name, value in settings.items()}
         self.environment = clean_environment(**variables, **(environment or {}))
-        self._command = [*launcher, *TURNGUARD, "serve", *arguments]
+        self._arguments = ["serve", *arguments]
+        self._launcher = launcher
+        # Some variables, such as the allocator's, are read only when a program is loaded.
+        self._may_fork = not launcher and not environment
         self.start()
 
     def start(self):
         with (self.folder / "log").open("wb") as log:
-            self.process = subprocess.Popen(self._command, env=self.environment, cwd=self.folder, stderr=log)
+            if self._may_fork:
+                self.process = ForkedTurnguard(self._arguments, self.environment, self.folder, stderr=log.name)
+            else:
+                command = [*self._launcher, *TURNGUARD, *self._arguments]
+                self.process = subprocess.Popen(command, env=self.environment, cwd=self.folder, stderr=log)
         started = wait_for(lambda: re.search(r"BASE_URL=(http://[\d.]+:(\d+))", self.log) or self.process.poll())
         assert self.process.poll() is None, self.log
         self.address, self.port, self.url = started[1], int(started[2]), f"{started[1]}/v1"
@@ -123,6 +131,4 @@ class RunningProxy:
         return self.client.get(f"/_turnguard/turns/{answer.told('id')}").raise_for_status().json()
 
     def command(self, *arguments):
-        return subprocess.run(
-            [*TURNGUARD, *arguments], env=self.environment, cwd=self.folder, capture_output=True, text=True
-        )
+        return run_turnguard(arguments, self.environment, self.folder)
