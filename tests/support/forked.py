@@ -6,6 +6,7 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
@@ -16,6 +17,7 @@ _context.set_forkserver_preload(["pytest", "proxy.cli.main", "proxy.server.runne
 def _become_turnguard(arguments, environment, folder, stdout, stderr):
     os.environ.clear()
     os.environ.update(environment)
+    time.tzset()
     os.chdir(folder)
     for descriptor, path in [(1, stdout), (2, stderr)]:
         with open(path, "ab") as file:

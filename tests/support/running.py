@@ -19,6 +19,7 @@ TURNGUARD = [sys.executable, "-m", "proxy"]
 KEY = "sk-test-never-stored"
 # Without its bytecode, each start would compile the whole package again.
 _LEFT_OUT = re.compile(r"turnguard|openai|codex|.*_proxy|PYTHONDONTWRITEBYTECODE", re.IGNORECASE)
+_READ_ON_LOADING = ("MALLOC_", "LD_", "PYTHON")
 _COUNTING = """
 import asyncio, gc, runpy, signal, sys
 def count(*_):
@@ -86,8 +87,7 @@ class RunningProxy:
         self.environment = clean_environment(**variables, **(environment or {}))
         self._arguments = ["serve", *arguments]
         self._launcher = launcher
-        # Some variables, such as the allocator's, are read only when a program is loaded.
-        self._may_fork = not launcher and not environment
+        self._may_fork = not launcher and not any(name.startswith(_READ_ON_LOADING) for name in environment or {})
         self.start()
 
     def start(self):
