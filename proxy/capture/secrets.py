@@ -123,9 +123,9 @@ def _unescaped(text: str) -> str:
 
 
 def _any_spelling_of(character: str) -> str:
-    """As it is, or escaped for JSON (any number of times), for a URL or for HTML."""
+    """As it is, or escaped for JSON (up to four times over), for a URL or for HTML."""
     code = ord(character)
-    escapes = [rf"\\++u{code:04x}", f"%{code:02x}", f"&#0*{code};", f"&#x0*{code:x};"]
+    escapes = [rf"\\{{1,16}}+u{code:04x}", f"%{code:02x}", f"&#0*{code};", f"&#x0*{code:x};"]
     if code in codepoint2name:
         escapes.append(f"&{codepoint2name[code]};")
-    return rf"(?:(?i:{'|'.join(escapes)})|\\*{re.escape(character)})"
+    return rf"(?:(?i:{'|'.join(escapes)})|\\{{0,16}}{re.escape(character)})"
