@@ -36,7 +36,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: turnguard
-          image: turnguard:0.3.0
+          image: turnguard:0.4.0
           env:
             - name: TURNGUARD_UPSTREAM
               value: https://api.openai.com/v1

@@ -19,7 +19,7 @@ spec:
           type: RuntimeDefault
       initContainers:
         - name: turnguard
-          image: turnguard:0.3.0
+          image: turnguard:0.4.0
           restartPolicy: Always
           env:
             - name: TURNGUARD_UPSTREAM
@@ -60,7 +60,7 @@ spec:
               mountPath: /data
       containers:
         - name: agent
-          image: turnguard-example-agent:0.3.0
+          image: turnguard-example-agent:0.4.0
           env:
             - name: OPENAI_BASE_URL
               value: http://127.0.0.1:8742/v1
