@@ -86,8 +86,10 @@ class ProfileSettings(BaseModel, str_strip_whitespace=True):
             )
         if url.username is not None:
             raise ValueError("it may not hold a user name or password: the proxy passes on each client's own key")
-        if url.port == 0 or not typed.isascii() or len(typed.split()) > 1:
-            raise ValueError("it may hold no spaces and only ASCII, and its port may not be 0")
+        if not typed.isascii() or len(typed.split()) > 1:
+            raise ValueError("it may hold no spaces, and only ASCII")
+        if url.port == 0:
+            raise ValueError("its port may not be 0")
         path = (url.path.rstrip("/") or "/v1").removesuffix("/responses")
         if path.endswith("/chat/completions"):
             raise ValueError("it must be the base URL of the Responses API, without /chat/completions")

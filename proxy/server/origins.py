@@ -19,20 +19,26 @@ def is_foreign_page(method: str, headers: Headers, *, on_loopback: bool) -> bool
     could read whatever a keyless upstream answers, so it is refused with any key.
     """
     origin = header(headers, b"origin").lower()
-    if not origin.startswith(("http://", "https://")) or is_loopback(site := host_in(origin.partition("://")[2])):
+    scheme, _, authority = origin.partition("://")
+    site = host_in(authority)
+    if scheme not in ("http", "https") or is_loopback(site):
         return False
-    if on_loopback and host_in(header(headers, b"host").lower()) == site:
+    resolves_to_this_machine = on_loopback and host_in(header(headers, b"host").lower()) == site
+    if resolves_to_this_machine:
         return True
     is_preflight = method == "OPTIONS" and bool(header(headers, b"access-control-request-method"))
     return not is_preflight and not _brings_a_key(headers)
 
 
 def host_in(authority: str) -> str:
-    return authority[1:].partition("]")[0] if authority.startswith("[") else authority.partition(":")[0]
+    """The host in `name:port` or `[address]:port`."""
+    if authority.startswith("["):
+        return authority[1:].partition("]")[0]
+    return authority.partition(":")[0]
 
 
 def _brings_a_key(headers: Headers) -> bool:
     bearer = header(headers, b"authorization").lower().removeprefix("bearer").strip()
     # A browser cannot set headers on a WebSocket, so OpenAI takes the key as a subprotocol.
     in_a_subprotocol = "api-key." in header(headers, b"sec-websocket-protocol")
-    return bool(bearer or header(headers, b"api-key") or header(headers, b"x-api-key") or in_a_subprotocol)
+    return any([bearer, header(headers, b"api-key"), header(headers, b"x-api-key"), in_a_subprotocol])

@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from proxy.settings import PREFIX
-from proxy.upstream.endpoint import Endpoint
+from proxy.upstream.endpoint import Endpoint, port_of
+
+_Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 class StartError(Exception):
@@ -17,9 +19,7 @@ class StartError(Exception):
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
-        )
+        return socket.create_server((host, port), family=_family_of(host), backlog=2048)
     except (OSError, TypeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise StartError(
@@ -35,26 +35,32 @@ def refuse_own_address(upstream: str, host: str, port: int) -> None:
 
 def _is_own_address(upstream: str, host: str, port: int) -> bool:
     url = urlsplit(upstream)
-    if (url.port or (443 if url.scheme == "https" else 80)) != port:
+    if port_of(url) != port:
         return False
     try:
         addresses = {ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(url.hostname, port)}
     except OSError:
         return False
-    own = ipaddress.ip_address(host)
-    return any(
-        each == own or each.is_unspecified or (own.is_unspecified and _is_this_machine(each)) for each in addresses
-    )
+    return any(_reaches(address, ipaddress.ip_address(host)) for address in addresses)
 
 
-def _is_this_machine(address: ipaddress.IPv4Address | ipaddress.IPv6Address) -> bool:
+def _reaches(address: _Address, listener: _Address) -> bool:
+    """Whether a connection to this address would come to that listener. 0.0.0.0 and :: are "unspecified"."""
+    if address == listener or address.is_unspecified:
+        return True
+    return listener.is_unspecified and _is_this_machine(address)
+
+
+def _is_this_machine(address: _Address) -> bool:
     try:
-        socket.create_server(
-            (str(address), 0), family=socket.AF_INET6 if address.version == 6 else socket.AF_INET
-        ).close()
+        socket.create_server((str(address), 0), family=_family_of(str(address))).close()
     except OSError:
         return False
     return True
+
+
+def _family_of(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 def reach_upstream(url: str, environment: Mapping[str, str] = os.environ, extra_ca: str | None = None) -> Endpoint:

@@ -13,14 +13,18 @@ import certifi
 import truststore
 
 CONNECT_SECONDS = 10
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def host_and_port(base_url: str) -> str:
     """How an upstream is named in records and metrics. Its path and query are left out, since they may be secret."""
     url = urlsplit(base_url)
-    if url.port:
-        return url.netloc.lower()
-    return f"{url.netloc.lower().removesuffix(':')}:{443 if url.scheme == 'https' else 80}"
+    host = url.hostname or ""
+    return f"[{host}]:{port_of(url)}" if ":" in host else f"{host}:{port_of(url)}"
+
+
+def port_of(url: SplitResult) -> int:
+    return url.port or _DEFAULT_PORTS[url.scheme]
 
 
 class Endpoint:
@@ -109,7 +113,8 @@ def _is_exempt(upstream: SplitResult, no_proxy: str) -> bool:
     hostname = upstream.hostname or ""
     for entry in map(str.strip, no_proxy.lower().split(",")):
         domain = "." + entry.lstrip(".")
-        if entry == "*" or any(f".{host}".endswith(domain) for host in (hostname, upstream.netloc.lower())):
+        is_within_domain = any(f".{host}".endswith(domain) for host in (hostname, upstream.netloc.lower()))
+        if entry == "*" or is_within_domain:
             return True
         with suppress(ValueError):
             if ipaddress.ip_address(hostname) in ipaddress.ip_network(entry, strict=False):

@@ -24,7 +24,7 @@ def response_of(problem: Problem) -> Response:
 
 
 class Connection:
-    """A reply that is left without `end` makes uvicorn drop the connection, so the client cannot take it for whole."""
+    """One request and its reply. If the reply is left without `end`, uvicorn drops the connection."""
 
     def __init__(self, receive: Receive, send: Send, hang_up: Callable[[], None]) -> None:
         self.status: int | None = None
@@ -43,7 +43,8 @@ class Connection:
                 return
             yield message["body"]
         self._hang_up()
-        await asyncio.Future()  # half a body must not look whole to upstream
+        # Wait to be cancelled. To return would make half a body look whole.
+        await asyncio.Future()
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status = status

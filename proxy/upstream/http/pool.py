@@ -20,12 +20,13 @@ from proxy.wire.codec import Bytes
 Body = Bytes | AsyncIterable[bytes]
 
 _SLICE_BYTES = 256 * 1024
-# What is read ahead, and the events parsed from one read, are not counted towards MAX_BUFFERED_BYTES.
+# This is small, because MAX_BUFFERED_BYTES counts neither what is read ahead nor the events of one read.
 _READ_BYTES = 32 * 1024
 _MAX_HEADER_BYTES = 64 * 1024
 # uvicorn and Node, which many upstreams run on, close an idle connection after five seconds.
 _IDLE_CONNECTION_SECONDS = 4
 _TCP_KEEPALIVE_SECONDS = 30
+# macOS has its own name for this option.
 _TCP_KEEPIDLE: int = getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE")  # noqa: B009
 _BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
 
@@ -39,7 +40,8 @@ class HttpResponse:
         self.headers = end_to_end([(name.lower(), value) for name, value in response.raw_headers])
         self._host = host
         self._response = response
-        self._is_cut = self._is_stopped = False
+        self._is_cut = False
+        self._is_stopped = False
 
     async def read(self) -> bytes:
         """The next piece of the body, and nothing at its end."""
@@ -54,7 +56,9 @@ class HttpResponse:
                 self.close()
                 if last:
                     return last
-        raise Stopped if self._is_stopped else Cut(f"the connection to {self._host} broke before the reply had ended")
+        if self._is_stopped:
+            raise Stopped
+        raise Cut(f"the connection to {self._host} broke before the reply had ended")
 
     def close(self) -> None:
         """Closes the connection too, unless the reply has ended."""
@@ -62,6 +66,7 @@ class HttpResponse:
         self._response.release()
 
     def stop(self) -> None:
+        """The proxy is shutting down, so the next read raises `Stopped`."""
         self._is_stopped = True
         self._response.close()
 
@@ -98,21 +103,21 @@ class HttpPool:
     async def _send(self, session: aiohttp.ClientSession, head: RequestHead, body: Body) -> HttpResponse:
         if self._is_closed:
             raise Stopped
+        headers = [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in head.headers]
         try:
             answer = await session.request(
                 head.method,
                 yarl.URL(self.endpoint.url(head.path, head.query), encoded=True),
-                headers=CIMultiDict(
-                    [(name.decode("latin-1"), value.decode(errors="replace")) for name, value in head.headers]
-                ),
-                data=body or None if isinstance(body, Bytes) and len(body) <= _SLICE_BYTES else _in_slices(body),
+                headers=CIMultiDict(headers),
+                data=_as_payload(body),
                 allow_redirects=False,
                 proxy=self.endpoint.proxy,
             )
         except _BROKEN as error:
             raise self._named(error) from None
         self.endpoint.has_answered = True
-        self._responses.add(response := HttpResponse(self.endpoint.host, answer))
+        response = HttpResponse(self.endpoint.host, answer)
+        self._responses.add(response)
         return response
 
     @cached_property
@@ -149,9 +154,15 @@ class HttpPool:
         return Cut(f"the connection to {self.endpoint.host} failed before a reply came ({type(error).__name__})")
 
 
-async def _in_slices(body: Body) -> AsyncIterator[memoryview]:
-    """Before each slice other streams move, and a refusal that has come in mid-upload is read."""
-    async for piece in body if isinstance(body, AsyncIterable) else _as_one_piece(body):
+def _as_payload(body: Body) -> Bytes | AsyncIterator[memoryview] | None:
+    if isinstance(body, Bytes) and len(body) <= _SLICE_BYTES:
+        return body or None
+    return _in_slices(body if isinstance(body, AsyncIterable) else _as_one_piece(body))
+
+
+async def _in_slices(pieces: AsyncIterable[Bytes]) -> AsyncIterator[memoryview]:
+    """Lets the event loop run before each slice, so that other streams move, and an early refusal is read."""
+    async for piece in pieces:
         for start in range(0, len(piece), _SLICE_BYTES):
             await asyncio.sleep(0)
             yield memoryview(piece)[start : start + _SLICE_BYTES]
