@@ -111,3 +111,15 @@ def test_only_listed_headers_are_kept(capturing):
     _, entry = entries_of(capturing.turn(refusal("No."), headers=[("user-agent", "a/1"), ("x-other", "b")]))
     assert entry["request"]["headers"] == [{"name": "user-agent", "value": "a/1"}]
     assert entry["response"]["headers"] == [{"name": "x-request-id", "value": "req_1"}]
+
+
+def test_a_tools_header_is_blanked_however_short_it_is(capturing):
+    tool = {"type": "mcp", "server_label": "mail", "headers": {"X-Pin": "123"}}
+    (kept,) = sent_in(capturing.turn(refusal("No."), request=request(tools=[tool])))["tools"]
+    assert kept == tool | {"headers": {"X-Pin": "[blanked]"}}
+
+
+def test_the_logprobs_of_a_text_do_not_spell_its_secret(capturing):
+    part = {"type": "output_text", "text": KEY, "logprobs": [{"token": "sk-a/b+c&"}, {"token": "hidden"}]}
+    body = json.dumps(script.whole(say() | {"content": [part]})).encode()
+    assert "hidden" not in capturing.turn((200, body), headers=BEARER).read_text()
