@@ -15,9 +15,10 @@ MAY_IMPORT = {
     "guard": {"wire"},
     "record": {"wire"},
     "upstream": {"wire"},
-    "turn": {"wire", "repair", "guard", "record", "upstream"},
-    "server": {"turn", "guard", "upstream", "record", "wire"},
-    "cli": {"server", "upstream", "record", "wire"},
+    "capture": {"wire", "upstream", "record"},
+    "turn": {"capture", "wire", "repair", "guard", "record", "upstream"},
+    "server": {"capture", "turn", "guard", "upstream", "record", "wire"},
+    "cli": {"capture", "server", "upstream", "record", "wire"},
 }
 PURE = ("wire", "repair", "guard")
 IO_AND_CLOCKS = {"asyncio", "time", "datetime", "os", "pathlib", "socket", "sqlite3", "logging", "random", "aiohttp"}

@@ -11,6 +11,8 @@ from proxy.wire.codec import Json, as_object, as_text, objects_in
 from proxy.wire.events import Event
 from proxy.wire.items import text_part
 
+# Enough of a leak to name the tools that it addresses.
+_MOST_LEAKED_CHARS = 64 * 1024
 _FIRST_WORD = re.compile(r"\s*([^\W\d_]+)(?:\Z|[\s,.!?:;'’])")
 _ROLES_AND_CHANNELS = ("assistant", "analysis", "commentary", "final", "functions", "developer", "system", "user")
 
@@ -21,8 +23,9 @@ class AssistantMessage(Item):
         self.blank = True
         self.has_clean_head = False
         self.has_refusal = False
-        self.leaked_tools: list[str] = []
-        self.has_passed_a_leak = False
+        self.leaked_text = ""
+        """The start of the text from its leak on, if it has one."""
+        self._looks_for_other_families = policy.scans_other_families
         self.part_index = 0
         self._part_start = 0
         self._clean_parts: dict[int, str] = {}
@@ -38,12 +41,23 @@ class AssistantMessage(Item):
         """Rather than a preamble. Without a `phase` it could be either."""
         return not self.blank and self.body.get("phase") != "commentary"
 
+    @property
+    def has_passed_a_leak(self) -> bool:
+        return bool(self.leaked_text) and not self.fault
+
+    @property
+    def leaked_tools(self) -> list[str]:
+        return leaked_tools(self.leaked_text, self.policy.tool_names) if self.leaked_text else []
+
     def take(self, event: Event) -> None:
         kind = event.type
-        if kind == events.TEXT_DELTA and not self.fault:
-            self.part_index = event.content_index or 0
-            self._add(event.delta or "")
-            return
+        if kind == events.TEXT_DELTA:
+            if self.leaked_text and len(self.leaked_text) < _MOST_LEAKED_CHARS:
+                self.leaked_text += event.delta or ""
+            if not self.fault:
+                self.part_index = event.content_index or 0
+                self._add(event.delta or "")
+                return
         if kind == events.TEXT_DONE:
             self._end_part(event.content_index or 0, as_text(event.text))
         elif kind == events.PART_DONE:
@@ -66,11 +80,16 @@ class AssistantMessage(Item):
 
     def let_leak_pass(self) -> None:
         """Another family's syntax is delivered when it cannot be retried, since some clients parse it."""
-        self.fault, self.has_passed_a_leak = None, True
+        self.fault = None
+        self._looks_for_other_families = False
         self._scanner.let_pass()
         self._add("")
         if self.done:
             self.confirm(self.body)
+
+    def excuse_leak(self) -> None:
+        """The client lives with this syntax, so to it the text is no leak."""
+        self.leaked_text = ""
 
     def finish(self, body: Json) -> None:
         super().finish(body)
@@ -97,8 +116,9 @@ class AssistantMessage(Item):
         return self.body | {"status": "completed", "content": [text_part(text) for _, text in sorted(texts.items())]}
 
     def _new_scanner(self) -> Scanner:
-        families = self.policy.scans_other_families and not self.has_passed_a_leak
-        return Scanner(self.policy.tool_names, harmony=self.scanned, families=families)
+        policy = self.policy
+        families = self._looks_for_other_families
+        return Scanner(policy.tool_names, harmony=self.scanned, families=families, own=policy.own_syntax)
 
     def _clear(self, characters: int) -> None:
         self.blank, self.has_clean_head = False, True
@@ -139,13 +159,17 @@ class AssistantMessage(Item):
             self._add(text[len(streamed) :] if text.startswith(streamed) else "", last=True)
         if self.fault:
             return
-        unscanned = self.scanned and (index in self._clean_parts or not text.startswith(streamed))
-        if unscanned and (leak := find_leak(text, self.policy.tool_names)) is not None:
+        is_new_text = index in self._clean_parts or not text.startswith(streamed)
+        if is_new_text and (leak := self._find_leak(text)) is not None:
             self._note_leak(LEAKED, text[leak:])
         elif index not in self._clean_parts:
             self._clean_parts[index] = text or streamed
             self._part_start += self._scanner.length
             self._scanner = self._new_scanner()
 
+    def _find_leak(self, text: str) -> int | None:
+        return find_leak(text, self.policy.tool_names, harmony=self.scanned, own=self.policy.own_syntax)
+
     def _note_leak(self, fault: Fault, text: str) -> None:
-        self.fault, self.leaked_tools = fault, leaked_tools(text, self.policy.tool_names)
+        self.fault = fault
+        self.leaked_text = text[:_MOST_LEAKED_CHARS]

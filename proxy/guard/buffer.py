@@ -6,7 +6,7 @@
     a call that the response may wait for         when it is whole
     anything else                                 at once
 
-An item with a fault blocks the queue. What is still here when the attempt ends is for `endings` to decide.
+An item with a fault blocks the queue. What is still here when the attempt ends is for the finisher to decide.
 """
 
 from collections import deque
@@ -17,7 +17,7 @@ from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import OVERGROWN, Call, Item, Reasoning
 from proxy.guard.output_items import OutputItems
 from proxy.guard.policy import Policy, read_limit
-from proxy.guard.verdict import Verdict
+from proxy.guard.verdict import Verdict, of_excess, of_fault
 from proxy.guard.writer import ResponseWriter
 from proxy.wire.events import ERRORS, Event
 
@@ -44,6 +44,7 @@ class Buffer:
         self._policy = policy
         self._settings = policy.settings
         self._hold_all = policy.hold_all
+        self._holds_for_proof = policy.holds_for_proof
         self._searched_up_to = 0
 
     @property
@@ -60,18 +61,20 @@ class Buffer:
             self._writer.admit(event, item, item.text_end)
             return None
         self.hold(event, item)
+        if self._holds_for_proof and isinstance(item, Call) and item.is_awaited:
+            self._holds_for_proof = False
         self.release_cleared()
         return self._overflow() if self.size > self._settings.max_held_bytes else None
 
     def hold(self, event: Event, item: Item | None = None) -> None:
-        if self._policy.is_observing and event.delta and not isinstance(item, AssistantMessage):
-            return  # the client has it already, and no verdict depends on it
-        frame = self._policy.to_frame(event)
+        if event.delta and not (self._policy.keeps_deltas or isinstance(item, AssistantMessage)):
+            return
+        frame = self._policy.transport.to_frame(event)
         self._held.append(Held(frame, item, item.text_end if item else 0, event.type in ERRORS))
         self.size += max(len(frame), _LEAST_FRAME_COST)
 
     def release_cleared(self) -> None:
-        if not self._hold_all:
+        if not (self._hold_all or self._holds_for_proof):
             self._drain(forced=False)
 
     def release_envelope(self) -> None:
@@ -83,7 +86,7 @@ class Buffer:
         if held.item and held.item.is_omitted:
             self._writer.expect_gaps()
         else:
-            self._writer.admit(self._policy.from_frame(held.frame), held.item, held.text_end)
+            self._writer.admit(self._policy.transport.from_frame(held.frame), held.item, held.text_end)
 
     def take_where(self, items: Container[Item | None] | None = None) -> list[Held]:
         """Hand over the events of these items, or all events, and hold them no longer."""
@@ -100,22 +103,25 @@ class Buffer:
         limit = self._settings.max_held_bytes + growing
         if self.size <= limit:
             return None
-        self._hold_all = False
-        self._drain(forced=True)
+        if not self._holds_for_proof:
+            self._hold_all = False
+            self._drain(forced=True)
         if self.size <= max(limit, read_limit(self._settings)):
             return None
         blocking = self._held[0].item
-        fault = blocking and (blocking.fault or (OVERGROWN if isinstance(blocking, Call) else None))
-        return Verdict.of_fault(fault) if fault else Verdict.of_excess("text that could not be cleared")
+        if blocking and blocking.fault:
+            return of_fault(blocking.fault)
+        return of_fault(OVERGROWN) if isinstance(blocking, Call) else of_excess("text that could not be cleared")
 
     def _drain(self, *, forced: bool) -> None:
         items = self._output.items
         while self._held:
             _, item, text_end, _ = self._held[0]
             if item is None:
-                if not forced and not (items and self._may_leave(items[0], forced)):
-                    return
-            elif not item.is_omitted and (text_end > item.cleared or not self._may_leave(item, forced)):
+                may_leave = forced or (bool(items) and self._may_leave(items[0], forced))
+            else:
+                may_leave = item.is_omitted or (text_end <= item.cleared and self._may_leave(item, forced))
+            if not may_leave:
                 return
             self._release()
 
@@ -150,6 +156,5 @@ class Buffer:
 
 def _waits_for_a_later_item(item: Item) -> bool:
     if isinstance(item, Call) and item.whole and not item.is_omitted:
-        # Upstream may wait in mid-response for the output of such a call.
-        return item.body.get("async") is not True and not item.policy.request.is_multi_agent
+        return not item.is_awaited
     return item.only_leads or item.is_omitted

@@ -1,23 +1,27 @@
 """How a failure is put to a client. Its status, its code and even its words decide whether the client tries again."""
 
-from proxy.guard.verdict import UNREACHABLE, Verdict
+from proxy.guard.verdict import CallLost, Failure, Faulty, Unreached, UpstreamFailure
 from proxy.wire import events
 from proxy.wire.codec import as_object
 from proxy.wire.errors import LOST_PARENT, ApiError, Problem
 from proxy.wire.events import Event
-from proxy.wire.reasons import Reason
 
 _MOST_NAMES = 16
 
 
-def problem_of(verdict: Verdict, dropped_calls: list[str], *, has_effects: bool) -> Problem:
-    text = f"{verdict.reason}: {verdict.failure}." + (f" Not run: {listed(dropped_calls)}." if dropped_calls else "")
-    if verdict.error:
-        return _with_upstreams_fields(verdict.error, f"Turnguard: {text}")
-    if verdict.truncated or (verdict.reason in (Reason.LEAK, Reason.MALFORMED) and has_effects):
-        # `invalid_prompt` is a misnomer, but it is the code on which Codex stops instead of sending the turn again.
-        return Problem(400, "invalid_prompt", f"Turnguard: {text}")
-    return inviting_a_retry(text, is_unreachable=verdict.error_code == UNREACHABLE)
+def problem_of(failure: Failure, dropped_calls: list[str], *, has_effects: bool) -> Problem:
+    text = f"{failure.reason}: {failure.description}."
+    if dropped_calls:
+        text += f" Not run: {listed(dropped_calls)}."
+    match failure:
+        case UpstreamFailure(error=error):
+            return _with_upstreams_fields(error, f"Turnguard: {text}")
+        case CallLost():
+            return _final(text)
+        case Faulty() if has_effects:
+            return _final(text)
+        case _:
+            return inviting_a_retry(text, is_unreachable=isinstance(failure, Unreached))
 
 
 def inviting_a_retry(text: str, *, is_unreachable: bool = False) -> Problem:
@@ -25,12 +29,22 @@ def inviting_a_retry(text: str, *, is_unreachable: bool = False) -> Problem:
     return Problem(502, "server_error", f"Turnguard: server error: {text}", retry_after=10 if is_unreachable else 0)
 
 
+def _final(text: str) -> Problem:
+    """`invalid_prompt` is a misnomer, but it is the code on which Codex stops instead of sending the turn again."""
+    return Problem(400, "invalid_prompt", f"Turnguard: {text}")
+
+
 def _with_upstreams_fields(error: ApiError, fallback: str) -> Problem:
     message = error.message or fallback
     if error.is_transient and "server error" not in message.lower():
         message += " (server error)"
-    status = 429 if error.is_out_of_funds else 400 if error.is_lasting else 502
-    return Problem(status, error.code or "server_error", message, error.kind, error.param)
+    return Problem(_status_for(error), error.code or "server_error", message, error.kind, error.param)
+
+
+def _status_for(error: ApiError) -> int:
+    if error.is_out_of_funds:
+        return 429
+    return 400 if error.is_lasting else 502
 
 
 def as_socket_error(event: Event, error: ApiError) -> Event:
@@ -41,7 +55,8 @@ def as_socket_error(event: Event, error: ApiError) -> Event:
     if not detail.get("code") and error.is_lost_parent:
         detail = detail | {"code": LOST_PARENT}
     needed = {"type": events.ERROR, "status": payload.get("status") or problem.status, "error": detail}
-    return event if payload | needed == payload else events.rewrite(event, **needed)
+    has_it_all = payload | needed == payload
+    return event if has_it_all else events.rewrite(event, **needed)
 
 
 def error_fields(problem: Problem) -> dict[str, object]:

@@ -31,6 +31,7 @@ LEAKED = Fault(Reason.LEAK, "the model wrote its internal call syntax as text")
 NOT_WHOLE = Fault(Reason.MALFORMED, "upstream completed a response with a call that is not whole")
 OVERGROWN = Fault(Reason.MALFORMED, "a tool call's arguments grew past MAX_HELD_BYTES", is_runaway=True)
 FOREIGN_LEAK = Fault(Reason.LEAK, "the model wrote another model family's call syntax as text")
+SUSPECT_ARGUMENTS = Fault(Reason.LEAK, "the model wrote its internal call syntax into a call's arguments")
 REUSED_CALL_ID = Fault(Reason.MALFORMED, "upstream gave two different calls the same call_id")
 _NO_NAME = Fault(Reason.MALFORMED, "upstream sent a call with no name")
 _ENDLESS = Fault(Reason.MALFORMED, "a tool call's arguments ran into endless whitespace", is_runaway=True)
@@ -112,6 +113,11 @@ class Call(Item):
     def survives_a_break(self) -> bool:
         """Servers close the calls that are open when a response breaks off, and those only look whole."""
         return self.whole and (self.is_followed or is_surely_whole(self.body))
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the call is whole, and upstream may wait in mid-response for its output."""
+        return self.whole and (self.body.get("async") is True or self.policy.request.is_multi_agent)
 
     def take(self, event: Event) -> None:
         self.size += len(event.frame)

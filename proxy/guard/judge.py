@@ -3,10 +3,10 @@
 import re
 from collections.abc import Container
 
-from proxy.guard.items import NAMED_CALL_TYPES, NOT_WHOLE, Call, Item, Reasoning
+from proxy.guard.items import NAMED_CALL_TYPES, NOT_WHOLE, Call, Fault, Item, Reasoning
 from proxy.guard.output_items import OutputItems
 from proxy.guard.policy import Policy
-from proxy.guard.verdict import Verdict
+from proxy.guard.verdict import CallLost, Finished, Flawed, Truncated, Unrunnable, Verdict, of_fault
 from proxy.wire.codec import as_object, as_text
 from proxy.wire.events import Response
 from proxy.wire.items import type_of
@@ -17,70 +17,94 @@ _MISLEADING = (GOOD - ASKED_FOR_BY_CLIENT) | {Reason.PENDING}
 
 
 def truncation_of(response: Response, status: str, policy: Policy) -> str | None:
+    """Why the response stopped early, if it did."""
     if status in ("incomplete", "cancelled"):
         reason = as_text(as_object(response.incomplete_details).get("reason"))
-        return reason if _FIT_FOR_A_HEADER.fullmatch(reason) and reason not in _MISLEADING else Reason.INCOMPLETE
-    # Local servers call a truncated response completed. xAI's count may pass the limit, which leaves reasoning out.
+        is_usable = _FIT_FOR_A_HEADER.fullmatch(reason) and reason not in _MISLEADING
+        return reason if is_usable else Reason.INCOMPLETE
+    # Local servers call a truncated response completed. Only an exact count shows that, as xAI's may pass the limit.
     limit = policy.request.max_output_tokens
-    return Reason.MAX_OUTPUT_TOKENS if limit and as_object(response.usage).get("output_tokens") == limit else None
+    if limit and as_object(response.usage).get("output_tokens") == limit:
+        return Reason.MAX_OUTPUT_TOKENS
+    return None
 
 
 def judge(output: OutputItems, truncation: str | None, released: Container[Item], policy: Policy) -> Verdict:
-    """A call that is unfinished is cut if the response is truncated, and else malformed."""
-    unfinished = tuple(
-        call
-        for call in output.calls
-        if not call.fault and call not in released
-        if not call.whole or call.retracted or (truncation and not call.survives_a_break)
-    )
+    """An unfinished call is cut if the response is truncated, and otherwise malformed."""
+    unfinished = tuple(call for call in output.calls if call not in released and _is_unfinished(call, truncation))
+    whole = [call for call in output.calls if call.whole and call not in unfinished]
     malformed = set() if truncation else set(unfinished)
     faulty = [item for item in output.items if item.fault or item in malformed]
-    fault = (faulty[0].fault or NOT_WHOLE) if faulty else None
-    if fault:
-        whole = set(output.calls).difference(unfinished)
-        agent_can_go_on = any(call.whole and call.position < faulty[0].position for call in whole)
-        if not agent_can_go_on or any(item.fault and item.fault.is_runaway for item in faulty):
-            return Verdict.of_fault(fault)
+
+    if faulty and not _can_go_on_without(faulty, whole):
+        return of_fault(_fault_of(faulty[0]))
     if truncation in ASKED_FOR_BY_CLIENT:
-        return Verdict(truncation, unfinished_calls=unfinished)
+        return Finished(truncation, unfinished)
     if truncation and unfinished:
-        agent_can_go_on = any(call.whole for call in output.calls if call not in unfinished)
-        failure = failure_of_cut(truncation, policy, agent_can_go_on=agent_can_go_on)
-        # A limit that is named would cut the same request again.
-        retryable = truncation == Reason.INCOMPLETE or fault is not None
-        return Verdict(truncation, failure, retryable=retryable, truncated=True, unfinished_calls=unfinished)
-    if fault:
-        return Verdict(fault.reason, retryable=True, unfinished_calls=unfinished)
+        return _of_cut_calls(truncation, unfinished, whole, policy)
+    if faulty:
+        return Flawed(_fault_of(faulty[0]).reason, unfinished)
     if any(message.has_passed_a_leak for message in output.messages):
-        return Verdict(Reason.LEAK)
+        return Finished(Reason.LEAK)
     if truncation:
-        return Verdict(truncation, truncated=True)
-    if unknown_calls(output, policy):
-        return Verdict(Reason.UNKNOWN_TOOL, is_tolerable=True)
+        return Truncated(truncation)
+    if _calls_an_unknown_tool(output, policy):
+        return Unrunnable(Reason.UNKNOWN_TOOL)
     if policy.request.generates and all(isinstance(item, Reasoning) for item in output.items):
-        return Verdict(Reason.NO_ANSWER, retryable=True, is_tolerable=True)
-    return Verdict(Reason.TOOL_CALLS if output.calls else Reason.STOP)
+        return Unrunnable(Reason.NO_ANSWER)
+    return Finished(Reason.TOOL_CALLS if output.calls else Reason.STOP)
 
 
-def failure_of_cut(truncation: str, policy: Policy, *, agent_can_go_on: bool) -> str | None:
-    """With nothing to run, an agent would take the notice of a cut call for the answer, and stop in silence."""
-    on_cut_call = policy.settings.on_cut_call
-    is_quiet_loss = on_cut_call == "retry" and truncation != Reason.CONTENT_FILTER and not agent_can_go_on
-    return "the response was cut off in a tool call" if on_cut_call == "fail" or is_quiet_loss else None
-
-
-def unknown_calls(output: OutputItems, policy: Policy) -> list[Call]:
-    """The calls of tools that are declared nowhere. There are none if tools may be declared out of sight."""
+def is_declared(call: Call, policy: Policy) -> bool:
+    """A name that the history has calls of counts too, since the client evidently lives with it."""
+    if type_of(call.body) not in NAMED_CALL_TYPES:
+        return True
     request = policy.request
-    kinds = {as_text(tool.get("type")) for tool in request.tools}
-    has_unseen_items = request.chained or request.has_references
-    may_have_loaded_tools = has_unseen_items and ("tool_search" in kinds or not kinds)
-    if request.prompt_id or may_have_loaded_tools or any("tools" in item.body for item in output.items):
-        return []
-    known = {*policy.tool_names, *kinds, "", "functions"}
-    return [
-        call
-        for call in output.calls
-        if request.readable and type_of(call.body) in NAMED_CALL_TYPES
-        if not known.issuperset(as_text(call.body.get(field)) for field in ("name", "namespace"))
-    ]
+    name = as_text(call.body.get("name"))
+    namespace = as_text(call.body.get("namespace"))
+    known = {*policy.tool_names, *(as_text(tool.get("type")) for tool in request.tools), "", "functions"}
+    return known.issuperset((name, namespace)) or name in request.called_names
+
+
+def _is_unfinished(call: Call, truncation: str | None) -> bool:
+    if call.fault:
+        return False
+    if truncation and not call.survives_a_break:
+        return True
+    return call.retracted or not call.whole
+
+
+def _fault_of(item: Item) -> Fault:
+    return item.fault or NOT_WHOLE
+
+
+def _can_go_on_without(faulty: list[Item], whole: list[Call]) -> bool:
+    """A call that came before the first bad item gives the agent something to run."""
+    if any(_fault_of(item).is_runaway for item in faulty):
+        return False
+    return any(call.position < faulty[0].position for call in whole)
+
+
+def _of_cut_calls(truncation: str, cut: tuple[Call, ...], whole: list[Call], policy: Policy) -> Verdict:
+    match policy.settings.on_cut_call:
+        case "fail":
+            must_fail = True
+        case "retry":
+            # With nothing to run, an agent would take the notice of the cut for the answer, and stop in silence.
+            must_fail = not whole and truncation != Reason.CONTENT_FILTER
+        case "notice":
+            must_fail = False
+    if must_fail:
+        return CallLost(truncation, "the response was cut off in a tool call", cut)
+    return Truncated(truncation, cut)
+
+
+def _calls_an_unknown_tool(output: OutputItems, policy: Policy) -> bool:
+    """A name is judged only if the proxy can see everything that might have declared it."""
+    request = policy.request
+    if not output.calls or not request.readable:
+        return False
+    has_loaded_tools = any("tools" in item.body for item in output.items)
+    if request.has_unseen_history or has_loaded_tools:
+        return False
+    return not all(is_declared(call, policy) for call in output.calls)

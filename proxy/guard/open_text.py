@@ -30,6 +30,8 @@ class OpenText:
         self._announcement = announcement
         self.latest_delta: Event | None = None
         self.annotations: list[Json] = []
+        self.logprobs: list[Json] = []
+        """Those of the whole part, if they are known."""
         self._text_has_ended = False
         self._text = GrowingText()
 
@@ -72,7 +74,7 @@ class OpenText:
             kind, part = self._open_part()
             if not self._text_has_ended:
                 field = _PARTS[kind][1]
-                extra: Json = {"logprobs": []} if kind == "response.output_text" else {}
+                extra: Json = {"logprobs": self.logprobs} if kind == "response.output_text" else {}
                 yield f"{kind}.done", place | {field: part[field]} | extra
             if self._announcement:
                 yield self._announcement.type.replace(".added", ".done"), place | {"part": part}
@@ -87,7 +89,8 @@ class OpenText:
         part_type, field = _PARTS[kind]
         bare: Json = {"type": part_type} | announced
         cited: Json = {"annotations": list(self.annotations)} if part_type == "output_text" else {}
-        return kind, bare | cited | {field: as_text(announced.get(field)) + self._text.slice()}
+        scored: Json = {"logprobs": self.logprobs} if self.logprobs else {}
+        return kind, bare | cited | scored | {field: as_text(announced.get(field)) + self._text.slice()}
 
 
 def _closed(item: Json, status: str) -> Json:

@@ -6,7 +6,7 @@ from collections.abc import Container
 from msgspec.structs import replace
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.items import REUSED_CALL_ID, Call, Hosted, Item, Reasoning
+from proxy.guard.items import FOREIGN_LEAK, REUSED_CALL_ID, Call, Hosted, Item, Reasoning
 from proxy.guard.policy import Policy
 from proxy.wire import events
 from proxy.wire.codec import Json, as_text
@@ -53,6 +53,15 @@ class OutputItems:
     @property
     def messages(self) -> list[AssistantMessage]:
         return [item for item in self.items if isinstance(item, AssistantMessage)]
+
+    @property
+    def with_foreign_leaks(self) -> list[AssistantMessage]:
+        return [message for message in self.messages if message.fault is FOREIGN_LEAK]
+
+    @property
+    def says_nothing(self) -> bool:
+        """Whether it has neither text nor a call."""
+        return not self.calls and all(message.blank for message in self.messages)
 
     @property
     def repeated_calls(self) -> int:

@@ -1,6 +1,5 @@
-"""What the settings and the request together ask of a turn."""
+"""What the settings, the request and the retries so far together ask of one attempt."""
 
-import math
 import re
 from collections.abc import Collection
 from fnmatch import translate
@@ -8,9 +7,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from proxy.guard.transport import HTTP, Transport
 from proxy.settings import Settings
-from proxy.wire import events
-from proxy.wire.events import Event
 from proxy.wire.request import Request
 
 # A small MAX_HELD_BYTES must not refuse an ordinary terminal event, which repeats the whole response.
@@ -21,23 +19,34 @@ _LONGEST_MODEL_NAME = 256
 class Policy(Struct, frozen=True):
     settings: Settings
     request: Request
-    on_socket: bool = False
-    is_observing: bool = False
+    """As it is really sent, with its repairs."""
+    transport: Transport = HTTP
     is_generation: bool = True
     """False for a request such as a compaction, whose reply is not a response to judge."""
     hold_all: bool = False
-    client_timeout: float = math.inf
-    """How long the client says that it waits for the first byte."""
+    """Whether the user asked for each response to be held until it ends."""
+    keeps_deltas: bool = True
+    """False if the client gets every event directly, so that only those which a verdict depends on need be held."""
+    awaits_cause: bool = True
+    """Whether a `response.failed` with no cause waits for an `error` event, which is how Azure gives the cause."""
+    holds_for_proof: bool = False
+    """Whether nothing may leave before the end, since the attempt is a retry that may yet have to be thrown away."""
     may_retry_after_text: bool = False
     """Whether a leak behind a message's first word could still be retried."""
+    own_syntax: tuple[str, ...] = ()
+    """How the proxy's quotes and notes begin, of those that the model is shown in this request."""
 
     @property
     def tool_names(self) -> Collection[str]:
         return self.request.tool_names
 
     @property
+    def is_streamed(self) -> bool:
+        return self.request.stream or not self.transport.has_status
+
+    @property
     def has_effects(self) -> bool:
-        """Whether sending the request again could do something again."""
+        """Whether sending the request again could do something again, whatever its reply shows."""
         return self.request.has_effects or not self.is_generation
 
     def scans(self, model: str) -> bool:
@@ -46,13 +55,9 @@ class Policy(Struct, frozen=True):
 
     @property
     def scans_other_families(self) -> bool:
-        return bool(self.settings.leak_models and self.tool_names) and not self.request.asks_for_json
-
-    def to_frame(self, event: Event) -> bytes:
-        return events.to_socket(event, self.request.stream_id) if self.on_socket else events.to_sse(event)
-
-    def from_frame(self, frame: bytes) -> Event:
-        return events.from_socket(frame) if self.on_socket else events.from_sse(frame)
+        if self.request.asks_for_json:
+            return False
+        return bool(self.settings.leak_models and self.tool_names)
 
 
 def read_limit(settings: Settings) -> int:
@@ -62,7 +67,7 @@ def read_limit(settings: Settings) -> int:
 
 @lru_cache(maxsize=256)
 def _matches(model: str, patterns: tuple[str, ...]) -> bool:
-    """From any word boundary, since hosts put their own words first: `us.openai.gpt-5.4`, `ft:gpt-5`."""
+    """A pattern matches from any word boundary, since hosts put their own words first, as in `us.openai.gpt-5.4`."""
     return any(
         re.search(rf"(?<![a-z0-9]){translate(pattern.rpartition('/')[2])}", model, re.IGNORECASE)
         for pattern in patterns

@@ -1,4 +1,9 @@
-"""How an attempt ended."""
+"""How an attempt ended. There are three families of verdict:
+
+Ended       upstream has ended the response, and it can be delivered, if need be without some of its items
+Failure     there is no response to deliver, so the turn fails unless it is retried or salvaged
+Suspicion   something is worth a retry, but if there is none the attempt goes on to another verdict
+"""
 
 from msgspec import Struct
 
@@ -10,80 +15,112 @@ from proxy.wire.reasons import Reason
 class Verdict(Struct, frozen=True):
     reason: str
     """A `Reason`, or upstream's own for a truncation."""
-    failure: str | None = None
-    """What went wrong, if the proxy has to end the turn as a failure."""
-    error: ApiError | None = None
-    """Upstream's own error."""
-    error_code: str | None = None
-    """For the record, where upstream gave no error."""
-    looks_like_outage: bool = False
-    """Whether upstream seems to be down or overloaded, and may soon be back."""
-    was_turned_away: bool = False
-    """Whether it is certain that upstream did nothing with the request."""
-    delay: float | None = None
-    """The seconds that upstream asks to wait, if it says."""
-    retryable: bool = False
-    """Whether the same request could go better."""
-    provisional: bool = False
-    """Worth a retry, but if there is none the attempt goes on to another verdict."""
-    is_tolerable: bool = False
-    """Worth one more try. If it comes back, the response is delivered as it is."""
-    truncated: bool = False
+
+
+class Ended(Verdict, frozen=True):
     unfinished_calls: tuple[Call, ...] = ()
-    """Of a response that has ended: the calls that must not be run."""
-
-    @classmethod
-    def of_fault(cls, fault: Fault, *, provisional: bool = False) -> "Verdict":
-        return cls(fault.reason, fault.description, retryable=True, provisional=provisional)
-
-    @classmethod
-    def of_error(cls, error: ApiError, failure: str | None = None) -> "Verdict":
-        return cls(
-            Reason.UPSTREAM_ERROR,
-            failure,
-            error,
-            looks_like_outage=error.is_outage or error.is_locked,
-            was_turned_away=error.status in (429, 503) or error.is_locked or error.is_socket_expiry,
-            delay=error.delay,
-            retryable=error.is_transient,
-        )
-
-    @classmethod
-    def of_cut(cls, description: str) -> "Verdict":
-        return cls(Reason.STREAM_CUT, description, retryable=True)
-
-    @classmethod
-    def of_excess(cls, what: str) -> "Verdict":
-        return cls(Reason.UPSTREAM_ERROR, f"upstream sent {what} larger than MAX_HELD_BYTES")
-
-    @property
-    def cut_a_call(self) -> bool:
-        return self.truncated and bool(self.unfinished_calls)
-
-    @property
-    def leaves_work_undone(self) -> bool:
-        return self.truncated or self.reason == Reason.NO_ANSWER
-
-    @property
-    def closes_cut_text(self) -> bool:
-        """On a timeout, upstream closes its open message as if that were whole."""
-        return self.error is not None and self.error.code == "request_timeout"
-
-    @property
-    def has_failed(self) -> bool:
-        return bool(self.failure or self.error)
-
-    @property
-    def broke_off(self) -> bool:
-        """Whether the response stopped for a reason that has nothing to do with what the model wrote."""
-        return self.reason in (Reason.STREAM_CUT, Reason.STALLED) or bool(self.error and self.error.is_transient)
+    """The calls that must not be run."""
 
 
-UNREACHABLE = "upstream_unreachable"
-NO_TERMINAL_EVENT = Verdict.of_cut("upstream ended the stream with no terminal event")
-SUSPECT = Verdict(Reason.LEAK, retryable=True, provisional=True)
-OTHER_FAMILY = Verdict(Reason.LEAK, retryable=True, provisional=True, is_tolerable=True)
-IN_BACKGROUND = Verdict(Reason.BACKGROUND)
-NOT_UNDERSTOOD = Verdict(
-    Reason.UPSTREAM_ERROR, "upstream's reply is not a response that the proxy can read", error_code="unreadable_reply"
+class Finished(Ended, frozen=True):
+    """There is nothing to mend."""
+
+
+class Truncated(Ended, frozen=True):
+    """A limit or a filter stopped the response. Its unfinished calls, if any, are those that were cut."""
+
+
+class Flawed(Ended, frozen=True):
+    """A leak or a malformed call came after a whole call, so the agent could go on without the bad item."""
+
+
+class Unrunnable(Ended, frozen=True):
+    """The response is well formed, but has no answer, or calls a tool that does not exist."""
+
+
+class Failure(Verdict, frozen=True):
+    description: str
+    """What went wrong, in words for the client."""
+
+
+class Faulty(Failure, frozen=True):
+    """The model wrote a leak or a malformed call."""
+
+
+class CallLost(Failure, frozen=True):
+    """A limit or a filter cut a call, and delivering the rest of the response would hide that."""
+
+    unfinished_calls: tuple[Call, ...]
+
+
+class BrokeOff(Failure, frozen=True):
+    """The reply was cut, or has stalled."""
+
+
+class Unreached(Failure, frozen=True):
+    """The request never left."""
+
+    has_answered_before: bool
+
+
+class Unusable(Failure, frozen=True):
+    """The proxy cannot go on with the reply, and another would be no different."""
+
+    code: str | None = None
+
+
+class UpstreamFailure(Failure, frozen=True):
+    """Upstream has reported an error."""
+
+    error: ApiError
+
+
+class Rejected(UpstreamFailure, frozen=True):
+    """The error is the reply's HTTP status."""
+
+
+class Errored(UpstreamFailure, frozen=True):
+    """The error is an event, or a response with the status `failed`."""
+
+
+class Suspicion(Verdict, frozen=True):
+    fault: Fault
+
+
+def of_fault(fault: Fault) -> Faulty:
+    return Faulty(fault.reason, fault.description)
+
+
+def of_excess(what: str) -> Unusable:
+    return Unusable(Reason.UPSTREAM_ERROR, f"upstream sent {what} larger than MAX_HELD_BYTES")
+
+
+def error_of(verdict: Verdict) -> ApiError | None:
+    return verdict.error if isinstance(verdict, UpstreamFailure) else None
+
+
+def unfinished_calls_of(verdict: Verdict) -> tuple[Call, ...]:
+    return verdict.unfinished_calls if isinstance(verdict, Ended | CallLost) else ()
+
+
+def has_cut_a_call(verdict: Verdict) -> bool:
+    return isinstance(verdict, Truncated | CallLost) and bool(verdict.unfinished_calls)
+
+
+def broke_off(verdict: Verdict) -> bool:
+    """Whether the response stopped for a passing reason that has nothing to do with what the model wrote."""
+    if isinstance(verdict, UpstreamFailure):
+        return verdict.error.is_transient
+    return isinstance(verdict, BrokeOff)
+
+
+def closes_cut_text(verdict: Verdict) -> bool:
+    """On a timeout, upstream closes its open message as if that were whole."""
+    return isinstance(verdict, UpstreamFailure) and verdict.error.code == "request_timeout"
+
+
+NO_TERMINAL_EVENT = BrokeOff(Reason.STREAM_CUT, "upstream ended the stream with no terminal event")
+IN_BACKGROUND = Finished(Reason.BACKGROUND)
+NOT_UNDERSTOOD = Unusable(
+    Reason.UPSTREAM_ERROR, "upstream's reply is not a response that the proxy can read", code="unreadable_reply"
 )

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import Item, Reasoning
 from proxy.guard.open_text import OpenText
-from proxy.guard.policy import Policy
+from proxy.guard.transport import Transport
 from proxy.wire import events, sse
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.events import Event
@@ -37,7 +37,7 @@ class SentItem:
 
 
 class ResponseWriter:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, transport: Transport) -> None:
         self.items: dict[Item, SentItem] = {}
         self.envelope: Event | None = None
         self.has_begun = False
@@ -46,7 +46,7 @@ class ResponseWriter:
         """Of those that have gone through `take`, or are waiting for it."""
         self.is_spliced = False
         self.is_edited = False
-        self._policy = policy
+        self._transport = transport
         self._outbox: list[bytes] = []
         self._sequence_number = -1
         self._next_index = 0
@@ -89,7 +89,7 @@ class ResponseWriter:
             self._sequence_number = last.sequence_number
         self.event_count += len(deltas)
         for delta in deltas:
-            self._outbox.append(delta.frame or self._policy.to_frame(delta))
+            self._outbox.append(delta.frame or self._transport.to_frame(delta))
 
     def write(self, kind: str, fields: Json, item: Item | None = None) -> None:
         """Give the client an event of the proxy's own."""
@@ -107,11 +107,11 @@ class ResponseWriter:
         self.write_text(item, "".join(part["text"] for part in body["content"]))
         self.close(item)
 
-    def write_text(self, item: Item, text: str, content_index: int = 0) -> None:
+    def write_text(self, item: Item, text: str, content_index: int = 0, logprobs: Sequence[Json] = ()) -> None:
         """Add to a message that the client has open."""
         sent = self.items[item]
         if text and sent.open_text:
-            self.write_in_part(item, events.TEXT_DELTA, content_index, {"delta": text, "logprobs": []})
+            self.write_in_part(item, events.TEXT_DELTA, content_index, {"delta": text, "logprobs": logprobs})
             sent.text_end += len(text)
 
     def write_in_part(self, item: Item, kind: str, content_index: int, fields: Json) -> None:
@@ -132,7 +132,7 @@ class ResponseWriter:
         """A real event where there can be one, since comments reset neither Codex's timer nor LangChain's."""
         number = max(self._sequence_number, 0)
         # openai-node before 6.46 crashes on `keepalive`. Later versions go on from the snapshot, so it must be exact.
-        if self._policy.on_socket or not all(sent.done or sent.open_text for sent in self.items.values()):
+        if self._transport.fails_in_one_frame or not all(sent.done or sent.open_text for sent in self.items.values()):
             self._queue(events.write(events.KEEPALIVE, sequence_number=number))
         elif self.envelope:
             response = self.snapshot("in_progress") | {"output": [sent.body_so_far for sent in self.items.values()]}
@@ -173,7 +173,7 @@ class ResponseWriter:
 
     def _queue(self, event: Event) -> None:
         self.event_count += event.type != events.COMMENT
-        self._outbox.append(self._policy.to_frame(event))
+        self._outbox.append(self._transport.to_frame(event))
 
     def _fitted(self, event: Event, sent: SentItem | None) -> Event:
         changes: Json = {}

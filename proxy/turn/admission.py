@@ -1,28 +1,50 @@
-"""How a request becomes a turn, on either transport."""
+"""How a request becomes a turn, on either transport. Its mode is chosen here, once."""
 
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from proxy.guard.policy import Policy
-from proxy.record.attribution import attribute
-from proxy.record.record import Record, bounded
 from proxy.repair.pending import PendingRequest
-from proxy.turn.client import Client, Finish, Transport
-from proxy.turn.report import Report
+from proxy.turn.bookkeeper import Bookkeeper
+from proxy.turn.delivery import Delivery, Passthrough
+from proxy.turn.ending import Conclusion
+from proxy.turn.loop import run_turn
+from proxy.turn.memory import ResponseMeter
+from proxy.turn.observing import watch_turn
+from proxy.turn.outages import Caller
+from proxy.turn.outgoing import Outgoing
+from proxy.turn.patience import Patience
+from proxy.turn.peers import Peers
 from proxy.turn.services import Services
 from proxy.turn.turn import Turn
 from proxy.upstream.headers import Headers, account_of, header
 from proxy.upstream.interface import RequestHead
 from proxy.wire.errors import Problem, Refused
-from proxy.wire.reasons import Reason
 from proxy.wire.request import Request
 
 _CHOICES = {"mode": ("guard", "observe"), "hold": ("head", "all")}
 _STATING_A_TIMEOUT = (b"x-stainless-read-timeout", b"x-stainless-timeout")
+# LiveKit opens its socket with aiohttp's bare name. Over HTTP it states this timeout, after which its fallback answers.
+_LIVEKIT = re.compile(r"Python/[\d.]+ aiohttp/\S+")
+_LIVEKITS_TIMEOUT_SECONDS = 5
+
+
+class _Mode(NamedTuple):
+    run: Callable[[Services, Turn], Awaitable[Conclusion | None]]
+    delivery: type[Delivery]
+    changes_traffic: bool
+
+
+_MODES = {
+    "guard": _Mode(run_turn, Delivery, changes_traffic=True),
+    "observe": _Mode(watch_turn, Passthrough, changes_traffic=False),
+}
 
 
 def is_generation(head: RequestHead) -> bool:
@@ -39,70 +61,92 @@ def chosen(name: str, services: Services, headers: Headers) -> str:
     return value
 
 
-@asynccontextmanager
-async def reported(
-    services: Services, headers: Headers, client: Client, transport: str, *, is_kept: bool = True
-) -> AsyncIterator[Report]:
-    """However the block is left, the turn gets its record. If it raises `Refused`, the client is told why."""
-    record = Record(mode=services.settings.mode, transport=transport)
-    report = Report(record, services.recorder if is_kept else None, client)
-    attribute(record, headers, None, services.settings.label)
-    try:
-        yield report
-    except Refused as refused:
-        record.finish_reason, record.error_code = Reason.REFUSED, refused.problem.code
-        await report.finish(Finish(problem=refused.problem))
-    except BaseException as error:
-        if record.finish_reason == Reason.PENDING:
-            record.finish_reason = Reason.PROXY_ERROR if isinstance(error, Exception) else Reason.CLIENT_CLOSED
-        raise
-    finally:
-        report.hand_in()
+def stated_timeout(headers: Headers) -> float:
+    """OpenAI's SDKs say over HTTP how long they will wait."""
+    timeout = math.inf
+    for name, value in headers:
+        if name in _STATING_A_TIMEOUT:
+            with suppress(ValueError):
+                if 0 < float(value) < timeout:
+                    timeout = float(value)
+    return timeout
 
 
-async def admit(services: Services, head: RequestHead, request: Request, report: Report, transport: Transport) -> Turn:
-    settings, record, size = services.settings, report.record, len(request.body)
-    record.mode, account = chosen("mode", services, head.headers), account_of(head.headers, head.query)
-    on_socket, is_observed = record.transport == "websocket", record.mode == "observe"
-    policy = Policy(
-        settings,
+def timeout_on_a_socket(headers: Headers) -> float:
+    return _LIVEKITS_TIMEOUT_SECONDS if _LIVEKIT.fullmatch(header(headers, b"user-agent")) else math.inf
+
+
+async def take_turn(
+    services: Services, head: RequestHead, request: Request, peers: Peers, books: Bookkeeper
+) -> Conclusion | None:
+    """None for an observed turn, which leaves nothing to remember."""
+    settings = services.settings
+    mode_name = chosen("mode", services, head.headers)
+    mode = _MODES[mode_name]
+    policy = _policy(services, head, request, peers, mode)
+
+    upstream = peers.upstream
+    if not policy.has_effects:
+        upstream = services.faults.wrap(upstream, request, books.injected)
+    capture = None
+    if services.captures and books.is_kept:
+        upstream = capture = services.captures.begin(head, request.body, upstream, settings.upstream)
+    if upstream is not peers.upstream:
+        peers = replace(peers, upstream=upstream)
+    books.open(request, mode_name, is_streamed=policy.is_streamed, capture=capture)
+
+    account = account_of(head.headers, head.query)
+    pending = await _prepare(services, request, peers, account, mode)
+    caller = Caller(account, hash(request.model))
+    turn = Turn(
+        peers,
+        policy,
+        books,
+        outgoing=Outgoing(services, pending, account, peers.chain),
+        delivery=mode.delivery(peers, books, settings.max_silence_seconds),
+        patience=Patience(services, caller, head.path, peers.timeout),
+        meter=ResponseMeter(peers.share, must_fit=mode.changes_traffic),
+    )
+    return await mode.run(services, turn)
+
+
+def _policy(services: Services, head: RequestHead, request: Request, peers: Peers, mode: _Mode) -> Policy:
+    # A socket's lane must not stand still for a cause that would change nothing.
+    can_use_a_cause = mode.changes_traffic and request.generates
+    return Policy(
+        services.settings,
         request,
-        on_socket=on_socket,
-        # A warm-up generates nothing to judge. It is repaired, and then passes as an observed turn does.
-        is_observing=is_observed or (on_socket and not request.generates),
+        peers.transport,
         is_generation=is_generation(head),
         hold_all=chosen("hold", services, head.headers) == "all",
-        client_timeout=math.inf if on_socket else _stated_timeout(head.headers),
+        keeps_deltas=mode.changes_traffic,
+        awaits_cause=can_use_a_cause or not peers.transport.fails_in_one_frame,
     )
-    record.model, record.stream = bounded(request.model), request.stream or on_socket
-    attribute(record, head.headers, request, settings.label)
 
+
+async def _prepare(services: Services, request: Request, peers: Peers, account: bytes, mode: _Mode) -> PendingRequest:
+    """Makes the repairs that are sure to be needed, and names what the request continues by upstream's own ids."""
+    size = len(request.body)
     prepare = partial(
         PendingRequest,
         request,
-        tools_as_text=settings.tools_as_text,
+        tools_as_text=services.settings.tools_as_text,
+        may_drop=services.settings.may_drop,
         cache=services.repairs,
         account=account,
-        is_rehearsal=is_observed,
+        is_rehearsal=not mode.changes_traffic,
     )
     pending = await services.work_on(size, prepare)
-    parent, known = request.previous_response_id, transport.real_ids
-    mapped = {parent: known[parent]} if parent in known else {}
-    unknown = [*request.referenced_messages, *([parent] if parent and not (mapped or transport.chain) else [])]
-    if mapped := mapped | (await services.recorder.real_ids(unknown) if unknown else {}):
-        await services.work_on(size, pending.map_ids, mapped)
 
-    if report.recorder:
-        report.recorder.open(record, header(head.headers, b"traceparent") if record.trace_id else "")
-    if not policy.has_effects:
-        faulty = services.faults.wrap(transport.upstream, request, partial(setattr, record, "injected"))
-        transport = replace(transport, upstream=faulty)
-    return Turn(services, policy, pending, report, transport, account)
-
-
-def _stated_timeout(headers: Headers) -> float:
-    stated = [math.inf]
-    for name in _STATING_A_TIMEOUT:
-        with suppress(ValueError):
-            stated.append(float(header(headers, name) or 0))
-    return min(seconds for seconds in stated if seconds > 0)
+    real_ids: dict[str, str] = {}
+    to_look_up = list(request.referenced_messages)
+    parent = request.previous_response_id
+    if parent in peers.real_ids:
+        real_ids[parent] = peers.real_ids[parent]
+    elif parent and not peers.chain:
+        to_look_up.append(parent)
+    if to_look_up:
+        real_ids |= await services.ids.real_ids(to_look_up)
+    if real_ids:
+        await services.work_on(size, pending.map_ids, real_ids)
+    return pending

@@ -5,23 +5,33 @@ import math
 from collections import deque
 from operator import attrgetter
 
-from msgspec.structs import replace
-
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.buffer import Buffer
-from proxy.guard.endings import Endings
+from proxy.guard.finisher import Finisher
 from proxy.guard.inspector import Inspector
 from proxy.guard.items import Call
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.resumption import Resumption
-from proxy.guard.verdict import IN_BACKGROUND, NOT_UNDERSTOOD, UNREACHABLE, Verdict
+from proxy.guard.verdict import (
+    IN_BACKGROUND,
+    NOT_UNDERSTOOD,
+    BrokeOff,
+    Ended,
+    Rejected,
+    Suspicion,
+    Unreached,
+    Unusable,
+    Verdict,
+    error_of,
+    of_excess,
+)
 from proxy.guard.writer import ResponseWriter
 from proxy.upstream.errors import Cut, TooLarge, Unreachable, UpgradeRefused
-from proxy.upstream.headers import Headers, header, stated_delay
+from proxy.upstream.headers import Headers, as_mapping, header
 from proxy.upstream.interface import Reply, Upstream
 from proxy.wire import events
 from proxy.wire.codec import Bytes, as_text
-from proxy.wire.errors import ApiError, forbids_retry
+from proxy.wire.errors import ApiError
 from proxy.wire.events import Event
 from proxy.wire.reasons import Reason
 
@@ -35,32 +45,69 @@ _place_of = attrgetter("type", "output_index", "content_index", "item_id")
 
 
 class Attempt:
-    def __init__(self, policy: Policy, writer: ResponseWriter, turn_id: str, resumes: AssistantMessage | None) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        writer: ResponseWriter,
+        turn_id: str,
+        number: int = 1,
+        resumes: AssistantMessage | None = None,
+        cut_calls: tuple[str, ...] = (),
+    ) -> None:
         writer.begin_attempt()
+        self.policy = policy
+        self.number = number
+        self.cut_calls = cut_calls
+        """The tools whose calls the model is told to shorten."""
         self.inspector = Inspector(policy, writer.items)
         self.output = self.inspector.output
         self.buffer = Buffer(self.output, writer, policy)
-        self.endings = Endings(self.inspector, self.buffer, writer, policy, turn_id)
+        self.finisher = Finisher(self.inspector, self.buffer, writer, policy, turn_id)
         self.resumption = Resumption(resumes, writer) if resumes else None
         self.reply: Reply | None = None
         self.is_stream = False
         self.passes_untouched = False
         """Whether the reply is an HTTP error, or something else that is not a response to judge."""
-        self.latest_read: list[Event] = []
         self.unread: deque[Event] = deque()
+        """The events that have not been through the guards yet."""
         self.body = bytearray()
-        """Of a reply in one piece."""
+        """The reply, if it is in one piece."""
         self.has_whole_body = False
         self.stalls_at = math.inf
         """Set only while upstream is waited for, so that time spent on a slow client does not count."""
         self._now = asyncio.get_running_loop().time
-        self._policy = policy
         self._writer = writer
+        self._latest_read: list[Event] = []
         self._next_verdict: Verdict | None = None
+        self._began_at = self._uploaded_at = self._now()
+        self._judged_at: float | None = None
 
     @property
     def response_id(self) -> str:
-        return as_text(self.inspector.response and self.inspector.response.id)
+        return as_text(self.inspector.response.id) if self.inspector.response else ""
+
+    @property
+    def shown_id(self) -> str:
+        """The client knows a response by the id of the first attempt that it had anything of."""
+        return (self._writer.is_spliced and self._writer.response_id) or self.response_id
+
+    @property
+    def request_id(self) -> str:
+        return header(self.reply.headers, b"x-request-id") if self.reply else ""
+
+    @property
+    def usage(self) -> object:
+        return self.inspector.response.usage if self.inspector.response else None
+
+    @property
+    def duration(self) -> float:
+        """The seconds until its verdict, or so far."""
+        return (self._now() if self._judged_at is None else self._judged_at) - self._began_at
+
+    @property
+    def seconds_at_upstream(self) -> float:
+        """The same, less the upload."""
+        return self.duration - (self._uploaded_at - self._began_at)
 
     @property
     def has_resumed(self) -> bool:
@@ -68,7 +115,7 @@ class Attempt:
 
     @property
     def is_resuming(self) -> bool:
-        """Whether it is yet to prove that it has the start of the client's answer."""
+        """Whether it has yet to prove that it continues the client's answer."""
         return self.resumption is not None and not self.resumption.is_proved
 
     @property
@@ -76,59 +123,89 @@ class Attempt:
         unfinished = self.reply.unfinished_bytes if self.reply else 0
         return self.buffer.memory + self.inspector.memory + len(self.body) + unfinished
 
-    @property
-    def leaves_nothing(self) -> bool:
-        """Whether it has neither text nor a call."""
-        return not self.output.calls and all(message.blank for message in self.output.messages)
+    def real_ids(self) -> dict[str, str]:
+        """Upstream's id for each that the client was shown in its place."""
+        real_ids = {self.shown_id: self.response_id}
+        if self.resumption and self.resumption.rewrite:
+            shown_message = as_text(self._writer.items[self.resumption.answer].body.get("id"))
+            real_ids[shown_message] = as_text(self.resumption.rewrite.body.get("id"))
+        return {shown: real for shown, real in real_ids.items() if shown and real not in ("", shown)}
 
     def stated_delay(self, verdict: Verdict) -> float | None:
-        return stated_delay(self.reply.headers) if verdict.delay is None and self.reply else verdict.delay
+        """The seconds that upstream asks to wait. For an error inside a stream, the stream's headers may say."""
+        error = error_of(verdict)
+        if error and error.delay is None and self.is_stream and self.reply:
+            return ApiError.from_http(error.status, b"", as_mapping(self.reply.headers)).delay
+        return error.delay if error else None
 
-    async def send(self, upstream: Upstream, body: Bytes | None) -> None:
-        # A reply in one piece is silent for as long as the model thinks.
-        if self._policy.request.stream or self._policy.on_socket:
-            self.stalls_at = self._now() + self._policy.settings.idle_seconds
-        self.reply = reply = await upstream.send(body)
-        self.is_stream, self.stalls_at = reply.form == "stream", math.inf
-        # Clients resume a background stream by its sequence numbers, so it must not be touched.
-        in_background = self._policy.request.background and not self._policy.on_socket
-        if reply.form != "whole" and (in_background or not self._policy.is_generation):
-            self.passes_untouched, self._next_verdict = True, IN_BACKGROUND
+    async def send(self, upstream: Upstream, body: Bytes | None, generation: int) -> None:
+        policy = self.policy
+        # A reply in one piece is silent for as long as the model thinks, so only a stream can stall before it begins.
+        if policy.is_streamed:
+            self.stalls_at = self._now() + policy.settings.idle_seconds
+        self.reply = reply = await upstream.send(body, generation=generation)
+        self._uploaded_at = self._now() - reply.seconds_since_upload
+        self.stalls_at = math.inf
+        self.is_stream = reply.form == "stream"
+        # Over HTTP, clients resume a background stream by its sequence numbers, so it must not be touched.
+        in_background = policy.request.background and policy.transport.has_status
+        if reply.form != "whole" and (in_background or not policy.is_generation):
+            self._next_verdict = self._untouched(IN_BACKGROUND)
         elif reply.form == "opaque":
-            self.passes_untouched = True
-            self._next_verdict = self._judge_error(reply) if reply.status >= 300 else NOT_UNDERSTOOD
+            self._next_verdict = self._untouched(self._rejection(reply) or NOT_UNDERSTOOD)
 
     async def read(self) -> None:
         assert self.reply
-        patience = LINGER_SECONDS if self.inspector.awaits_rest_of_failure else self._policy.settings.idle_seconds
+        patience = LINGER_SECONDS if self.inspector.has_heard_an_ending else self.policy.settings.idle_seconds
         self.stalls_at = self._now() + patience
         if self.is_stream:
-            self.latest_read = await self.reply.read_events()
-            self.unread += self.latest_read
+            self._latest_read = await self.reply.read_events()
+            self.unread += self._latest_read
         elif piece := await self.reply.read_bytes():
             self.body += piece
-            if len(self.body) > read_limit(self._policy.settings):
+            if len(self.body) > read_limit(self.policy.settings):
                 raise TooLarge
         else:
             self.has_whole_body = True
             self._next_verdict = self._judge_whole(self.reply)
         self.stalls_at = math.inf
 
+    def take_latest_read(self) -> list[Event]:
+        """The events of the latest read, as they came. Each read can be taken once."""
+        heard = self._latest_read
+        self._latest_read = []
+        return heard
+
     def inspect(self) -> Verdict | None:
         """Takes what has been read through the guards, up to the first verdict."""
-        verdict, self._next_verdict = self._next_verdict, None
+        verdict = self._next_verdict
+        self._next_verdict = None
         while self.unread and not verdict:
             flowing = self.unread[0].type == events.TEXT_DELTA and self.flowing_text()
-            verdict = None if flowing and self.passes_clean_deltas(*flowing) else self._feed(self.unread.popleft())
+            if not (flowing and self.passes_clean_deltas(*flowing)):
+                verdict = self._feed(self.unread.popleft())
         if verdict is None:
             unfinished = self.reply and self.reply.unfinished_bytes
             return self.inspector.unfinished_frame(unfinished) if unfinished else None
-        if self.resumption and self.inspector.terminal and not (verdict.has_failed or verdict.provisional):
+        if self.resumption and self.inspector.terminal and isinstance(verdict, Ended):
             return self.resumption.conclude(self.output) or verdict
         return verdict
 
+    def skim(self) -> None:
+        """After the verdict on an observed turn, takes from what has been read only what the record needs."""
+        while self.unread:
+            event = self.unread.popleft()
+            if event.response is not None:
+                self.inspector.note(event.response)
+            elif event.type == events.TEXT_DELTA:
+                self.inspector.note_more_text(event)
+
+    def note_verdict(self) -> None:
+        self._judged_at = self._now()
+
     def go_on(self) -> None:
-        """A provisional verdict has found no retry."""
+        """A suspicion has found no retry."""
+        self._judged_at = None
         self._next_verdict = self.inspector.go_on()
         if not self.is_resuming:
             self.buffer.release_cleared()
@@ -136,19 +213,11 @@ class Attempt:
     def broke(self, error: Exception) -> Verdict:
         """Nothing more will come of this attempt."""
         self.stalls_at = math.inf
-        if isinstance(error, TimeoutError):
-            silence = f"upstream was silent for {self._policy.settings.idle_seconds:g} s"
-            verdict = Verdict(Reason.STALLED, silence, retryable=True)
-        elif isinstance(error, TooLarge):
-            verdict = Verdict.of_excess("a reply")
-        elif isinstance(error, UpgradeRefused):
-            verdict = _verdict_on_status(error.status or 502, error.headers, error.body, str(error))
-        elif isinstance(error, Unreachable):
-            verdict = Verdict(Reason.UPSTREAM_ERROR, str(error), error_code=UNREACHABLE, was_turned_away=True)
-            verdict = replace(verdict, looks_like_outage=error.is_outage)
-        else:
-            verdict = Verdict(Reason.STREAM_CUT, str(error), retryable=isinstance(error, Cut))
-        return self.inspector.broke(verdict)
+        return self.inspector.broke(self._verdict_on(error))
+
+    def drop_held_items(self) -> None:
+        """Frees their memory, if the attempt can only ever end as a failure."""
+        self.buffer.take_where(set(self.output.items))
 
     def close(self) -> None:
         if self.reply:
@@ -177,47 +246,64 @@ class Attempt:
         return False
 
     def _feed(self, event: Event) -> Verdict | None:
-        inspector, resumption = self.inspector, self.resumption
+        inspector = self.inspector
         item = inspector.item_of(event)
         if isinstance(item, Call) and item.was_streamed and event.type == events.ITEM_DONE:
             return None  # a client would run the call again
         finding = inspector.feed(event, item)
-        if item is None and (event.type in events.ENDINGS or inspector.awaits_rest_of_failure or finding):
+        # The ending is the finisher's to write.
+        if item is None and (event.type in events.ENDINGS or inspector.has_heard_an_ending or finding):
             if event is inspector.error_event:
                 self.buffer.hold(event)
             return finding
-        if resumption and item and resumption.absorbs(item):
-            difference = resumption.take(event, item)
+        if self.resumption and item and self.resumption.absorbs(item):
+            difference = self.resumption.take(event, item)
             return finding or difference
         if self.is_resuming:
             self.buffer.hold(event, item)
             return finding
         overflow = self.buffer.push(event, item)
-        return finding if finding and not finding.provisional else overflow or finding
+        if isinstance(finding, Suspicion):
+            return overflow or finding
+        return finding or overflow
 
-    def _judge_error(self, reply: Reply) -> Verdict:
-        verdict = _verdict_on_status(reply.status, reply.headers, self.body, f"upstream answered {reply.status}")
-        return replace(verdict, retryable=False)  # outages are waited for, and the rest is the client's to retry
+    def _verdict_on(self, error: Exception) -> Verdict:
+        match error:
+            case TimeoutError():
+                return BrokeOff(Reason.STALLED, f"upstream was silent for {self.policy.settings.idle_seconds:g} s")
+            case TooLarge():
+                return of_excess("a reply")
+            case UpgradeRefused():
+                return _rejected(error.status or 502, error.headers, error.body, str(error))
+            case Unreachable():
+                return Unreached(Reason.UPSTREAM_ERROR, str(error), has_answered_before=error.is_outage)
+            case Cut():
+                return BrokeOff(Reason.STREAM_CUT, str(error))
+            case _:
+                return Unusable(Reason.STREAM_CUT, str(error))
+
+    def _untouched(self, verdict: Verdict) -> Verdict:
+        self.passes_untouched = True
+        return verdict
+
+    def _rejection(self, reply: Reply) -> Rejected | None:
+        if reply.status < 300:
+            return None
+        return _rejected(reply.status, reply.headers, self.body, f"upstream answered {reply.status}")
 
     def _judge_whole(self, reply: Reply) -> Verdict:
-        response = events.read_response(self.body) if reply.status < 300 else None
-        is_running = self._policy.request.background or (response and response.status in _STILL_RUNNING)
-        self.passes_untouched = response is None or bool(is_running) or not self._policy.is_generation
-        if reply.status >= 300:
-            return self._judge_error(reply)
+        if rejection := self._rejection(reply):
+            return self._untouched(rejection)
+        response = events.read_response(self.body)
         if response is None:
-            return NOT_UNDERSTOOD
-        if self.passes_untouched:
+            return self._untouched(NOT_UNDERSTOOD)
+        is_running = self.policy.request.background or response.status in _STILL_RUNNING
+        if is_running or not self.policy.is_generation:
             self.inspector.note(response)
-            return IN_BACKGROUND
+            return self._untouched(IN_BACKGROUND)
         status = as_text(response.status) or ("failed" if response.error else "completed")
         return self.inspector.conclude(response, status)
 
 
-def _verdict_on_status(status: int, headers: Headers, body: Bytes, description: str) -> Verdict:
-    error = ApiError.from_http(status, bytes(body))
-    verdict = Verdict.of_error(error, description)
-    if forbids_retry({"x-should-retry": header(headers, b"x-should-retry")}):
-        return replace(verdict, looks_like_outage=False, retryable=False)
-    delay = stated_delay(headers)
-    return verdict if delay is None else replace(verdict, delay=delay)
+def _rejected(status: int, headers: Headers, body: Bytes, description: str) -> Rejected:
+    return Rejected(Reason.UPSTREAM_ERROR, description, ApiError.from_http(status, bytes(body), as_mapping(headers)))

@@ -1,84 +1,118 @@
-"""Ends a guarded turn: with which attempt, in which form, and with the record handed in before the last frame."""
+"""Ends a guarded turn with one of its attempts. Whatever later turns need is saved before the client gets the end."""
+
+from typing import NamedTuple
 
 from proxy.guard import failures
-from proxy.guard.endings import Ending
-from proxy.guard.judge import failure_of_cut
-from proxy.guard.verdict import Verdict
-from proxy.turn.client import Finish
+from proxy.guard.finisher import Ending
+from proxy.guard.items import Call
+from proxy.guard.verdict import Ended, Flawed, Unusable, Verdict, error_of, has_cut_a_call
+from proxy.guard.writer import ResponseWriter
+from proxy.turn.attempt import Attempt
+from proxy.turn.fallback import Result
+from proxy.turn.outgoing import Outgoing
+from proxy.turn.peers import LastPart
+from proxy.turn.services import Services
 from proxy.turn.turn import Turn
+from proxy.wire.codec import as_text
+from proxy.wire.errors import Problem
 from proxy.wire.items import tool_name
-from proxy.wire.reasons import FAULTS, NotRetried, Reason
+from proxy.wire.reasons import NotRetried, Reason
 
-_NOT_A_STREAM = Verdict(Reason.UPSTREAM_ERROR, "upstream answered the retry of a stream in one piece")
+_NOT_A_STREAM = Unusable(Reason.UPSTREAM_ERROR, "upstream answered the retry of a stream in one piece")
 _PARENT_LOST = "upstream has lost the response that this one continues. Send the whole history."
 
 
-async def end_turn(turn: Turn, verdict: Verdict) -> None:
-    writer, report = turn.writer, turn.report
-    turn.note_outcome(verdict)
-    report.spent(turn.attempt)
-    must_stream = writer.has_begun or writer.event_count > 0 or turn.policy.on_socket
-    if must_stream and not turn.attempt.is_stream and not verdict.failure:
-        verdict = _NOT_A_STREAM
-    verdict = _after_any_fallback(turn, _with_any_earlier_fault(turn, verdict))
-    attempt = turn.attempt
-    if not verdict.has_failed:
-        await _map_ids(turn)
+class Conclusion(NamedTuple):
+    """What a socket needs to know of a turn in order to continue it."""
 
-    is_deliverable = not verdict.has_failed and (verdict.is_tolerable or not (verdict.retryable or verdict.cut_a_call))
-    if report.record.not_retried == NotRetried.PARENT_LOST and not is_deliverable:
-        words = f" Upstream said: {verdict.error.message}" if verdict.error and verdict.error.message else ""
-        ending = attempt.endings.of_failure(failures.inviting_a_retry(f"{verdict.reason}: {_PARENT_LOST}{words}"))
-    elif must_stream or (attempt.is_stream and attempt.inspector.response and not attempt.passes_untouched):
-        ending = attempt.endings.of_stream(verdict, turn.cut_calls)
+    shown_id: str
+    real_id: str
+    outgoing: Outgoing
+
+
+async def end_turn(services: Services, turn: Turn, result: Result) -> Conclusion:
+    attempt, verdict, was_accepted = result
+    writer = turn.delivery.writer
+    books = turn.books
+    lost_in_retry = _return_to(result, turn) if attempt is not turn.attempt else []
+    if not was_accepted:
+        await turn.outgoing.give_up_search()
+        books.search_failed(turn.outgoing.pending)
+
+    if turn.obstacle == NotRetried.PARENT_LOST and _needed_a_retry(verdict):
+        ending = attempt.finisher.fail_stream(_parent_lost(verdict))
+    elif _ends_as_a_stream(attempt, writer):
+        if isinstance(verdict, Ended) and not attempt.is_stream:
+            verdict = _NOT_A_STREAM
+        ending = attempt.finisher.end_stream(verdict, lost_in_retry)
     elif attempt.passes_untouched:
-        report.ended(attempt, verdict, Ending(), writer)
-        body = attempt.body if attempt.has_whole_body else None
-        return await report.finish(Finish(attempt.reply, body=body, untouched=True))
+        ending = Ending(body=attempt.body if attempt.has_whole_body else None)
     else:
-        ending = attempt.endings.of_whole_reply(verdict, turn.cut_calls, attempt.body)
-    report.ended(attempt, verdict, ending, writer)
-    await report.finish(Finish(attempt.reply, writer.take(), ending.body, ending.problem, trailing=[*attempt.unread]))
+        ending = attempt.finisher.end_whole_reply(verdict, attempt.body, lost_in_retry)
+
+    shortened = _shortened_calls(attempt, ending.delivered_calls)
+    if shortened:
+        turn.outgoing.pending.remind_of(as_text(call.body.get("call_id")) for call in shortened)
+    shown_id = attempt.shown_id
+    if isinstance(verdict, Ended):
+        await _remember_response(services, turn.outgoing, attempt)
+    services.ids.note_ended(shown_id)
+
+    books.ended(attempt, verdict, ending)
+    books.guarded(attempt, ending, shortened, has_output=bool(writer.items))
+    frames = writer.take()
+    is_untouched = attempt.passes_untouched and not (frames or ending.problem)
+    await books.finish(LastPart(attempt.reply, frames, ending.body, ending.problem, is_untouched, [*attempt.unread]))
+    return Conclusion(shown_id, attempt.response_id, turn.outgoing)
 
 
-def _after_any_fallback(turn: Turn, verdict: Verdict) -> Verdict:
-    fallback, attempt = turn.fallback, turn.attempt
-    if not (fallback and fallback.is_better_than(attempt, verdict, turn.writer)):
-        return verdict
-    attempt.endings.make_way_for_retry(left_open=attempt.resumption.answer if attempt.resumption else None)
-    attempt.close()
-    turn.writer.begin_attempt()
-    turn.attempt = fallback.attempt
-    if fallback.verdict.reason == Reason.NO_ANSWER:  # the notice then names what the model tried to call
-        turn.cut_calls = [*(tool_name(call.body) for call in attempt.output.calls), *attempt.output.leaked_tools]
-    if fallback.is_refusal:
-        turn.report.not_simplified()
-    if attempt.resumption:
-        turn.report.not_retried(NotRetried.ANSWER_RELEASED)
-    return fallback.verdict
+def _return_to(earlier: Result, turn: Turn) -> list[str]:
+    """Throws the last attempt away. Returns its calls, if the client would otherwise never learn of them."""
+    last = turn.attempt
+    last.finisher.make_way_for_retry(left_open=last.resumption.answer if last.resumption else None)
+    last.close()
+    turn.books.gave_up(last)
+    turn.delivery.writer.begin_attempt()
+    turn.note_obstacle(NotRetried.ANSWER_RELEASED if last.is_resuming else turn.obstacle or NotRetried.LASTING)
+    if earlier.verdict.reason != Reason.NO_ANSWER:
+        return []
+    return [*(tool_name(call.body) for call in last.output.calls), *last.output.leaked_tools]
 
 
-def _with_any_earlier_fault(turn: Turn, verdict: Verdict) -> Verdict:
-    """A retry that came to nothing has not mended the fault before it, and must not make that quiet."""
-    if turn.cut_calls and verdict.leaves_work_undone and not turn.attempt.output.calls:
-        reason = verdict.reason if verdict.truncated else Reason.MAX_OUTPUT_TOKENS
-        return Verdict(reason, failure_of_cut(reason, turn.policy, agent_can_go_on=False), truncated=True)
-    faults = [cause for cause in turn.report.record.retried if cause in FAULTS]
-    if faults and verdict.reason == Reason.NO_ANSWER:
-        return Verdict(faults[-1], "the response went wrong, and its retry had no answer")
-    return verdict
+def _needed_a_retry(verdict: Verdict) -> bool:
+    is_complete = isinstance(verdict, Ended) and not isinstance(verdict, Flawed)
+    return has_cut_a_call(verdict) or not is_complete
 
 
-async def _map_ids(turn: Turn) -> None:
-    """Later requests will name a stored response, and a resumed message, by the id that the client was shown."""
-    attempt, writer, services = turn.attempt, turn.writer, turn.services
-    if not turn.policy.request.stored:
+def _parent_lost(verdict: Verdict) -> Problem:
+    text = f"{verdict.reason}: {_PARENT_LOST}"
+    error = error_of(verdict)
+    if error and error.message:
+        text += f" Upstream said: {error.message}"
+    return failures.inviting_a_retry(text)
+
+
+def _ends_as_a_stream(attempt: Attempt, writer: ResponseWriter) -> bool:
+    """Otherwise the client has had nothing yet, and can still be given a status and a body."""
+    if writer.has_begun or writer.event_count or not attempt.policy.transport.has_status:
+        return True
+    return attempt.is_stream and attempt.inspector.response is not None and not attempt.passes_untouched
+
+
+def _shortened_calls(attempt: Attempt, delivered: list[Call]) -> list[Call]:
+    """If the model was told of a cut and has called only other tools, the work that is left follows from those."""
+    if not attempt.cut_calls:
+        return []
+    return [call for call in delivered if tool_name(call.body) in attempt.cut_calls] or delivered
+
+
+async def _remember_response(services: Services, outgoing: Outgoing, attempt: Attempt) -> None:
+    """Later requests name a stored response, and a resumed message, by the id that the client was shown."""
+    outgoing.pending.answered_as(attempt.response_id)
+    if not attempt.policy.request.stored:
         return
-    shown_id = (writer.is_spliced and writer.response_id) or attempt.response_id
-    services.outages.note_stored(turn.account, shown_id)
-    real_ids: dict[object, object] = {shown_id: attempt.response_id}
-    if attempt.resumption and attempt.resumption.rewrite:
-        real_ids[writer.items[attempt.resumption.answer].body.get("id")] = attempt.resumption.rewrite.body.get("id")
-    for shown, real in real_ids.items():
-        if isinstance(shown, str) and isinstance(real, str) and real not in ("", shown):
-            await services.recorder.map_id(shown, real)
+    if attempt.inspector.response and attempt.inspector.response.store is not False:
+        item_ids = [as_text(item.body.get("id")) for item in attempt.output.items]
+        services.outages.note_stored(outgoing.account, [attempt.response_id, *item_ids])
+    for shown_id, real_id in attempt.real_ids().items():
+        await services.ids.save(shown_id, real_id)

@@ -22,6 +22,7 @@ BUSY = Problem(
 )
 
 _MOST_FOR_A_SMALL_TURN = 1024 * 1024
+_METER_STEP_BYTES = 256 * 1024
 
 
 class MemoryBudget:
@@ -97,3 +98,22 @@ class MemoryShare:
             if not self.can_be(size):
                 raise Refused(BUSY)
         self.resize(size)
+
+
+class ResponseMeter:
+    """Counts what a turn keeps of its responses, on top of whatever else its share holds."""
+
+    def __init__(self, share: MemoryShare, *, must_fit: bool) -> None:
+        self._share = share
+        self._must_fit = must_fit
+        self._counted_bytes = 0
+
+    def fits(self, size: int) -> bool:
+        if abs(size - self._counted_bytes) < _METER_STEP_BYTES:
+            return True
+        rest = self._share.size - self._counted_bytes
+        fits = not self._must_fit or self._share.can_be(rest + size)
+        # The room is given back at once, or every other turn that reads before this one has ended would fail too.
+        self._counted_bytes = size if fits else 0
+        self._share.resize(rest + self._counted_bytes)
+        return fits

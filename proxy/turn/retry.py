@@ -1,37 +1,52 @@
-"""What a recovery decides: why the request goes again, what that costs, and what is sent."""
+"""What a recovery returns: what to send, what that costs, and what would prove it."""
 
+from enum import StrEnum, auto
 from typing import Literal
 
 from msgspec import Struct
 
 from proxy.guard.assistant_message import AssistantMessage
+from proxy.turn.proofs import Proof
 from proxy.wire.codec import Json
 from proxy.wire.items import TAG
 
-FallsBackOn = Literal["refusal", "failure"] | None
 
-
-def note(text: str) -> Json:
-    """The model is told things in one way, which every server takes: a last message from the user."""
-    return {"type": "message", "role": "user", "content": f"{TAG} {text}"}
+class Kind(StrEnum):
+    # After these three, the request goes again for the same generation, since the model had not begun.
+    HEAL = auto()
+    WAIT = auto()
+    RESEND = auto()
+    # These two start another generation.
+    RETRY = auto()
+    RESUME = auto()
 
 
 class Retry(Struct, frozen=True):
-    kind: Literal["heal", "wait", "retry", "resume"]
-    """After a heal or a wait, the request goes again for the same attempt, since nothing was generated."""
+    kind: Kind
     cause: str
-    is_free: bool = True
-    """Whether it leaves MAX_RETRIES alone."""
     delay: float = 0
-    told: list[Json] = []
-    """Goes at the end of `input`, for the rest of the turn."""
-    shown: list[Json] = []
-    """Goes behind that, for the next generation alone."""
+    uses_budget: bool = False
+    """Whether it counts towards MAX_RETRIES."""
+    follows_a_generation: bool = False
+    """Whether the model had run, though no item came. That is for the record of what the turn cost."""
+    proofs: tuple[Proof, ...] = ()
+    """What the turn must end with for this retry to stand."""
+    repair: Literal["heal", "simplify"] | None = None
+    """How the request is to be changed. If that turns out to change nothing, the next recovery is asked."""
+    note: Json | None = None
+    """Goes at the end of `input` for the rest of the turn, in place of any earlier note."""
+    cut_calls: tuple[str, ...] = ()
+    """The tools whose calls the note asks the model to shorten."""
     answer: AssistantMessage | None = None
     """The message that is to be resumed."""
-    falls_back_on: FallsBackOn = None
-    """If what follows is refused, or fails in any way, the turn ends with the present attempt instead."""
+    shown: tuple[Json, ...] = ()
+    """Goes behind the note, for the next generation alone."""
 
     @property
     def generates_again(self) -> bool:
-        return self.kind in ("retry", "resume")
+        return self.kind in (Kind.RETRY, Kind.RESUME)
+
+
+def as_note(text: str) -> Json:
+    """The model is told things in one way, which every server takes: a last message from the user."""
+    return {"type": "message", "role": "user", "content": f"{TAG} {text}"}

@@ -1,90 +1,183 @@
-"""What a turn keeps from one attempt to the next."""
-
-import asyncio
+"""The steps that the loop can take, and what a turn keeps from one attempt to the next."""
 
 from msgspec.structs import replace
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.endings import Ending
+from proxy.guard.inspector import OTHER_FAMILY
 from proxy.guard.policy import Policy
-from proxy.guard.verdict import Verdict
-from proxy.guard.writer import ResponseWriter
-from proxy.repair.pending import PendingRequest
+from proxy.guard.verdict import Ended, Suspicion, Unusable, Verdict, error_of, of_fault
 from proxy.turn.attempt import Attempt
-from proxy.turn.client import Transport
-from proxy.turn.fallback import Fallback
-from proxy.turn.heartbeat import Heartbeat
-from proxy.turn.memory import BUSY
-from proxy.turn.report import Report
-from proxy.turn.retry import Retry
-from proxy.turn.services import Services
-from proxy.wire.codec import Json
-from proxy.wire.reasons import Reason
-from proxy.wire.request import with_items
+from proxy.turn.bookkeeper import Bookkeeper
+from proxy.turn.delivery import Delivery
+from proxy.turn.fallback import Fallbacks, Result
+from proxy.turn.memory import BUSY, ResponseMeter
+from proxy.turn.outgoing import Outgoing
+from proxy.turn.patience import Patience
+from proxy.turn.peers import Peers
+from proxy.turn.retry import Kind, Retry
+from proxy.turn.situation import ChainState, Situation
+from proxy.turn.survey import survey_attempt, survey_client
+from proxy.turn.timers import Timers
+from proxy.upstream.errors import TooLarge, UpstreamError
+from proxy.wire.reasons import NotRetried, Reason
 
-_MEMORY_STEP_BYTES = 256 * 1024
+# Clean text may flow for this long before the memory that it takes is counted again.
 _UNCOUNTED_CHARS = 4096
-_OUT_OF_MEMORY = Verdict(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYTES", error_code=BUSY.code)
+_OUT_OF_MEMORY = Unusable(Reason.REFUSED, "open turns fill MAX_BUFFERED_BYTES", code=BUSY.code)
 
 
 class Turn:
     def __init__(
         self,
-        services: Services,
+        peers: Peers,
         policy: Policy,
-        pending: PendingRequest,
-        report: Report,
-        transport: Transport,
-        account: bytes,
+        books: Bookkeeper,
+        *,
+        outgoing: Outgoing,
+        delivery: Delivery,
+        patience: Patience,
+        meter: ResponseMeter,
     ) -> None:
-        self.services = services
-        self.policy = policy
-        self.pending = pending
-        self.report = report
-        self.client = transport.client
-        self.account = account
-        self.chain = transport.chain
-        """None once the request carries the whole history."""
-        self.now = asyncio.get_running_loop().time
-        self.retries: list[Retry] = []
-        self.was_accepted = False
-        """Whether upstream has taken this history."""
-        self.fallback: Fallback | None = None
-        self.cut_calls: list[str] = []
-        """The tools whose calls the token limit has cut, and which the model was told to make again."""
-        self.writer = ResponseWriter(policy)
-        self.heartbeat = Heartbeat(policy, self.writer)
+        self.books = books
+        self.outgoing = outgoing
+        self.delivery = delivery
+        self.fallbacks = Fallbacks(delivery.writer)
+        self.obstacle: NotRetried | None = None
+        """Why the latest fault was not retried."""
+        self._peers = peers
+        self._policy = policy
+        self._patience = patience
+        self._meter = meter
+        self._retries: list[Retry] = []
+        self._accepted_attempt = 0
+        """The number of the latest attempt in which upstream took the present history, or 0 if it has not yet."""
         self.attempt = self._new_attempt(None)
-        self._upstream = transport.upstream
-        self._share = transport.share
-        self._told: list[Json] = []
-        self._shown: list[Json] = []
-        self._counted_bytes = 0
+
+    async def next_verdict(self) -> Verdict:
+        """Sends the request if it has not gone yet, and passes on what the guards release until they have a verdict."""
+        attempt = self.attempt
+        try:
+            async with Timers(attempt, self.delivery):
+                if attempt.reply is None:
+                    await self._send()
+                verdict = await self._read_to_a_verdict()
+        except (UpstreamError, TooLarge, TimeoutError) as error:
+            verdict = attempt.broke(error)
+        if attempt.output.items or isinstance(verdict, Ended):
+            self._note_acceptance()
+        attempt.note_verdict()
+        self.books.judged(verdict)
+        return verdict
+
+    async def situation(self, verdict: Verdict) -> Situation:
+        attempt = self.attempt
+        outgoing = self.outgoing
+        error = error_of(verdict)
+        diagnosis = await outgoing.diagnose(error) if error else None
+        cause = diagnosis.cause if diagnosis else None
+        if diagnosis and diagnosis.may_drop:
+            self.books.refused_for(tuple(dict.fromkeys((*self._policy.settings.may_drop, *diagnosis.may_drop))))
+        if not attempt.output.items:
+            self._patience.note_error(verdict, diagnosis, await outgoing.digest())
+        return Situation(
+            verdict=verdict,
+            cause=cause,
+            names_what_was_just_stored=self._patience.was_just_stored(verdict, outgoing.pending.request),
+            tried=survey_attempt(attempt, verdict, cause),
+            received=survey_client(self.delivery.writer, attempt, verdict),
+            leeway=self._patience.leeway(verdict, has_begun=self.delivery.has_opened),
+            retries=tuple(self._retries),
+            settings=self._policy.settings,
+            chain=outgoing.chain_state,
+            is_warm_up=not attempt.policy.request.generates,
+            is_interrupted=self._peers.client.interrupted.is_set(),
+            was_accepted=self._accepted_attempt > 0,
+            route_has_answered=self._patience.route_has_answered,
+        )
+
+    def note_obstacle(self, obstacle: NotRetried) -> None:
+        self.obstacle = obstacle
+        self.books.not_retried(obstacle)
+
+    async def pause(self, retry: Retry, verdict: Verdict) -> bool:
+        """Closes the attempt, and waits for the retry's delay. False if an interrupt or a shutdown ends the wait."""
+        delivery = self.delivery
+        self.attempt.close()
+        await delivery.flush(self.attempt)
+        has_begun = delivery.writer.has_begun
+        if retry.kind is Kind.WAIT:
+            self._patience.begin_wait(verdict)
+            self.books.waiting(retry.cause)
+        if not (has_begun or retry.generates_again):
+            delivery.heartbeat.forgive()  # the headers stay held, so that the last error keeps its status
+
+        interrupted = self._peers.client.interrupted
+        has_waited = True
+        if retry.delay:
+            async with Timers(self.attempt, delivery, keeps_beating=has_begun):
+                has_waited = await self._patience.sleep(retry.delay, interrupted)
+        if interrupted.is_set():
+            self.note_obstacle(NotRetried.INTERRUPTED)
+            return False
+        if not has_waited:
+            self.note_obstacle(NotRetried.OUTAGE)
+        return has_waited
+
+    async def begin_again(self, retry: Retry, verdict: Verdict) -> None:
+        attempt = self.attempt
+        answer = retry.answer
+        if attempt.resumption and not retry.generates_again:
+            answer = attempt.resumption.answer  # the same resume goes again
+        self.obstacle = None
+        self._retries.append(retry)
+        self.books.retried(attempt, retry, verdict)
+        if retry.repair:
+            self._patience.note_repair()
+        await self.delivery.make_way_for_retry(attempt, left_open=answer)
+        self.fallbacks.keep(self.result(verdict), retry.proofs)
+        self.outgoing.follow(retry)
+        if await self.outgoing.unchain(self._peers.share):
+            self._accepted_attempt = 0
+        self.attempt = self._new_attempt(answer)
+
+    def result(self, verdict: Verdict) -> Result:
+        """What the present attempt comes to if no more of it is read."""
+        if isinstance(verdict, Suspicion):
+            verdict = of_fault(verdict.fault)
+        return Result(self.attempt, verdict, was_accepted=self._accepted_attempt > 0)
 
     def close(self) -> None:
-        """Closes upstream's reply. If the turn has had no ending, the record says what was left of it."""
+        """However the turn has ended, upstream's reply is closed, and the record says what was left of it."""
         self.attempt.close()
-        if self.report.record.finish_reason == Reason.PENDING:
-            ending = Ending() if self.policy.is_observing else self.attempt.endings.abandoned()
-            self.report.ended(self.attempt, Verdict(Reason.PENDING), ending, self.writer)
+        self._patience.close()
+        if not self.books.has_ending:
+            self.books.ended(self.attempt, Verdict(Reason.PENDING), self.delivery.abandon(self.attempt))
 
-    @property
-    def retries_left(self) -> int:
-        return self.policy.settings.max_retries - sum(not retry.is_free for retry in self.retries)
+    async def _send(self) -> None:
+        body = await self.outgoing.body()
+        self.books.sent(self.outgoing.pending)
+        await self.attempt.send(self._peers.upstream, body, self.outgoing.generation)
 
-    def count(self, cause: str) -> int:
-        """How often the request has gone again for this cause."""
-        return sum(retry.cause == cause for retry in self.retries)
+    async def _read_to_a_verdict(self) -> Verdict:
+        attempt = self.attempt
+        delivery = self.delivery
+        while True:
+            verdict = attempt.inspect()
+            if verdict == OTHER_FAMILY and await self._excuse_other_family():
+                continue
+            if verdict:
+                return verdict
+            if not self._meter.fits(attempt.memory + self.fallbacks.memory + self.outgoing.pending.kept_bytes):
+                return _OUT_OF_MEMORY
+            if attempt.output.items:
+                self._note_acceptance()
+            await delivery.flush(attempt)
+            if delivery.heartbeat.is_due:
+                await delivery.beat(attempt)
+            await self._read()
 
-    async def send(self) -> None:
-        pending, body = self.pending, self.pending.replacement
-        if added := [*self._told, *self._shown]:
-            body = await self.services.work_on(len(pending.body), with_items, pending.body, added)
-        self.report.sent(pending)
-        await self.attempt.send(self._upstream, body)
-
-    async def read(self) -> None:
-        """Returns when the loop has something to decide. Until then, a read of only clean text is sent from here."""
+    async def _read(self) -> None:
+        """Returns when the guards have something to look at. Until then, reads of clean text are sent from here."""
         attempt = self.attempt
         await attempt.read()
         if not (flowing := attempt.flowing_text()):
@@ -92,83 +185,42 @@ class Turn:
         message, place = flowing
         limit = message.text_end + _UNCOUNTED_CHARS
         while attempt.passes_clean_deltas(message, place) and not attempt.unread and message.text_end < limit:
-            attempt.latest_read = []
-            self.heartbeat.after_read([])
-            await self.client.send(attempt.reply, self.writer.take(), self.report.record)
+            await self.delivery.flush_clean_text(attempt)
             await attempt.read()
 
-    async def flush(self) -> None:
-        """Sends the client what the guards have released or, when observing, all that has been read."""
-        attempt = self.attempt
-        heard, attempt.latest_read = attempt.latest_read, []
-        if not self.was_accepted and attempt.output.items:
-            self._note_acceptance()
-        self.heartbeat.after_read(heard)
-        frames = self.writer.take()
-        if self.policy.is_observing:
-            frames = self.report.passed(heard, self.policy)
-        else:
-            self.report.released(self.writer, is_holding=attempt.buffer.size > 0)
-        if frames or (self.policy.is_observing and attempt.is_stream):
-            await self.client.send(attempt.reply, frames, self.report.record)
-
-    async def beat(self) -> None:
-        self.heartbeat.beat(self.attempt)
-        await self.flush()
-
-    def count_memory(self) -> Verdict | None:
-        """A verdict if what is kept of the response no longer fits. An observed turn is never failed for that."""
-        size = self.attempt.memory + (self.fallback.attempt.memory if self.fallback else 0)
-        size += self.pending.kept_bytes
-        if abs(size - self._counted_bytes) < _MEMORY_STEP_BYTES:
-            return None
-        rest = self._share.size - self._counted_bytes
-        fits = self.policy.is_observing or self._share.can_be(rest + size)
-        # The room is given back at once, or every other turn that reads before this one has ended would fail too.
-        self._counted_bytes = size if fits else 0
-        self._share.resize(rest + self._counted_bytes)
-        return None if fits else _OUT_OF_MEMORY
-
-    async def begin_again(self, retry: Retry, verdict: Verdict) -> None:
-        attempt, answer = self.attempt, retry.answer
-        if retry.generates_again:
-            self._told, self._shown = retry.told or self._told, retry.shown
-        elif attempt.resumption:
-            answer = attempt.resumption.answer
-        self.note_outcome(verdict)
-        self.report.retried(attempt, retry, verdict)
-        self.retries.append(retry)
-        attempt.endings.make_way_for_retry(left_open=answer)
-        await self.flush()
-        on_any_failure = retry.falls_back_on == "failure"
-        if on_any_failure or (retry.falls_back_on and not (self.fallback and self.fallback.on_any_failure)):
-            self.fallback = Fallback(attempt, verdict, on_any_failure, frozenset(self.writer.items))
-        if self.writer.envelope is None and not self.policy.on_socket:
-            self.heartbeat.is_owed = False
-        if self.chain and (items := self.chain.items) is not None:
-            # Upstream has evicted the parent, or is about to be reached on a new socket.
-            root, self.chain, self.was_accepted = self.chain.root, None, False
-            self._share.resize(self._share.size + len(items))
-            await self.services.work_on(len(items) + len(self.pending.body), self.pending.prepend, items, root)
-        self.attempt = self._new_attempt(answer)
-
-    def note_outcome(self, verdict: Verdict) -> None:
-        attempt, resumption = self.attempt, self.attempt.resumption
-        if attempt.output.items or not verdict.has_failed:
-            self._note_acceptance()
-        if resumption and resumption.is_proved and (resumption.has_added_text or attempt.output.calls):
-            self.fallback = None
+    async def _excuse_other_family(self) -> bool:
+        """A client that keeps such calls in its history parses them itself, so to it they are no fault."""
+        leaking = self.attempt.output.with_foreign_leaks
+        if not await self.outgoing.has_syntax_of(leaking[0].leaked_text):
+            return False
+        for message in leaking:
+            message.excuse_leak()
+        self.attempt.go_on()
+        return True
 
     def _note_acceptance(self) -> None:
         """The model has begun. So the repairs that led here are worth remembering, and any outage is over."""
-        self.was_accepted = True
-        self.pending.accepted()
-        self.services.outages.end(self.account, self.policy.request.model)
-        if self.fallback and self.fallback.is_refusal:
-            self.fallback = None
+        if self._accepted_attempt == self.attempt.number:
+            return
+        self._accepted_attempt = self.attempt.number
+        self.outgoing.pending.accepted()
+        self._patience.note_acceptance()
 
     def _new_attempt(self, answer: AssistantMessage | None) -> Attempt:
-        policy = self.policy
-        may_retry = self.retries_left > 0 and not policy.has_effects and not (self.chain and self.chain.is_lost)
-        may_retry &= policy.settings.retry_after_text and not policy.request.asks_for_json
-        return Attempt(replace(policy, may_retry_after_text=may_retry), self.writer, self.report.record.id, answer)
+        outgoing = self.outgoing
+        policy = replace(
+            self._policy,
+            request=outgoing.pending.request,
+            own_syntax=outgoing.own_syntax,
+            holds_for_proof=self.fallbacks.hold_output,
+            may_retry_after_text=self._may_retry_after_text(),
+        )
+        number = len(self._retries) + 1
+        return Attempt(policy, self.delivery.writer, self.books.turn_id, number, answer, outgoing.cut_calls)
+
+    def _may_retry_after_text(self) -> bool:
+        settings = self._policy.settings
+        request = self.outgoing.pending.request
+        if request.has_effects or request.asks_for_json or self.outgoing.chain_state is ChainState.LOST:
+            return False
+        return settings.retry_after_text and sum(retry.uses_budget for retry in self._retries) < settings.max_retries

@@ -47,6 +47,7 @@ class Response(msgspec.Struct, gc=False):
     object: Any = None
     created_at: Any = None
     completed_at: Any = None
+    store: Any = None
 
 
 class Event(msgspec.Struct, gc=False):

@@ -31,6 +31,9 @@ class Reason(StrEnum):
     PROXY_ERROR = "proxy_error"
 
 
+UNREACHABLE = "upstream_unreachable"
+"""The error code of a request that never left."""
+
 ASKED_FOR_BY_CLIENT = frozenset({Reason.INTERRUPTED, Reason.STEERED})
 GOOD = frozenset({Reason.STOP, Reason.TOOL_CALLS, Reason.BACKGROUND, Reason.CLIENT_CLOSED, *ASKED_FOR_BY_CLIENT})
 DOUBTFUL = frozenset({Reason.NO_ANSWER, Reason.UNKNOWN_TOOL})

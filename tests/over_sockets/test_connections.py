@@ -23,7 +23,7 @@ from tests.support.upstream import HANG, RESET, Upstream, plain
 MIB = 1024 * 1024
 WITH_A_BUG = """
 import proxy.cli.main, proxy.turn.loop
-proxy.turn.loop.next_verdict = None
+proxy.turn.loop.decide = None
 proxy.cli.main.main(["serve"])
 """
 

@@ -4,13 +4,14 @@ import asyncio
 import json
 import selectors
 from collections import deque
-from unittest.mock import Mock
+from types import SimpleNamespace
 
+from proxy.guard.transport import HTTP, socket_lane
 from proxy.settings import Settings
-from proxy.turn.admission import admit, reported
-from proxy.turn.client import Transport
-from proxy.turn.loop import run_turn
+from proxy.turn.admission import stated_timeout, take_turn, timeout_on_a_socket
+from proxy.turn.bookkeeper import Bookkeeper
 from proxy.turn.memory import MemoryShare
+from proxy.turn.peers import Peers
 from proxy.turn.services import Services
 from proxy.upstream.errors import Cut
 from proxy.upstream.interface import RequestHead
@@ -68,19 +69,38 @@ def cancel_open_turns():
     _loop = None
 
 
-class FakeRecorder(Mock):
+class FakeIds:
     def __init__(self):
-        super().__init__()
         self.aliases = {}
 
-    def _get_child_mock(self, **options):
-        return Mock(**options)
-
-    async def map_id(self, shown_id, real_id):
+    async def save(self, shown_id, real_id):
         self.aliases[shown_id] = real_id
 
     async def real_ids(self, shown_ids):
         return {shown: self.aliases[shown] for shown in shown_ids if shown in self.aliases}
+
+    def note_ended(self, response_id):
+        pass
+
+
+class FakeRecorder:
+    def __init__(self):
+        self.notes, self.activities, self.errors = [], [], []
+
+    def note(self, record, kind, name):
+        self.notes.append((kind, name))
+
+    def note_activity(self, record, activity):
+        self.activities.append(activity)
+
+    def count_upstream_error(self, record, status):
+        self.errors.append(status)
+
+    def open(self, record, traceparent):
+        pass
+
+    def add(self, record):
+        pass
 
     async def flush(self):
         pass
@@ -91,14 +111,18 @@ class FakeServices(Services):
 
     def __init__(self, **settings):
         super().__init__(DEFAULTS.model_copy(update=settings), FakeRecorder())
+        self.ids = FakeIds()
 
     async def work_on(self, size, work, *arguments):
         return work(*arguments)
+
+    read = work_on
 
 
 class FakeReply:
     def __init__(self, status, headers, form, on_socket):
         self.status, self.headers, self.form = status, headers, form
+        self.seconds_since_upload = 0
         self.closed_at = None
         self.inbox = asyncio.Queue()
         self._framer, self._on_socket = Framer(), on_socket
@@ -126,8 +150,8 @@ class Playbook:
 
     def __init__(self, fields=None, *, services=None, headers=None, on_socket=False, **settings):
         self.services = services or FakeServices(**settings)
-        self.aliases = self.services.recorder.aliases
-        self.sent, self.sent_at, self.raw, self.finish = [], [], b"", None
+        self.aliases = self.services.ids.aliases
+        self.sent, self.sent_at, self.generations, self.raw, self.finish = [], [], [], b"", None
         self.interrupted = asyncio.Event()
         self._on_socket, self._replies, self._answer = on_socket, deque(), None
         self._body = json.dumps(request(**(fields or {}))).encode()
@@ -145,6 +169,7 @@ class Playbook:
         self._until_sent()
         pairs = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
         self._replies.append(FakeReply(status, pairs, form, self._on_socket))
+        self._replies[-1].seconds_since_upload = loop().time() - self.sent_at[-1]
         self._answer.set_result(self._replies[-1])
         return self._settle()
 
@@ -215,17 +240,18 @@ class Playbook:
         return Seen(self.raw[before:])
 
     async def _run(self, head):
-        upstream, client = Mock(send=self._send_upstream), self
+        upstream = SimpleNamespace(send=self._send_upstream)
+        transport = socket_lane("") if self._on_socket else HTTP
+        timeout = (timeout_on_a_socket if self._on_socket else stated_timeout)(head.headers)
         with MemoryShare(self.services.memory) as share:
-            transport = "websocket" if self._on_socket else "http"
-            async with reported(self.services, head.headers, client, transport) as report:
-                self.record = report.record
-                self.record.id = "turn_1"
-                await run_turn(
-                    await admit(self.services, head, Request(self._body), report, Transport(upstream, client, share))
-                )
+            async with Bookkeeper(self.services, head.headers, self, transport.name, is_kept=True) as books:
+                self.record = books.record
+                self.record.id = books.turn_id = "turn_1"
+                peers = Peers(upstream, self, transport, share, timeout)
+                await take_turn(self.services, head, Request(self._body), peers, books)
 
-    async def _send_upstream(self, body):
+    async def _send_upstream(self, body, generation):
+        self.generations.append(generation)
         self.sent.append(json.loads(body or self._body))
         self.sent_at.append(loop().time())
         self._answer = loop().create_future()
@@ -237,8 +263,8 @@ class Playbook:
         for frame in frames:
             self.raw += events.to_sse(events.read(frame)) if self._on_socket else frame
 
-    def status_of(self, finish):
-        return finish.problem.status if finish.problem else finish.reply.status
+    def status_after(self, finish):
+        return finish and (finish.problem or finish.reply).status
 
     async def end(self, finish, record):
         self.finish = finish

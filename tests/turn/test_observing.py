@@ -5,6 +5,7 @@ import pytest
 from tests.support.play import FakeServices, Playbook, Played
 from tests.support.script import (
     LEAK,
+    TEXT,
     call,
     cut_call,
     error_body,
@@ -59,8 +60,13 @@ def test_nothing_is_held_and_no_heartbeat_is_added():
 def test_the_end_of_a_response_is_still_recorded_after_a_fault():
     record = observed(stream(say(LEAK * 3), call())).record
     assert record.usage["total_tokens"] == 29
-    assert record.leaked_calls == ["save_note"]
     assert record.outcome == "lost"
+
+
+@pytest.mark.parametrize("piece", [1, 7, 90, 999])
+def test_a_leak_names_each_call_that_it_addresses_however_it_is_split(piece):
+    leak = f"{LEAK}\n{TEXT * 6}\n{LEAK}\n{LEAK.replace('save_note', 'deploy')}"
+    assert observed(stream(say(leak), piece=piece)).record.leaked_calls == ["save_note", "save_note", "deploy"]
 
 
 def test_a_reply_in_one_piece_passes_and_is_judged():
@@ -113,7 +119,7 @@ def test_a_mode_that_is_not_known_is_refused():
 
 def test_an_id_that_was_handed_out_while_guarding_still_works_and_nothing_else_is_repaired():
     services = FakeServices(mode="observe")
-    services.recorder.aliases["resp_shown"] = "resp_real"
+    services.ids.aliases["resp_shown"] = "resp_real"
     fields = {"previous_response_id": "resp_shown", "input": [orphan := call()]}
     (sent,) = Played(stream(say()), services=services, fields=fields).sent
     assert sent["previous_response_id"] == "resp_real"

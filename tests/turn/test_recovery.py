@@ -283,9 +283,9 @@ def test_a_heal_is_remembered_only_once_upstream_has_accepted_it():
         assert bool(Played(stream(say()), fields=fields, services=services).record.repairs) == is_remembered
 
 
-def test_a_leak_beside_a_cut_call_is_retried_with_the_same_request():
+def test_a_call_that_is_cut_beside_a_leak_is_told_of():
     played = Played(whole(call(), say(LEAK), cut_call(), cut_by="max_output_tokens"), whole(call()))
-    assert played.sent[0] == played.sent[1]
+    assert played.sent[1]["input"][-1]["content"].startswith("[turnguard]")
 
 
 def test_the_ending_of_a_cut_follows_the_envelope_of_an_attempt_that_was_then_refused():
@@ -368,7 +368,7 @@ def test_a_heal_counts_as_accepted_once_the_model_has_begun(second, is_remembere
 def test_a_call_that_is_malformed_is_not_one_that_the_limit_cut():
     played = Played(whole(call(), call("{")), (400, error_body("No.")))
     assert played.sent[0] == played.sent[1]
-    assert played.reason == "upstream_error"
+    assert played.reason == "malformed_call"
 
 
 def test_a_blank_message_that_has_left_is_no_answer():

@@ -84,8 +84,7 @@ def test_an_open_turn_is_held_then_streaming_then_waiting():
     turn.read(events[3:])
     turn.fail()
     turn.reply((503, error_body("Busy.")))
-    noted = [noting.args[1] for noting in turn.services.recorder.note_activity.call_args_list]
-    assert noted == ["held", "streaming", "waiting"]
+    assert turn.services.recorder.activities == ["held", "streaming", "waiting"]
 
 
 def test_the_memory_that_held_deltas_are_counted_for_is_what_they_take():

@@ -60,14 +60,14 @@ def test_the_model_is_shown_exactly_what_the_client_has():
     played = Played(cut_after_the_start(), stream(answer()))
     *history, shown, note = played.sent[1]["input"]
     assert played.sent[1] | {"input": history} == played.sent[0]
-    assert shown == {"type": "message", "role": "assistant", "content": START}
+    assert shown == {"type": "message", "role": "assistant", "content": START, "phase": "final_answer"}
     assert note["content"].startswith("[turnguard]")
 
 
 def test_the_rest_streams_as_it_comes():
     turn = Playbook()
     turn.reply(cut_after_the_start())
-    assert turn.read(stream(think(), answer(), piece=10)[:18]).text == ANSWER[48:70]
+    assert turn.read(stream(think(), answer(), piece=10)[:17]).text == ANSWER[48:60]
 
 
 @pytest.mark.parametrize(
@@ -174,10 +174,8 @@ def test_an_unstored_one_is_salvaged_with_no_second_generation(on_socket):
 
 
 @pytest.mark.parametrize("second", [stream(answer("Other.")), stream(answer(f"{ANSWER} More.")), (400, b"")])
-def test_a_stored_one_is_salvaged_if_the_resume_fails(second):
-    played = Played(stream(think(), answer())[:-1], second)
-    assert texts(played.response) == [ANSWER]
-    assert played.record.salvaged
+def test_a_stored_one_fails_if_the_resume_does_since_nothing_could_chain_to_it(second):
+    assert Played(stream(think(), answer())[:-1], second).response["status"] == "failed"
 
 
 @pytest.mark.parametrize(
@@ -289,8 +287,9 @@ def test_another_familys_syntax_that_passes_in_the_rest_loses_no_text():
     assert texts(Played(cut_after_the_start(), stream(answer(whole_text))).response) == [whole_text]
 
 
-def test_a_closed_answer_is_salvaged_if_its_repeat_breaks_off_too():
-    played = Played(stream(answer())[:-1], unfinished(answer(), think()))
+def test_an_unstored_answer_is_salvaged_if_its_resume_lacks_only_its_ending():
+    played = Played(cut_after_the_start(), stream(answer())[:-1], fields={"store": False})
+    assert played.response["status"] == "completed"
     assert texts(played.response) == [ANSWER]
 
 

@@ -14,7 +14,6 @@ from tests.support.script import (
     error_body,
     error_event,
     preamble,
-    real_turn,
     say,
     sse,
     stream,
@@ -84,15 +83,6 @@ def test_a_note_that_upstream_refuses_ends_the_turn_as_a_cut(refusal):
     assert played.dropped == ["save_note"]
 
 
-def test_a_second_try_that_fails_after_it_has_begun_keeps_its_own_cause():
-    played = Played(out_of_tokens(cut_call()), [*unfinished(call()), error_event("invalid_prompt")])
-    assert played.reason == "upstream_error"
-
-
-def test_a_call_that_the_model_chose_not_to_make_again_is_not_lost():
-    assert Played(out_of_tokens(cut_call()), stream(say())).dropped == []
-
-
 @pytest.mark.parametrize(
     ("cut_by", "options"), [("content_filter", {}), ("max_output_tokens", {"on_cut_call": "notice"})]
 )
@@ -102,16 +92,8 @@ def test_a_content_filter_and_the_notice_setting_end_in_the_notice(cut_by, optio
     assert played.text.startswith("[turnguard]")
 
 
-def test_the_model_is_told_which_tools_there_are():
-    good = real_turn()
-    played = Played(stream(think(), call(), call(name="write_note")), stream(*good))
-    assert played.response["output"] == good
-    assert played.sent[1]["input"][-1]["content"].endswith("deploy, save_note, shell.")
-    assert "write_note" in played.sent[1]["input"][-1]["content"]
-
-
-@pytest.mark.parametrize("items", [[think(), call(name="write_note")], [call(namespace="crm")], [think()], []])
-def test_a_response_with_nothing_to_run_gets_one_more_try_and_is_then_delivered(items):
+@pytest.mark.parametrize("items", [[think()], []])
+def test_a_response_with_no_answer_gets_one_more_try_and_is_then_delivered(items):
     second = stream(*items)
     played = Played(stream(*items), second, max_retries=5)
     assert len(played.sent) == 2

@@ -113,14 +113,13 @@ def test_an_outage_that_outlasts_the_wait_gives_upstreams_own_error():
 def worn_out():
     """A proxy that has waited out a whole outage in vain."""
     services = FakeServices()
-    Played(BUSY, services=services)
+    Played(BUSY, services=services, fields={"input": "The first request."})
     return services
 
 
-@pytest.mark.parametrize("outage", [BUSY, [*OPENING, error_event("server_error")]])
-def test_an_outage_is_waited_for_once(worn_out, outage):
+def test_an_outage_is_waited_for_once(worn_out):
     retrying = {"x-stainless-retry-count": "1", "traceparent": "another"}
-    assert len(Played(outage, services=worn_out, headers=retrying).sent) == 1
+    assert len(Played(BUSY, services=worn_out, headers=retrying).sent) == 1
 
 
 @pytest.mark.parametrize("other", [{"headers": {"authorization": "Bearer other"}}, {"fields": {"model": "other"}}])
@@ -198,15 +197,15 @@ def test_an_error_event_that_blames_the_history_is_no_outage(on_socket):
 
 def test_headers_stay_held_while_nothing_has_left():
     turn = Playbook()
-    turn.reply([*OPENING, error_event("slow_down", "Try again in 70s.")])
-    assert turn.wait(69).raw == b""
+    turn.reply([*OPENING, error_event("slow_down", "Try again in 58s.")])
+    assert turn.wait(57).raw == b""
 
 
 def test_heartbeats_go_on_once_something_has():
     turn, made = Playbook(), call()
     turn.reply(unfinished(preamble(), call()))
-    turn.reply(limited(retry_after="70"))
-    assert turn.wait(69).types == ["response.in_progress"] * 2
+    turn.reply(limited(retry_after="58"))
+    assert turn.wait(57).types == ["response.in_progress"]
     turn.reply(stream(made))
     assert Seen(turn.raw).response["output"][-1] == made
 
@@ -233,7 +232,7 @@ def test_these_end_the_wait(end_it, reason):
 def test_the_wait_is_announced_as_it_begins():
     turn = Playbook()
     turn.reply(BUSY)
-    turn.services.recorder.note.assert_called_once_with(turn.record, "wait", "503 server_is_overloaded")
+    assert turn.services.recorder.notes == [("wait", "503 server_is_overloaded")]
 
 
 def test_a_500_that_blames_the_history_is_no_outage():
@@ -247,7 +246,8 @@ def test_a_500_that_blames_the_history_is_no_outage():
 def test_nor_does_it_hide_the_first_refusal_when_it_answers_a_simplified_request():
     refused = (400, error_body("Cannot read this input."))
     fields = {"input": [ask(), *real_turn()[:2], ask()]}
-    assert Played(refused, (500, error_body("Jinja template: roles must alternate.")), fields=fields).status == 400
+    later = (500, error_body("Jinja template: roles must alternate."))
+    assert Played(refused, refused, refused, later, fields=fields).status == 400
 
 
 def test_a_gateways_page_is_an_outage_whatever_words_it_has():

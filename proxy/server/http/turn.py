@@ -4,17 +4,18 @@ import asyncio
 from contextlib import suppress
 
 from proxy.guard.policy import read_limit
+from proxy.guard.transport import HTTP
 from proxy.record.record import Record
 from proxy.server.http.connection import Connection, headers_of
 from proxy.server.http.request_body import read_request
-from proxy.turn.admission import admit, is_generation, reported
+from proxy.turn.admission import is_generation, stated_timeout, take_turn
 from proxy.turn.attempt import LINGER_SECONDS
-from proxy.turn.client import Finish, Transport
-from proxy.turn.loop import run_turn
+from proxy.turn.bookkeeper import Bookkeeper
 from proxy.turn.memory import MemoryShare
+from proxy.turn.peers import LastPart, Peers
 from proxy.turn.services import Services
 from proxy.upstream.errors import TooLarge, UpstreamError
-from proxy.upstream.headers import Headers, with_retry_advice, without, without_own
+from proxy.upstream.headers import Headers, as_mapping, with_retry_advice, without, without_own
 from proxy.upstream.http.pool import HttpPool
 from proxy.upstream.http.reply import HttpUpstream
 from proxy.upstream.interface import Reply, RequestHead
@@ -31,10 +32,11 @@ async def http_turn(services: Services, pool: HttpPool, head: RequestHead, conne
     limit = read_limit(services.settings)
     client = HttpClient(connection, limit)
     with MemoryShare(services.memory) as share:
-        async with reported(services, head.headers, client, "http", is_kept=is_generation(head)) as report:
+        async with Bookkeeper(services, head.headers, client, HTTP.name, is_kept=is_generation(head)) as books:
             request, compressed = await read_request(services, head.headers, connection.body(), share)
             upstream = HttpUpstream(pool, head, request, compressed, limit)
-            await run_turn(await admit(services, head, request, report, Transport(upstream, client, share)))
+            peers = Peers(upstream, client, HTTP, share, stated_timeout(head.headers))
+            await take_turn(services, head, request, peers, books)
 
 
 class HttpClient:
@@ -46,38 +48,40 @@ class HttpClient:
     async def send(self, reply: Reply | None, frames: list[bytes], record: Record | None) -> None:
         if self._connection.status is None:
             assert reply
-            if record:
-                record.status = reply.status
             await self._connection.start(reply.status, _with_record(reply.headers, record))
         for start in range(0, len(frames), _FRAMES_IN_A_WRITE):
             await self._connection.write(b"".join(frames[start : start + _FRAMES_IN_A_WRITE]))
 
-    def status_of(self, finish: Finish) -> int | None:
-        if finish.problem and not finish.frames:
-            return self._connection.status or finish.problem.status
-        return self._connection.status or (finish.reply.status if finish.reply else None)
+    def status_after(self, last_part: LastPart | None) -> int | None:
+        if self._connection.status or last_part is None:
+            return self._connection.status
+        if last_part.problem and not last_part.frames:
+            return last_part.problem.status
+        return last_part.reply.status if last_part.reply else None
 
-    async def end(self, finish: Finish, record: Record | None) -> None:
-        reply, frames, problem = finish.reply, finish.frames, finish.problem
+    async def end(self, last_part: LastPart, record: Record | None) -> None:
+        reply = last_part.reply
+        frames = last_part.frames
+        problem = last_part.problem
         if problem and not frames:
             own = headers_of(problem)
             upstreams = without(reply.headers, [name for name, _ in own]) if reply else []
             return await self._reply(problem.status, upstreams + own, problem.body(), record)
-        if reply and finish.body is not None:
-            return await self._reply(reply.status, reply.headers, finish.body, record)
-        if reply and finish.untouched:
+        if reply and last_part.body is not None:
+            return await self._reply(reply.status, reply.headers, last_part.body, record)
+        if reply and last_part.untouched:
             await self.send(reply, frames, record)
             return await self._connection.pipe(reply.read_bytes)
         if record:
             frames = [*frames[:-1], sse.comment(b"turnguard " + record.json()), frames[-1]]
         await self.send(reply, frames, record)
         if reply and not problem:  # the AI SDK notices a failure only if the connection is dropped
-            await self._pass_what_follows(reply, finish.trailing)
+            await self._pass_what_follows(reply, last_part.trailing)
             await self._connection.end()
 
     async def _reply(self, status: int, headers: Headers, body: Bytes, record: Record | None) -> None:
         if status == 429:
-            headers = with_retry_advice(headers, ApiError.from_http(status, bytes(body)))
+            headers = with_retry_advice(headers, ApiError.from_http(status, bytes(body), as_mapping(headers)))
         await self._connection.reply(status, _with_record(headers, record), body)
 
     async def _pass_what_follows(self, reply: Reply, heard: list[Event]) -> None:

@@ -8,7 +8,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from proxy.guard.failures import socket_error_fields
 from proxy.record.record import Record
-from proxy.turn.client import Finish
+from proxy.turn.peers import LastPart
 from proxy.upstream.interface import Reply
 from proxy.upstream.socket.connection import Close, Frame
 from proxy.wire import events
@@ -48,9 +48,13 @@ class ClientSocket:
                 await self._websocket.close(int(close.code), close.reason)
 
 
-class SocketClient:
+class LaneClient:
+    """The client of one turn, on its lane of the socket."""
+
     def __init__(self, socket: ClientSocket, lane: str, *, wants_record: bool) -> None:
         self.interrupted = asyncio.Event()
+        self.response_id = ""
+        """The id that the client has been shown."""
         self.ending: Event | None = None
         """The last event that the client got, once the turn has ended."""
         self._socket = socket
@@ -59,28 +63,33 @@ class SocketClient:
 
     async def send(self, reply: Reply | None, frames: list[bytes], record: Record | None) -> None:
         for frame in frames:
+            if not self.response_id and b'"response"' in frame:
+                self.response_id = events.from_socket(frame).named_response
             await self._socket.send(frame.decode())
 
-    def status_of(self, finish: Finish) -> int | None:
+    def status_after(self, last_part: LastPart | None) -> int | None:
         """That of the error frame, or else 200, so that the records of both transports read alike."""
-        ending = _ending_of(finish)
+        if last_part is None:
+            return None
+        ending = _ending_of(last_part)
         status = ending.payload().get("status") if ending and ending.type in events.ERRORS else 200
         return status if isinstance(status, int) else None
 
-    async def end(self, finish: Finish, record: Record | None) -> None:
+    async def end(self, last_part: LastPart, record: Record | None) -> None:
         """An observed turn that has lost its upstream has no ending, and the proxy adds none."""
-        self.ending = _ending_of(finish)
-        if self.ending:
-            told = (
-                [events.write("turnguard.record", record=Raw(record.json()))] if record and self._wants_record else []
-            )
-            last = [events.to_socket(event, self._lane) for event in (*told, self.ending)]
-            await self.send(None, [*finish.frames[:-1], *last], record)
+        self.ending = _ending_of(last_part)
+        if self.ending is None:
+            return
+        last_events = [self.ending]
+        if record and self._wants_record:
+            last_events.insert(0, events.write("turnguard.record", record=Raw(record.json())))
+        last_frames = [events.to_socket(event, self._lane) for event in last_events]
+        await self.send(None, [*last_part.frames[:-1], *last_frames], record)
 
 
-def _ending_of(finish: Finish) -> Event | None:
-    if finish.frames:
-        return events.from_socket(finish.frames[-1])
-    return (
-        events.write(events.ERROR, sequence_number=0, **socket_error_fields(finish.problem)) if finish.problem else None
-    )
+def _ending_of(last_part: LastPart) -> Event | None:
+    if last_part.frames:
+        return events.from_socket(last_part.frames[-1])
+    if last_part.problem:
+        return events.write(events.ERROR, sequence_number=0, **socket_error_fields(last_part.problem))
+    return None

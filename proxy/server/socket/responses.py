@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from cachetools import LRUCache
 
 from proxy.turn.chain import Chain
+from proxy.turn.ending import Conclusion
+from proxy.turn.outgoing import Outgoing
 from proxy.turn.services import Services
-from proxy.turn.turn import Turn
 from proxy.wire import events
 from proxy.wire.codec import encode, objects_in
 from proxy.wire.events import Event, Response
@@ -39,27 +40,31 @@ class Responses:
     def chain_of(self, response_id: str) -> Chain | None:
         return next((chain for chain in self._chains.values() if chain.response_id == response_id), None)
 
-    async def remember(self, turn: Turn, ending: Event | None, *, is_whole: bool) -> None:
-        """Only a response that has ended well can be continued."""
-        record, request = turn.report.record, turn.policy.request
-        if record.response_id and record.upstream_response_id:
-            self.real_ids[record.response_id] = record.upstream_response_id
-        if not (ending and ending.response) or ending.type in events.FAILURES or record.mode == "observe":
+    async def remember(self, conclusion: Conclusion, ending: Event | None, *, can_be_replayed: bool) -> None:
+        shown_id, real_id, outgoing = conclusion
+        if shown_id and real_id not in ("", shown_id):
+            self.real_ids[shown_id] = real_id
+        # Only a response that has ended well can be continued.
+        if ending is None or ending.response is None or ending.type in events.FAILURES:
             return
-        pieces = None if request.stored or not is_whole else await self._history_of(turn, ending.response)
+        request = outgoing.pending.request
+        pieces = None
+        if can_be_replayed and not request.stored:
+            pieces = await self._history_of(outgoing, ending.response)
         if earlier := self._chains.pop(request.stream_id, None):
             earlier.forget()
         if not request.stored:
-            root = turn.chain.root if turn.chain else self.real_ids.get(parent := request.previous_response_id, parent)
+            root = outgoing.chain.root if outgoing.chain else request.previous_response_id
             self._chains[request.stream_id] = Chain(self._services.memory, ending.named_response, root, pieces)
 
     def forget(self) -> None:
         for chain in self._chains.values():
             chain.forget()
 
-    async def _history_of(self, turn: Turn, response: Response) -> tuple[bytes, ...] | None:
-        earlier, body = turn.chain.pieces if turn.chain else (), turn.pending.body
+    async def _history_of(self, outgoing: Outgoing, response: Response) -> tuple[bytes, ...] | None:
+        earlier = outgoing.chain.pieces if outgoing.chain else ()
+        body = outgoing.pending.body
         if earlier is None:
             return None
-        sent = await self._services.work_on(len(body), lambda: b",".join(items_of(body)))
+        sent = await self._services.read(len(body), lambda: b",".join(items_of(body)))
         return (*earlier, sent, encode(objects_in(response.output))[1:-1])

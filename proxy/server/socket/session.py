@@ -11,7 +11,7 @@ from websockets import ConnectionClosed
 from websockets.asyncio.client import ClientConnection
 from websockets.frames import CloseCode
 
-from proxy.server.socket.client import ClientSocket, SocketClient
+from proxy.server.socket.client import ClientSocket, LaneClient
 from proxy.server.socket.responses import Responses, response_ids_in, with_ids
 from proxy.server.socket.turn import SocketTurn
 from proxy.turn.memory import WAIT_SECONDS, MemoryShare
@@ -23,7 +23,7 @@ from proxy.upstream.socket.connection import SHUTTING_DOWN, UPSTREAM_GONE, Close
 from proxy.upstream.socket.exchange import Exchange
 from proxy.upstream.socket.pool import SocketPool, SocketUpstream
 from proxy.wire.codec import encode
-from proxy.wire.errors import Refused
+from proxy.wire.errors import Problem, Refused
 from proxy.wire.request import Request
 
 _STOPS = ("response.interrupt", "response.cancel")
@@ -31,6 +31,7 @@ _STOPS = ("response.interrupt", "response.cancel")
 _INTERRUPTIONS = (*_STOPS, "response.steer", "response.inject")
 # What a waiting turn costs besides its frame, so that the budget bounds their number too.
 _TURN_BYTES = 16 * 1024
+_TOO_LARGE = Problem(413, "request_too_large", "Turnguard: the request is larger than MAX_BODY_BYTES.")
 _FAILED = Close(CloseCode.INTERNAL_ERROR, "Turnguard failed; its log has the cause")
 
 log = logging.getLogger("turnguard")
@@ -111,9 +112,11 @@ class Session:
                 await share.reserve(len(data) + _TURN_BYTES, WAIT_SECONDS if len(data) <= SMALL_BODY_BYTES else 0)
             except Refused as refused:
                 refusal = None if self.is_observing else refused.problem
-            request = await self._services.work_on(len(data), Request, data)
+            request = await self._services.read(len(data), Request, data)
             if request.type != "response.create":
                 return await self._take_command(request, data)
+            if len(data) > self._services.settings.max_body_bytes:
+                refusal = _TOO_LARGE
             if refusal:
                 request.body, request.outline = b"", []
             self._begin(request, share).refusal = refusal
@@ -121,7 +124,7 @@ class Session:
 
     def _begin(self, request: Request, share: MemoryShare, adopted: Exchange | None = None) -> SocketTurn:
         wants_record = header(self._head.headers, b"x-turnguard-record").lower() == "frame"
-        client = SocketClient(self._client, request.stream_id, wants_record=wants_record)
+        client = LaneClient(self._client, request.stream_id, wants_record=wants_record)
         self._turns.append(turn := SocketTurn(request, SocketUpstream(self._pool, request, adopted), client, share))
         # A response that upstream began unasked is running already, and cannot wait for its lane.
         lane = asyncio.Lock() if adopted else self._lanes.setdefault(request.stream_id, asyncio.Lock())
@@ -139,11 +142,11 @@ class Session:
         if request.type.startswith("content_part_buffer"):
             self._pool.current.lanes_with_state.add(request.type)
         named = response_ids_in(data)
-        running = [turn for turn in self._turns if turn.record]
+        running = [turn for turn in self._turns if turn.is_running]
         concerned = [turn for turn in running if turn.shown_id in named or turn.real_id in named]
         if request.type in _INTERRUPTIONS:
             if not named:
-                concerned = [turn for turn in running if turn.request.stream_id == request.stream_id]
+                concerned = _on_lane(request.stream_id, running)
             for turn in concerned:
                 turn.client.interrupted.set()
                 turn.has_more_input |= request.type not in _STOPS
@@ -184,3 +187,9 @@ class Session:
         close = SHUTTING_DOWN if self._services.draining.is_set() else self._close_to_mirror
         if close and not self._turns:
             await self._client.close(close)
+
+
+def _on_lane(lane: str, running: list[SocketTurn]) -> list[SocketTurn]:
+    """A command that names no lane is for the default one. If that is idle, it could be meant for any turn."""
+    turns = [turn for turn in running if turn.request.stream_id == lane]
+    return turns if turns or lane else running

@@ -4,13 +4,13 @@ import asyncio
 from contextlib import closing
 from dataclasses import dataclass
 
-from proxy.record.record import Record
-from proxy.server.socket.client import SocketClient
+from proxy.guard.transport import socket_lane
+from proxy.server.socket.client import LaneClient
 from proxy.server.socket.responses import Responses
-from proxy.turn.admission import admit, reported
-from proxy.turn.client import Transport
-from proxy.turn.loop import run_turn
+from proxy.turn.admission import take_turn, timeout_on_a_socket
+from proxy.turn.bookkeeper import Bookkeeper
 from proxy.turn.memory import MemoryShare
+from proxy.turn.peers import Peers
 from proxy.turn.services import Services
 from proxy.upstream.interface import RequestHead
 from proxy.upstream.socket.pool import SocketUpstream
@@ -22,31 +22,35 @@ from proxy.wire.request import Request
 class SocketTurn:
     request: Request
     upstream: SocketUpstream
-    client: SocketClient
+    client: LaneClient
     share: MemoryShare
     refusal: Problem | None = None
-    record: Record | None = None
-    """Set once the turns before it on its lane have ended."""
+    is_running: bool = False
+    """False until the turns before it on its lane have ended."""
     has_more_input: bool = False
     """Whether a command has added to its request."""
 
     @property
     def shown_id(self) -> str:
-        return (self.record and self.record.response_id) or ""
+        return self.client.response_id
 
     @property
     def real_id(self) -> str:
         return self.upstream.exchange.response_id if self.upstream.exchange else ""
 
     async def run(self, services: Services, head: RequestHead, responses: Responses, lane: asyncio.Lock) -> None:
-        request, client = self.request, self.client
+        request = self.request
+        transport = socket_lane(request.stream_id)
+        books = Bookkeeper(services, head.headers, self.client, transport.name, is_kept=request.generates)
         with closing(self.upstream):
-            async with reported(services, head.headers, client, "websocket", is_kept=request.generates) as report, lane:
+            async with books, lane:
                 if self.refusal:
                     raise Refused(self.refusal)
-                self.record, chain = report.record, responses.chain_of(request.previous_response_id)
-                transport = Transport(self.upstream, client, self.share, chain, responses.real_ids)
-                turn = await admit(services, head, request, report, transport)
-                await run_turn(turn)
-                # Neither an audio buffer, which is used up, nor what a command has added could be sent again.
-                await responses.remember(turn, client.ending, is_whole=not (request.buffer_ids or self.has_more_input))
+                self.is_running = True
+                chain = responses.chain_of(request.previous_response_id)
+                timeout = timeout_on_a_socket(head.headers)
+                peers = Peers(self.upstream, self.client, transport, self.share, timeout, chain, responses.real_ids)
+                if conclusion := await take_turn(services, head, request, peers, books):
+                    # Neither an audio buffer, which is used up, nor what a command has added could be sent again.
+                    can_be_replayed = not (request.buffer_ids or self.has_more_input)
+                    await responses.remember(conclusion, self.client.ending, can_be_replayed=can_be_replayed)

@@ -1,47 +1,54 @@
-"""What may follow a verdict. Each recovery is a function in a file of its own, and a row of this table.
+"""What may follow a verdict. Each recovery is a pure function, and a row of the table below.
 
-It returns a `Retry`, or the reason why there can be none, or None if the verdict is not its concern.
+It returns a `Retry`, or the reason why there can be none, or None if the verdict is not its concern. It checks neither
+budget nor effects, since the gate does that for all of them.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Iterator
 
-from proxy.guard.verdict import Verdict
-from proxy.turn.recoveries.regenerate import regenerate
-from proxy.turn.recoveries.repair import repair_named, simplify
-from proxy.turn.recoveries.resume import resume_answer
+from msgspec.structs import replace
+
+from proxy.turn.recoveries.refusal import heal, resend, simplify
+from proxy.turn.recoveries.regenerate import regenerate, resend_after_unknown_tool
+from proxy.turn.recoveries.resume import as_resume
 from proxy.turn.recoveries.socket import renew_socket, replay_chain
-from proxy.turn.recoveries.tell import tell_of_cut, tell_of_unknown_tool
-from proxy.turn.recoveries.wait import wait_out
+from proxy.turn.recoveries.tell import tell_of_cut
+from proxy.turn.recoveries.wait import wait_for_storage, wait_out
 from proxy.turn.retry import Retry
-from proxy.turn.turn import Turn
+from proxy.turn.situation import Situation
 from proxy.wire.reasons import NotRetried
 
-Recovery = Callable[[Turn, Verdict], Awaitable[Retry | NotRetried | None]]
+Recovery = Callable[[Situation], Retry | NotRetried | None]
 
 RECOVERIES: tuple[Recovery, ...] = (
     renew_socket,
     replay_chain,
-    repair_named,
-    simplify,
+    wait_for_storage,
+    heal,
     wait_out,
+    resend,
+    simplify,
     tell_of_cut,
-    tell_of_unknown_tool,
-    resume_answer,
+    resend_after_unknown_tool,
     regenerate,
 )
+_OF_A_WARM_UP: tuple[Recovery, ...] = (renew_socket, replay_chain, heal)
+"""A warm-up is only there to save time, so it is not worth a delay."""
 
 
-async def first_that_applies(turn: Turn, verdict: Verdict) -> Retry | None:
-    """If the verdict is a fault and there is no retry, the record says why."""
-    if not (verdict.has_failed or verdict.retryable or verdict.truncated or verdict.is_tolerable):
-        return None
-    for recovery in RECOVERIES:
-        outcome = await recovery(turn, verdict)
-        if isinstance(outcome, Retry) and turn.chain and turn.chain.is_lost:
-            outcome = NotRetried.PARENT_LOST
-        if isinstance(outcome, Retry):
-            return outcome
-        if outcome:
-            turn.report.not_retried(outcome)
-            return None
-    return None
+def proposals(situation: Situation) -> Iterator[Retry | NotRetried]:
+    for recovery in _OF_A_WARM_UP if situation.is_warm_up else RECOVERIES:
+        proposal = recovery(situation)
+        if isinstance(proposal, Retry):
+            yield _completed(proposal, situation)
+        elif proposal:
+            yield proposal
+
+
+def _completed(retry: Retry, situation: Situation) -> Retry:
+    """Adds what holds for any retry, whatever its cause."""
+    if situation.tried.may_have_been_billed:
+        retry = replace(retry, uses_budget=True)
+    if retry.generates_again and situation.received.answer:
+        retry = as_resume(retry, situation.received.answer)
+    return retry

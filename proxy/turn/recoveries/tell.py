@@ -1,56 +1,46 @@
-"""The same request would go wrong in the same way, but one that tells the model what happened may not."""
+"""The token limit would cut the same request again, so the model is told to write less."""
 
-from proxy.guard import failures
-from proxy.guard.judge import unknown_calls
-from proxy.guard.verdict import Verdict
-from proxy.turn.recoveries.resume import generating_again
-from proxy.turn.retry import FallsBackOn, Retry, note
-from proxy.turn.turn import Turn
+from proxy.guard.failures import listed
+from proxy.guard.verdict import unfinished_calls_of
+from proxy.turn.proofs import WHOLE_CALL
+from proxy.turn.retry import Kind, Retry, as_note
+from proxy.turn.situation import Situation
 from proxy.wire.items import tool_name
 from proxy.wire.reasons import NotRetried, Reason
 
-_MOST_TOOLS_NAMED = 128
 # Each is more insistent than the one before, so that a model at temperature 0 does not write the same again.
-_ADVICE_ON_A_CUT = (
-    "Make the call again, but write less in it, or split the work over several calls.",
-    "This is the second time. Make the call again with half as much in it, and leave the rest for later calls.",
-    "This is the last try. Make the shortest call that gets the work started, and write nothing before it.",
+# Each speaks of one reply, since a stored chain keeps the note for good.
+_ADVICE = (
+    "In your next reply only, make the call again with less in it. The rest of the work can follow in later calls.",
+    "This is the second time. In your next reply only, make the call with half as much in it. The rest can follow.",
+    "This is the last try. In your next reply only, write nothing but a short call that gets the work started.",
 )
 
 
-async def tell_of_cut(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
-    """The token limit has cut a call off, or has stopped the model before it could make that call again."""
-    settings = turn.policy.settings
-    if verdict.reason != Reason.MAX_OUTPUT_TOKENS or verdict.retryable or settings.on_cut_call != "retry":
+def tell_of_cut(situation: Situation) -> Retry | NotRetried | None:
+    settings = situation.settings
+    if situation.verdict.reason != Reason.MAX_OUTPUT_TOKENS or settings.on_cut_call != "retry":
         return None
-    names = [tool_name(call.body) for call in verdict.unfinished_calls]
-    if not (names or (turn.cut_calls and not turn.attempt.output.calls)):
+    cut_calls = _cut_calls(situation)
+    if not cut_calls:
         return None
-    times_told = turn.count(verdict.reason)
-    if times_told >= len(_ADVICE_ON_A_CUT):
+    times_told = situation.count(Reason.MAX_OUTPUT_TOKENS)
+    if times_told >= len(_ADVICE):
         return NotRetried.LASTING
-    turn.cut_calls = names or turn.cut_calls
-    told = note(
-        f"The output token limit cut off your call of {failures.listed(turn.cut_calls)}, "
-        f"and no call of that response ran. {_ADVICE_ON_A_CUT[times_told]}"
+    what_happened = f"The output token limit cut off your call of {listed(cut_calls)}, and no call of that reply ran."
+    return Retry(
+        Kind.RETRY,
+        Reason.MAX_OUTPUT_TOKENS,
+        uses_budget=settings.max_retries == 0,  # it is free, unless the user wants no second generation at all
+        proofs=(WHOLE_CALL,),
+        note=as_note(f"{what_happened} {_ADVICE[times_told]}"),
+        cut_calls=tuple(cut_calls),
     )
-    has_whole_calls = any(call.whole and call not in verdict.unfinished_calls for call in turn.attempt.output.calls)
-    # Whole calls let the agent go on, which is better than any failure.
-    falls_back_on: FallsBackOn = "failure" if has_whole_calls else None if times_told else "refusal"
-    retry = Retry("retry", verdict.reason, settings.max_retries > 0, told=[told], falls_back_on=falls_back_on)
-    return generating_again(turn, verdict, retry)
 
 
-async def tell_of_unknown_tool(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
-    """If the model insists, the call is delivered, as clients answer such a call themselves."""
-    if verdict.reason != Reason.UNKNOWN_TOOL:
-        return None
-    if turn.count(verdict.reason):
-        return NotRetried.LASTING
-    unknown = failures.listed([tool_name(call.body) for call in unknown_calls(turn.attempt.output, turn.policy)])
-    tools = sorted(turn.policy.tool_names)
-    known = ", ".join(tools[:_MOST_TOOLS_NAMED]) + (", and others" if len(tools) > _MOST_TOOLS_NAMED else "")
-    offer = f"Use one of these tools, as it is declared: {known}." if tools else "Answer without a tool."
-    told = note(f"There is no tool {unknown}, so no call of your last response ran. {offer}")
-    retry = Retry("retry", verdict.reason, is_free=False, told=[told], falls_back_on="failure")
-    return generating_again(turn, verdict, retry)
+def _cut_calls(situation: Situation) -> list[str]:
+    """If the limit stopped the model before it could make a cut call again, that call is still the one to make."""
+    if situation.tried.has_calls:
+        return [tool_name(call.body) for call in unfinished_calls_of(situation.verdict)]
+    told_of = [retry.cut_calls for retry in situation.retries if retry.cut_calls]
+    return list(told_of[-1]) if told_of else []

@@ -1,76 +1,81 @@
-"""Waits out an outage: an overload, a rate limit, or an upstream that has gone away for a moment."""
+"""Waits for what passes by itself: an overload, a rate limit, a restart, or upstream's lag in storing a response."""
 
 import random
 
-from proxy.guard.verdict import Verdict
-from proxy.turn.outages import is_outage
-from proxy.turn.retry import Retry
-from proxy.turn.turn import Turn
-from proxy.wire.reasons import NotRetried, Reason
+from proxy.guard.verdict import BrokeOff, Errored, Unreached, UpstreamFailure, Verdict
+from proxy.repair.diagnosis import Cause
+from proxy.turn.retry import Kind, Retry
+from proxy.turn.situation import Situation
+from proxy.wire.reasons import UNREACHABLE, NotRetried
 
 _FIRST_DELAY_SECONDS = 0.5
 _LONGEST_DELAY_SECONDS = 10
-# The part of the client's own timeout that may be spent, so that it gets the real error and not a timeout.
-_SHARE_OF_CLIENTS_TIMEOUT = 0.8
+_MOST_DOUBLINGS = 16
+_JITTER = 0.25
+# A stated delay that keeps proving too short grows too, but this many times more slowly than an unstated one.
+_SLOWER_IF_STATED = 5
 
 
-async def wait_out(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:
-    attempt, longest = turn.attempt, turn.policy.settings.max_wait_seconds
-    will_pass = is_outage(verdict) or _is_still_down(turn, verdict) or _is_slow_to_store(turn, verdict)
-    if attempt.output.items or not will_pass:
+def wait_for_storage(situation: Situation) -> Retry | None:
+    """Azure can take seconds to find what it has just stored. If the wait is in vain, a heal may still help."""
+    if situation.refusal is None or not situation.names_what_was_just_stored:
         return None
-    if turn.client.interrupted.is_set():
-        return NotRetried.INTERRUPTED
-    has_begun = attempt.inspector.response is not None and not (verdict.error and verdict.error.is_locked)
-    if turn.policy.has_effects and (has_begun or not verdict.was_turned_away):
-        return NotRetried.EFFECTS
-    if not longest:
-        return None if verdict.retryable else NotRetried.OUTAGE
-    stated = attempt.stated_delay(verdict)
-    if stated and stated > longest:
-        return NotRetried.OUTAGE  # nothing is waited for, so the outage's clock does not start
-    delay = _next_delay(stated, sum(retry.kind == "wait" for retry in turn.retries), _seconds_left(turn), longest)
-    return NotRetried.OUTAGE if delay is None else Retry("wait", _cause_of(turn, verdict), delay=delay)
+    return _wait(situation, situation.leeway.of_request)
 
 
-def _is_still_down(turn: Turn, verdict: Verdict) -> bool:
-    """A balancer, or a container's port, accepts a connection and then drops it while its server is starting."""
-    was_waiting = bool(turn.retries) and turn.retries[-1].kind == "wait"
-    return was_waiting and turn.attempt.reply is None and verdict.reason == Reason.STREAM_CUT and verdict.retryable
-
-
-def _is_slow_to_store(turn: Turn, verdict: Verdict) -> bool:
-    is_lost = verdict.error is not None and verdict.error.is_lost_parent
-    return is_lost and turn.services.outages.was_just_stored(turn.account, turn.policy.request.previous_response_id)
-
-
-def _seconds_left(turn: Turn) -> float:
-    """Another turn's success starts the outage's clock again, so each turn's own waiting is bounded too."""
-    policy, longest = turn.policy, turn.policy.settings.max_wait_seconds
-    ends_at = turn.services.outages.began_at(turn.account, policy.request.model) + longest
-    if not turn.writer.has_begun:  # after that, heartbeats keep the client's timer from running out
-        ends_at = min(ends_at, turn.report.started_at + policy.client_timeout * _SHARE_OF_CLIENTS_TIMEOUT)
-    return min(ends_at - turn.now(), longest - turn.report.record.waited_ms / 1000)
-
-
-def _next_delay(stated: float | None, waits: int, left: float, longest: float) -> float | None:
-    """Every delay has a random part, so that a crowd of turns does not come back in one instant."""
-    if left < max(stated or 0, min(_FIRST_DELAY_SECONDS, longest / 4)):
+def wait_out(situation: Situation) -> Retry | NotRetried | None:
+    if situation.tried.has_items or not _is_outage(situation):
         return None
-    doubled = min(_FIRST_DELAY_SECONDS * 2 ** min(waits, 16), _LONGEST_DELAY_SECONDS * (1 if stated is None else 5))
+    if situation.settings.max_wait_seconds == 0 and isinstance(situation.verdict, Errored):
+        return None  # with waiting off, an error inside a stream still gets a retry, as any broken stream does
+    return _wait(situation, situation.leeway.of_outage) or NotRetried.OUTAGE
+
+
+def cause_of(verdict: Verdict) -> str:
+    """For the record: the status, the code, or both."""
+    match verdict:
+        case Errored(error=error):
+            return error.code or verdict.reason
+        case UpstreamFailure(error=error):
+            return f"{error.status} {error.code}".strip()
+        case Unreached():
+            return UNREACHABLE
+        case _:
+            return verdict.reason
+
+
+def _is_outage(situation: Situation) -> bool:
+    match situation.verdict:
+        case UpstreamFailure(error=error):
+            return error.is_locked or (error.is_outage and situation.cause is Cause.OUTAGE)
+        # An upstream that has never answered is more likely a typo.
+        case Unreached(has_answered_before=has_answered_before):
+            return has_answered_before
+        # A balancer, or a container's port, accepts a connection and then drops it while its server is starting.
+        case BrokeOff() if not situation.tried.had_reply:
+            return bool(situation.retries) and situation.retries[-1].kind is Kind.WAIT
+        case _:
+            return False
+
+
+def _wait(situation: Situation, seconds_left: float) -> Retry | None:
+    stated = situation.tried.stated_delay
+    shortest_of_use = min(_FIRST_DELAY_SECONDS, situation.settings.max_wait_seconds / 4)
+    if seconds_left <= 0 or seconds_left < max(stated or 0, shortest_of_use):
+        return None
+    waits_so_far = sum(retry.kind is Kind.WAIT for retry in situation.retries)
+    least, most = _delay_range(stated, waits_so_far)
+    if most > seconds_left:
+        least = max(stated or 0, min(least, seconds_left / 2))
+        most = seconds_left
+    # The random part keeps a crowd of turns from coming back in one instant.
+    return Retry(Kind.WAIT, cause_of(situation.verdict), random.uniform(least, most))
+
+
+def _delay_range(stated: float | None, waits_so_far: int) -> tuple[float, float]:
+    doubled = _FIRST_DELAY_SECONDS * 2 ** min(waits_so_far, _MOST_DOUBLINGS)
     if stated is None:
-        least, most = doubled * 0.75, doubled * 1.25
-    else:  # a short stated delay that keeps proving too short grows as well
-        least = max(stated, doubled / 5)
-        most = least * 1.25
-    if most > left:
-        least, most = max(stated or 0, min(least, left / 2)), left
-    return random.uniform(least, most)
-
-
-def _cause_of(turn: Turn, verdict: Verdict) -> str:
-    if verdict.error is None:
-        return verdict.error_code or verdict.reason
-    if turn.attempt.is_stream:  # an error in a stream has no status of its own
-        return verdict.error.code or verdict.reason
-    return f"{verdict.error.status} {verdict.error.code}".strip()
+        middle = min(doubled, _LONGEST_DELAY_SECONDS)
+        return middle * (1 - _JITTER), middle * (1 + _JITTER)
+    least = max(stated, min(doubled / _SLOWER_IF_STATED, _LONGEST_DELAY_SECONDS))
+    return least, least * (1 + _JITTER)

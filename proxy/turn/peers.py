@@ -1,4 +1,4 @@
-"""What a turn needs of its client. HTTP, the socket and the tests' fakes implement it."""
+"""What a turn needs of its client and its connection. HTTP, the socket and the tests' fakes provide it."""
 
 import asyncio
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from proxy.guard.transport import Transport
 from proxy.record.record import Record
 from proxy.turn.chain import Chain
 from proxy.turn.memory import MemoryShare
@@ -15,7 +16,7 @@ from proxy.wire.errors import Problem
 from proxy.wire.events import Event
 
 
-class Finish(Struct):
+class LastPart(Struct):
     """The last that the client gets of a turn."""
 
     reply: Reply | None = None
@@ -41,19 +42,22 @@ class Client(Protocol):
     async def send(self, reply: Reply | None, frames: list[bytes], record: Record | None) -> None:
         """Sends part of a stream, which begins with the headers of this reply."""
 
-    def status_of(self, finish: Finish) -> int | None:
-        """The status that the client will have seen, for the record."""
+    def status_after(self, last_part: LastPart | None) -> int | None:
+        """The status that the client will have seen once it has this, or with None the one that it has seen."""
 
-    async def end(self, finish: Finish, record: Record | None) -> None: ...
+    async def end(self, last_part: LastPart, record: Record | None) -> None: ...
 
 
-class Transport(Struct, frozen=True):
+class Peers(Struct, frozen=True):
     """The two sides of one turn, and what their connection brings to it."""
 
     upstream: Upstream
     client: Client
+    transport: Transport
     share: MemoryShare
+    timeout: float
+    """How long the client waits for a reply to begin, as far as is known."""
     chain: Chain | None = None
     """Set if the request continues a response that lives only in upstream's socket."""
     real_ids: Mapping[str, str] = {}
-    """Those that a socket knows, and the ledger may not."""
+    """The ids that a socket has mapped, which the ledger may not know."""

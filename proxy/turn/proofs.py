@@ -1,0 +1,44 @@
+"""What a retry has to show. Without that, the client gets what it would have got from the attempt before."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+
+class Evidence(Struct, frozen=True):
+    """What the client would get if the turn ended with some attempt."""
+
+    was_accepted: bool
+    """Whether upstream has taken the history, in this attempt or an earlier one."""
+    fails: bool
+    has_output: bool
+    """Whether there is a call, some text, or something else to show for the turn, such as an image."""
+    has_whole_call: bool
+    has_only_declared_calls: bool
+    owes_an_answer: bool
+    """Whether the attempt was to finish the client's answer, and has not."""
+
+
+class Proof(Struct, frozen=True):
+    is_met: Callable[[Evidence], bool]
+    holds_output: bool = False
+    """Whether the retry is held until it ends, since text that the client has could not be taken back."""
+
+
+ACCEPTED = Proof(lambda evidence: evidence.was_accepted)
+"""For a simplified request. If none is accepted, the client gets the error about the request that it sent."""
+
+NOT_QUIET = Proof(lambda evidence: evidence.has_output or evidence.fails)
+"""After a fault. A retry that fails is as loud as the fault was, but an empty response would pass for a success."""
+
+NOT_FAILED = Proof(lambda evidence: not evidence.fails)
+"""After a response that could have been delivered."""
+
+WHOLE_CALL = Proof(lambda evidence: evidence.has_whole_call, holds_output=True)
+"""After the model was told of a cut call. It may as well claim that the work is done, and call nothing."""
+
+DECLARED_CALLS = Proof(lambda evidence: evidence.has_whole_call and evidence.has_only_declared_calls, holds_output=True)
+"""After a call of an unknown tool, which the client may know how to answer."""
+
+RESUMED = Proof(lambda evidence: not evidence.owes_an_answer)
+"""For a resume. `guard/resumption.py` says what finishes an answer."""
