@@ -1,4 +1,8 @@
-"""Standard error, written so that its reader can neither stall the proxy nor end it."""
+"""Standard error, written so that its reader can neither stall the proxy nor end it.
+
+Lines that it does not take wait in a queue. When that is full, further ones are dropped and counted in a metric, and
+their number is logged once stderr can be written again.
+"""
 
 import logging
 import os

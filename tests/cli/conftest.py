@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cli.forked import run_forked
+from tests.support.forked import run_turnguard
 from tests.support.running import clean_environment
 
 
@@ -11,10 +11,7 @@ def environment(upstream, tmp_path):
 
 @pytest.fixture
 def turnguard(environment, tmp_path):
-    def run(*arguments, **options):
-        return run_forked(list(map(str, arguments)), environment, tmp_path, **options)
-
-    return run
+    return lambda *arguments: run_turnguard(arguments, environment, tmp_path)
 
 
 def only_error(result):

@@ -9,7 +9,7 @@ from proxy.cli.check.service import Service
 from proxy.cli.check.trial import Trial
 from proxy.cli.main import main
 from proxy.settings import Settings
-from tests.cli.forked import run_forked
+from tests.support.forked import run_turnguard
 from tests.support.running import clean_environment
 from tests.support.script import MODEL
 
@@ -19,7 +19,7 @@ def demo(tmp_path_factory):
     """Run once, with settings that would spoil it if it obeyed them."""
     folder = tmp_path_factory.mktemp("demo")
     own = {"TURNGUARD_MAX_RETRIES": 0, "TURNGUARD_PORT": "x", "TURNGUARD_LEDGER": folder / "turns.db"}
-    result = run_forked(["demo"], clean_environment(**own, HTTP_PROXY="http://127.0.0.1:1"), folder)
+    result = run_turnguard(["demo"], clean_environment(**own, HTTP_PROXY="http://127.0.0.1:1"), folder)
     assert result.returncode == 0, result.stderr
     assert result.stderr == ""
     assert list(folder.iterdir()) == []

@@ -1,11 +1,13 @@
 """An env file is obeyed when it is named, and is never ignored in silence where that would matter."""
 
 import json
+import subprocess
 import sys
 
 import pytest
 
 from tests.cli.conftest import only_error
+from tests.support.running import TURNGUARD
 
 OFFERS = "add --env-file .env to obey it, or --env-file /dev/null to ignore it"
 LISTS_MODELS = "import os, urllib.request; urllib.request.urlopen(os.environ['OPENAI_BASE_URL'] + '/models')"
@@ -91,8 +93,9 @@ def test_a_file_from_windows_yields_to_the_environment_and_flags(
     assert json.loads(turnguard("log", "--env-file", ".env", "--json").stdout)["label"] == label
 
 
-def test_a_misspelt_setting_in_the_file_is_named(turnguard):
-    result = turnguard("run", "--env-file", "/dev/stdin", "true", input="TURNGUARD_MAX_RETIRES=2")
+def test_a_misspelt_setting_in_the_file_is_named(environment):
+    command = [*TURNGUARD, "run", "--env-file", "/dev/stdin", "true"]
+    result = subprocess.run(command, env=environment, input="TURNGUARD_MAX_RETIRES=2", capture_output=True, text=True)
     assert "'TURNGUARD_MAX_RETIRES' is not a setting" in result.stderr
 
 

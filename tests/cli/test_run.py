@@ -18,7 +18,7 @@ from tests.support.upstream import HANG, plain
 AGENT = """
 import os, sys, urllib.request
 assert os.environ["OPENAI_API_BASE"] == os.environ["OPENAI_BASE_URL"]
-for body in sys.stdin:
+for body in sys.argv[1:]:
     urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/responses", body.encode()).read()
 print("out")
 print("err", file=sys.stderr)
@@ -56,8 +56,8 @@ LOSES_A_CALL = whole(cut_call(name="deploy"), cut_by="content_filter")
 
 
 def run_agent(turnguard, *requests, flags=()):
-    bodies = "".join(json.dumps(each | {"stream": False}) + "\n" for each in requests)
-    return turnguard("run", *flags, "--", sys.executable, "-c", AGENT, input=bodies)
+    bodies = [json.dumps(each | {"stream": False}) for each in requests]
+    return turnguard("run", *flags, "--", sys.executable, "-c", AGENT, *bodies)
 
 
 def test_the_summary_comes_after_the_commands_own_output(turnguard, upstream):

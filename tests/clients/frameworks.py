@@ -8,6 +8,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIResponsesModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -23,6 +24,9 @@ def pydantic(job):
     if job.orphan or (job.chained and not job.socket):  # on a socket it chains unasked
         settings["openai_previous_response_id"] = WEDGED if job.orphan else "auto"
     model = OpenAIResponsesModel(MODEL, provider=OpenAIProvider(**connection(job)))
+    if job.fallback_url:
+        second = OpenAIProvider(base_url=job.fallback_url, api_key=job.key)
+        model = FallbackModel(model, OpenAIResponsesModel(MODEL, provider=second))
     agent, history = pydantic_ai.Agent(model, tools=[note_tool(job)], model_settings=settings), []
 
     async def follow(context, events):

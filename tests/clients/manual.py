@@ -9,17 +9,20 @@ SET_UP = (_DOCS / "clients.md").read_text()
 _RESULTS = (_DOCS / "client-results.md").read_text()
 
 
-def documented(corner, client, case):
-    """The results alone and with the proxy, from the table that has `corner` as its first heading."""
+def row_of(corner, case):
+    """The cells that follow a case's title, in the table that has `corner` as its first heading."""
     for block in _RESULTS.split("\n\n"):
         heading, *rows = ([cell.strip() for cell in line.strip("|").split("|")] for line in block.splitlines())
         if heading[0] == corner:
-            above = None
-            for title, alone, guarded in rows:
-                alone = above = above if alone == "as above" else alone
-                if title.partition(":")[0].strip("*") == case:
-                    return _result_of(client, alone), _result_of(client, guarded)
+            for title, *cells in rows:
+                if f"**{case}**" in title:
+                    return cells
     raise KeyError(case)
+
+
+def documented(corner, client, case):
+    """The client's results alone and with the proxy."""
+    return tuple(_result_of(client, cell) for cell in row_of(corner, case))
 
 
 def _result_of(client, cell):

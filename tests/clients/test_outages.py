@@ -1,18 +1,18 @@
 """Every client through outages of their real length, with and without the proxy.
 
-Nearly all of the time is spent waiting, so a client's runs go on at once, each against an upstream of its own.
+Nearly all of the time is spent waiting, so many runs go on at once, each with an upstream and a profile of its own.
 """
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import product
 
 import pytest
 
-from tests.clients.manual import compare, documented
+from tests.clients.manual import assert_no_harm, documented, in_words
 from tests.clients.port import Port
 from tests.clients.roster import HTTP_CLIENTS, SOCKET_CLIENTS
-from tests.support.running import RunningProxy
 from tests.support.socket_upstream import SocketUpstream
 from tests.support.task import Job
 from tests.support.task_model import Case, Model
@@ -32,6 +32,17 @@ OUTAGES = {
     "503, past the wait": (503, SHORT_WAIT),
     "Closed port, past the wait": (None, SHORT_WAIT),
 }
+# The clients that run at once. The older Node SDKs are in the other matrix for the way in which they read a stream.
+HTTP_BATCHES = [
+    ["Python `create`", "Python `stream`", "Agents SDK", "Pydantic AI", "LangChain"],
+    ["Node `create`", "Node `stream`", "AI SDK"],
+    ["Codex", "pi"],
+    ["opencode"],
+]
+SOCKET_BATCHES = [
+    ["LiveKit", "unstored LiveKit"],
+    ["Codex", "Agents SDK", "Pydantic AI", "unstored Pydantic AI", "Python"],
+]
 
 
 class Site:
@@ -82,51 +93,45 @@ class Site:
         return [{"type": "error", "status": self._status, **body}] if job.socket else plain(body, self._status)
 
 
-def _stop(proxy):
-    proxy.kill()
-    assert "Traceback" not in proxy.log
-
-
-def _routes(make_upstream, tmp_path_factory):
-    """For each outage, a site and the address to give the client: first without the proxy, and then with it."""
-    with ExitStack() as stack:
-        routes = {}
-        for name, (status, settings) in OUTAGES.items():
+def run_all(start_proxy, make_upstream, names, run):
+    """For each client and outage, the job done alone and the job done with the proxy."""
+    cells = list(product(names, OUTAGES))
+    with ExitStack() as stack, ThreadPoolExecutor(2 * len(cells)) as pool:
+        sites, profiles = [], {}
+        for number, (_, outage) in enumerate(cells):
+            status, settings = OUTAGES[outage]
             alone, guarded = (stack.enter_context(closing(Site(make_upstream(), status))) for _ in range(2))
-            stack.callback(_stop, proxy := RunningProxy(tmp_path_factory.mktemp("proxy"), guarded.url, **settings))
-            routes[name] = (alone, alone.url), (guarded, proxy.url)
-        yield routes
+            sites.append((alone, guarded))
+            for setting, value in (settings | {"upstream": guarded.url}).items():
+                profiles[f"profiles__p{number}__{setting}"] = value
+        proxy = start_proxy(**profiles)
+        runs = {}
+        for number, ((name, outage), (alone, guarded)) in enumerate(zip(cells, sites, strict=True)):
+            routes = [(alone, alone.url), (guarded, f"{proxy.address}/profiles/p{number}/v1")]
+            runs[name, outage] = [pool.submit(run, name, site, url) for site, url in routes]
+    return {cell: [run.result() for run in pair] for cell, pair in runs.items()}
 
 
-@pytest.fixture(scope="module")
-def http_routes(tmp_path_factory):
-    yield from _routes(Upstream, tmp_path_factory)
+def assert_as_documented(corner, jobs):
+    found = {cell: tuple(map(in_words, pair)) for cell, pair in jobs.items()}
+    surprises = {cell: results for cell, results in found.items() if results != documented(corner, *cell)}
+    assert not surprises, f"{surprises}: {[jobs[cell] for cell in surprises]}"
+    for alone, guarded in jobs.values():
+        assert_no_harm(alone, guarded)
 
 
-@pytest.fixture(scope="module")
-def socket_routes(tmp_path_factory):
-    yield from _routes(SocketUpstream, tmp_path_factory)
+@pytest.mark.parametrize("names", HTTP_BATCHES, ids=", ".join)
+def test_over_http(start_proxy, names):
+    def run(name, site, url):
+        return site.run(HTTP_CLIENTS[name], Job(url))
+
+    assert_as_documented("Outage over HTTP", run_all(start_proxy, Upstream, names, run))
 
 
-def run_all(routes, client, **options):
-    """For each outage, the job done alone and the job done with the proxy."""
-    with ThreadPoolExecutor(2 * len(routes)) as pool:
-        runs = {
-            name: [pool.submit(site.run, client, Job(url, **options)) for site, url in pair]
-            for name, pair in routes.items()
-        }
-    return {name: [run.result() for run in pair] for name, pair in runs.items()}
+@pytest.mark.parametrize("names", SOCKET_BATCHES, ids=", ".join)
+def test_over_a_socket(start_proxy, names):
+    def run(name, site, url):
+        client, store = SOCKET_CLIENTS[name]
+        return site.run(client, Job(url, socket=True, chained=True, store=store))
 
-
-# The older Node SDKs are in the other matrix for the way in which they read a stream.
-@pytest.mark.parametrize("name", [name for name in HTTP_CLIENTS if not name.startswith("Node 6")])
-def test_over_http(http_routes, name):
-    for outage, (alone, guarded) in run_all(http_routes, HTTP_CLIENTS[name]).items():
-        compare(alone, guarded, documented("Outage over HTTP", name, outage))
-
-
-@pytest.mark.parametrize("name", SOCKET_CLIENTS)
-def test_over_a_socket(socket_routes, name):
-    client, store = SOCKET_CLIENTS[name]
-    for outage, (alone, guarded) in run_all(socket_routes, client, socket=True, chained=True, store=store).items():
-        compare(alone, guarded, documented("Outage on a socket", name, outage))
+    assert_as_documented("Outage on a socket", run_all(start_proxy, SocketUpstream, names, run))

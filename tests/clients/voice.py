@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import time
 
-from livekit.agents import Agent, AgentSession, function_tool, utils
+from livekit.agents import Agent, AgentSession, function_tool, llm, utils
 from livekit.plugins.openai import responses
 
 from tests.support.openai_agents import note_tool
@@ -22,7 +23,8 @@ class Speaker(Agent):
             yield piece
 
 
-async def _converse(job, model):
+async def _converse(job, *models):
+    model = llm.FallbackAdapter(list(models)) if len(models) > 1 else models[0]
     errors = []
     save = note_tool(job)
     interrupted, both_began, call_ended = set(), asyncio.Event(), asyncio.Event()
@@ -45,6 +47,7 @@ async def _converse(job, model):
             session.generate_reply(user_input="An earlier prompt.")
             await both_began.wait()
             session.interrupt()
+        job.began_at = time.monotonic()
         for prompt in job.prompts:
             try:
                 await session.run(user_input=prompt)
@@ -56,13 +59,15 @@ async def _converse(job, model):
             errors.clear()
         call_ended.set()
         await session.aclose()
-        await model.aclose()
+        for each in {model, *models}:
+            await each.aclose()
 
 
 def livekit(job):
     options = {} if job.store else {"store": False}
-    model = responses.LLM(model=MODEL, base_url=f"{job.base_url}/responses", api_key=job.key, **options)
-    asyncio.run(asyncio.wait_for(_converse(job, model), 120))
+    urls = filter(None, [job.base_url, job.fallback_url])
+    models = [responses.LLM(model=MODEL, base_url=f"{url}/responses", api_key=job.key, **options) for url in urls]
+    asyncio.run(asyncio.wait_for(_converse(job, *models), 120))
 
 
 if __name__ == "__main__":  # an agent that names no address, as one that cannot be edited

@@ -57,7 +57,7 @@ def sdk_socket(job):
         plain_loop(job, respond)
 
 
-def agents_sdk(job):
+def agents_sdk(job, more_tools=(), **more_settings):
     # The SDK drops an unanswered call from a history that it holds, so the orphan is one that upstream holds.
     if job.orphan:
         state = {"previous_response_id": WEDGED}
@@ -65,7 +65,8 @@ def agents_sdk(job):
         state = {"auto_previous_response_id": True} if job.chained else {"session": agents.SQLiteSession("task")}
     client = openai.AsyncOpenAI(**connection(job))
     provider = agents.OpenAIProvider(openai_client=client, use_responses_websocket=job.socket)
-    settings, tools = agents.ModelSettings(store=job.store), [agents.function_tool(note_tool(job))]
+    settings = agents.ModelSettings(store=job.store, **more_settings)
+    tools = [agents.function_tool(note_tool(job)), *more_tools]
     agent = agents.Agent("notes", model=MODEL, model_settings=settings, tools=tools)
 
     async def send(prompt):

@@ -44,11 +44,16 @@ class Job:
     store: bool = True
     socket: bool = False
     tool_seconds: float = 0
+    fallback_url: str | None = None
+    """A second provider, for a client that can fail over."""
+    began_at: float = 0
+    """When the client, once it was set up, was given its first prompt."""
     saved: list = field(default_factory=list)
     replies: list = field(default_factory=list)
     """For each prompt, the answer or the error, and how many notes had been saved by then."""
 
     def converse(self, send):
+        self.began_at = time.monotonic()
         for prompt in self.prompts:
             try:
                 reply = {"answer": send(prompt)}

@@ -119,7 +119,7 @@ SOCKET_CASES = {
     # The tools take a second, so that the close has reached the client before its next turn.
     "Close between turns": Case(lambda a, b: [*_events(*_opening(), a, b), Close()], asks={"tool_seconds": 1}),
     "Cut answer": Case(lambda: [*_cut(*_answer()), Close(1011)], round=3, asks=_TWO_PROMPTS),
-    "Third turn": Case(lambda: [*_events(think())[:-1], Close(1011)], round=3, asks={"store": False}),
+    "Close when unstored": Case(lambda: [*_events(think())[:-1], Close(1011)], round=3, asks={"store": False}),
     "Lasting close": Case(lambda a, b: [*_cut(*_opening(), a), Close(1011)], times=math.inf),
 }
 
