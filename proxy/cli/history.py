@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from proxy.capture.explain import explain
 from proxy.cli.display import json_line, outcome, turn_line, turn_table
 from proxy.cli.options import load_settings, setting_flags
 from proxy.record.advice import remedies
@@ -22,11 +23,13 @@ from proxy.record.ledger import Ledger
 from proxy.record.record import OUTCOMES, Record, bounded, timestamp
 from proxy.record.selection import EVERY_TURN, Selection, unquoted
 from proxy.record.story import particulars, story
+from proxy.settings import Settings
 
 _POLL_SECONDS = 0.25
 _NARROW_COLUMNS = 130
 _PIPE_COLUMNS = 1000
 _AGE = re.compile(r"(\d+(?:\.\d+)?) ?(s|m|h|d|w)(?:ec(?:ond)?|in(?:ute)?|our|r|ay|eek)?s?(?: ago)?", re.IGNORECASE)
+_DIFF_COLOURS = {"+": "green", "-": "red"}
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
@@ -54,9 +57,9 @@ def _as_name(typed: str) -> str:
 
 
 @contextmanager
-def _open_ledger() -> Iterator[Ledger]:
+def _open_ledger(settings: Settings) -> Iterator[Ledger]:
     try:
-        with closing(Ledger(load_settings().ledger)) as ledger:
+        with closing(Ledger(settings.ledger)) as ledger:
             yield ledger
     except LedgerError as error:
         raise click.ClickException(str(error)) from None
@@ -78,6 +81,7 @@ def _console() -> Console:
 @click.option("--label", type=_as_name, default="", metavar="NAME", help="Only turns with this label.")
 @click.option("--session", type=_as_name, default="", metavar="ID", help="Only turns of this session.")
 @click.option("--model", type=_as_name, default="", metavar="NAME", help="Only turns that asked for this model.")
+@click.option("--tool", type=_as_name, default="", metavar="NAME", help="Only turns that lost a call of this tool.")
 @click.option("--trace", "trace_id", type=_as_name, default="", metavar="ID", help="Only turns of this trace.")
 @click.option("--since", metavar="WHEN", callback=_as_timestamp, help="An age (30m, 2h, 7d) or a local date or time.")
 @click.option("--limit", "-n", type=click.IntRange(1, 10**9), default=50, show_default=True, help="The newest so many.")
@@ -87,7 +91,7 @@ def _console() -> Console:
 def log(limit: int, follow: bool, as_json: bool, **filters: Any) -> None:
     """List recent turns, oldest first."""
     console, selection = _console(), Selection(**filters)
-    with _open_ledger() as ledger, suppress(KeyboardInterrupt):
+    with _open_ledger(load_settings()) as ledger, suppress(KeyboardInterrupt):
         last = ledger.last_position()
         records = [record for _, record in reversed(ledger.turns(selection, limit=limit, up_to=last))]
         if not records:
@@ -122,13 +126,14 @@ def _follow(ledger: Ledger, selection: Selection, last: int) -> Iterator[Record]
 @click.command()
 @click.argument("turn_id", metavar="ID")
 @click.option("--json", "as_json", is_flag=True, help="The record itself.")
-@setting_flags("ledger")
+@setting_flags("ledger", "capture")
 def show(turn_id: str, as_json: bool) -> None:
     """Tell what happened in one turn, and what to do about it.
 
-    ID is the turn's, its response's, or upstream's request id.
+    ID is the turn's, its response's, or upstream's request id for any attempt.
     """
-    with _open_ledger() as ledger:
+    settings = load_settings()
+    with _open_ledger(settings) as ledger:
         record = ledger.find(unquoted(_as_name(turn_id)))
     if record is None:
         raise click.ClickException(
@@ -137,12 +142,29 @@ def show(turn_id: str, as_json: bool) -> None:
     if as_json:
         click.echo(json_line(record))
         return
-    facts = Table.grid(padding=(0, 2))
-    facts.add_column(style="dim")
-    facts.add_column(overflow="fold")
-    for label, value in particulars(record).items():
-        facts.add_row(label, Text(value))
-    told = [Text("Outcome: ") + outcome(record), *map(Text, story(record))]
+    console = _console()
+    console.print(Text("Outcome: ") + outcome(record), *map(Text, story(record)), sep="\n")
     if advice := remedies(record):
-        told += [Text(), Text("What to do", "bold"), *map(Text, advice)]
-    _console().print(*told, Text(), facts, sep="\n")
+        console.print(Text("\nWhat to do", "bold"))
+        for remedy in advice:
+            console.print(Text(remedy.text))
+            if remedy.setting:  # on a line of its own and never wrapped, so that it can be copied
+                console.print(Text(f"    {remedy.setting}"), soft_wrap=True)
+    console.print(Text(), _table_of(particulars(record)), sep="\n")
+    if settings.capture and (captured := explain(settings.capture, record.id)):
+        console.print()
+        for line in captured:
+            console.print(Text(line, _DIFF_COLOURS.get(line.lstrip()[:1], "")), soft_wrap=True)
+    elif record.is_problem and not settings.capture:
+        console.print(
+            Text("\nTo see upstream's own errors and each change in later turns, set TURNGUARD_CAPTURE=FOLDER.")
+        )
+
+
+def _table_of(facts: dict[str, str]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim")
+    table.add_column(overflow="fold")
+    for label, value in facts.items():
+        table.add_row(label, Text(value))
+    return table

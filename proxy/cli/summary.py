@@ -2,12 +2,14 @@
 
 import threading
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
-from proxy.record.record import Record
+from proxy.record.advice import may_drop_setting
+from proxy.record.cost import Cost
+from proxy.record.record import ROUTINE_REPAIRS, Record
 from proxy.record.story import UNGUARDED, tally
-from proxy.wire.reasons import FAULTS, Reason
+from proxy.wire.reasons import DOUBTFUL, NotRetried, Reason
 
 _MOST_LISTED = 10
 # A client can have a turn's ending, and begin the next, just before that turn's record is closed.
@@ -59,7 +61,8 @@ class Summary:
             yield "requests came through, but none to the Responses API, so none was guarded"
         else:
             yield self._headline(all_clear=not self._problems and self.covers_all(unguarded))
-            yield from (f"{label}: {fact}" for label, fact in self._totals().items() if fact)
+            totals = self._help_given() | self._troubles()
+            yield from (f"{label}: {fact}" for label, fact in totals.items() if fact)
             yield from self._losses()
         escaped = Counter({UNGUARDED[kind]: count for kind, count in unguarded.items()})
         if escaped := escaped + Counter({"background turns": self._background_turns}):
@@ -76,73 +79,85 @@ class Summary:
     def _headline(self, all_clear: bool) -> str:
         turns = _turns(self._turns)
         if self._observed_turns == self._turns:
-            return f"{turns} observed" + "; guarding would have changed nothing" * all_clear
+            return f"{turns} observed; guarding would have changed nothing" if all_clear else f"{turns} observed"
         if self._observed_turns:
             turns += f", {self._observed_turns} of them only observed"
-        return turns + "; nothing was repaired, retried or lost" * all_clear
+        return f"{turns}; nothing was repaired, retried or lost" if all_clear else turns
 
-    def _totals(self) -> dict[str, str]:
+    def _help_given(self) -> dict[str, str]:
         problems = self._problems
-        repairs = sum((Counter(record.repairs) for record in problems), Counter[str]())
-        would = Counter(change for record in problems for change in record.would)
-        del repairs["notice"], would["notice"]  # the proxy's own words coming back are no sign of trouble
-        retries = Counter(reason for record in problems for reason in record.retried)
-        failed = [record for record in problems if record.outcome == "failed"]
-        waits = [record for record in problems if record.waited_ms]
-        seconds = sum(record.waited_ms for record in waits) / 1000
-        causes = tally(record.waited_for or "an outage" for record in waits)
+        guarded = [record for record in problems if record.mode != "observe"]
+        repairs = (kind for record in problems for kind in Counter(record.repairs).elements())
+        would = (change for record in problems for change in record.would)
+        retries = (reason for record in problems for reason in record.retried)
+        waited_seconds = sum(record.waited_ms for record in problems) / 1000
+        waited_for = tally(error for record in problems for error in record.waited_for_each)
         return {
-            "guarding would have made these changes": tally(would),
-            "repaired": _of_tools(repairs, [name for record in problems for name in record.repaired_calls]),
-            "simplified": tally(step for record in problems for step in record.simplified),
-            "waited": causes and f"{seconds:.1f} s in all, for {causes}",
-            "gave up waiting": _turns(sum(record.not_retried == "outage" for record in problems)),
+            "guarding would have made these changes": tally(_not_routine(would)),
+            "repaired": _of_tools(_not_routine(repairs), [name for each in problems for name in each.repaired_calls]),
+            "resent unchanged after": tally(error for record in problems for error in record.resent),
+            "simplified": tally(step for record in guarded for step in record.simplified),
+            "simplified in vain": _turns(sum(bool(record.simplified_in_vain) for record in problems)),
+            "waited": waited_for and f"{waited_seconds:.1f} s in all, for {waited_for}",
+            "gave up waiting": _turns(sum(record.not_retried == NotRetried.OUTAGE for record in guarded)),
             "resumed": _turns(sum(record.resumed for record in problems)),
+            "failed to resume": _turns(sum(record.failed_resumes > 0 and not record.resumed for record in problems)),
             "retried": _of_tools(retries, [name for record in problems for name in record.retried_calls]),
             "salvaged": tally(record.finish_reason for record in problems if record.salvaged),
+            "saved": _turns(sum(record.outcome == "saved" for record in problems)),
+            "extra cost": Cost.of_all(problems).in_words(),
+        }
+
+    def _troubles(self) -> dict[str, str]:
+        problems = self._problems
+        failed = [record for record in problems if record.outcome == "failed"]
+        shortened = tally(name for record in problems for name in record.shortened_calls)
+        return {
             "written as text": tally(name for record in problems for name in record.leaked_calls),
-            "suspect": tally(name for record in problems for name in record.suspect_calls),
-            "failed": tally(record.finish_reason for record in failed if not self._went_on_after(record)),
-            "failed, but the client recovered": tally(
-                record.finish_reason for record in failed if self._went_on_after(record)
+            "suspect": tally(name for record in problems for name in record.calls_with_leaked_syntax),
+            "shortened to fit the token limit": shortened and f"{shortened}; check that the work was finished",
+            "delivered as it came": tally(each.finish_reason for each in problems if each.finish_reason in DOUBTFUL),
+            "failed": tally(record.finish_reason for record in failed if not self._ended_well_after(record)),
+            "failed, before a turn that ended well": tally(
+                record.finish_reason for record in failed if self._ended_well_after(record)
             ),
             "cut off": tally(record.finish_reason for record in problems if record.outcome == "truncated"),
             "abandoned": tally(record.finish_reason for record in problems if record.outcome == "abandoned"),
+            "to let the proxy leave out what upstream refused": may_drop_setting(
+                name for record in problems for name in record.may_drop
+            ),
         }
 
     def _losses(self) -> Iterator[str]:
+        """No record shows whether a lost call was made later, so this never says that the client recovered."""
         lost = [record for record in self._problems if record.lost_a_call]
         if earlier := lost[:-_MOST_LISTED]:
-            went_on = sum(map(self._went_on_after, earlier))
-            remark = f"; the client went on after {went_on} of these {len(earlier)} turns" if went_on else ""
-            yield f"lost earlier: {_lost_in(*earlier)}{remark}; see turnguard log --problems"
+            yield f"lost earlier: {_lost_in(*earlier)}; see turnguard log --problems"
         for record in lost[-_MOST_LISTED:]:
-            loss = f"{_lost_in(record)} ({record.finish_reason})"
-            yield f"lost: {loss}{self._sequel(record)}; see turnguard show {record.id}"
+            parts = [f"lost: {_lost_in(record)} ({record.finish_reason})"]
+            if self._ended_well_after(record):
+                parts.append("a later turn ended well, but may not have made the call")
+            yield "; ".join([*parts, f"see turnguard show {record.id}"])
 
-    def _sequel(self, lost: Record) -> str:
-        """A client asks again after a fault. After a limit, nothing shows whether the call was ever made."""
-        if not self._went_on_after(lost):
-            return ""
-        return f", but the client {'recovered' if lost.finish_reason in FAULTS else 'went on'}: a later turn ended well"
-
-    def _went_on_after(self, bad: Record) -> bool:
+    def _ended_well_after(self, bad: Record) -> bool:
         """Whether a turn of the same session began once this one was over, and ended well."""
         began = datetime.fromisoformat(bad.time)
-        ended = max(began, began + timedelta(milliseconds=bad.duration_ms) - _OVERLAP)
+        ended = max(began, bad.ended_at - _OVERLAP)
         latest = self._last_good_start.get(bad.session)
         return latest is not None and datetime.fromisoformat(latest) > ended
 
 
 def _turns(count: int) -> str:
-    return "" if count == 0 else "1 turn" if count == 1 else f"{count} turns"
+    return {0: "", 1: "1 turn"}.get(count, f"{count} turns")
 
 
-def _of_tools(counts: Counter[str], tools: list[str]) -> str:
-    return f"{tally(counts)} ({tally(tools)})" if tools else tally(counts)
+def _not_routine(repairs: Iterable[str]) -> list[str]:
+    return [kind for kind in repairs if kind not in ROUTINE_REPAIRS]
+
+
+def _of_tools(names: Iterable[str], tools: list[str]) -> str:
+    return f"{tally(names)} ({tally(tools)})" if tools else tally(names)
 
 
 def _lost_in(*records: Record) -> str:
-    return tally(
-        name for record in records for name in record.dropped_calls or record.leaked_calls or ["a call written as text"]
-    )
+    return tally(name or "a call written as text" for record in records for name in record.lost_calls)

@@ -14,16 +14,20 @@ def attribute(
     record: Record, headers: list[tuple[bytes, bytes]], request: Request | None, default_label: str | None
 ) -> None:
     sent = dict(reversed(headers))  # of two headers with one name, the first counts
-    record.client = _text(sent.get(b"user-agent"))
+    if client := sent.get(b"user-agent"):
+        record.client = _text(client)
     # A default taken from a command's name can hold bytes that are not text.
-    record.label = _text(sent.get(b"x-turnguard-label") or (default_label or "").encode(errors="replace"))
-    record.session = _text(next(filter(None, map(sent.get, _SESSION_HEADERS)), None)) or _session_in(request)
-    trace = _TRACEPARENT.match(sent.get(b"traceparent", b""))
-    record.trace_id = trace[1].decode() if trace else None
+    if label := sent.get(b"x-turnguard-label") or (default_label or "").encode(errors="replace"):
+        record.label = _text(label)
+    session = next(filter(None, map(sent.get, _SESSION_HEADERS)), None)
+    record.session = (_text(session) if session else None) or _session_in(request)
+    traceparent = sent.get(b"traceparent")
+    if traceparent and (trace := _TRACEPARENT.match(traceparent)):
+        record.trace_id = trace[1].decode()
 
 
-def _text(value: bytes | None) -> str | None:
-    return bounded(value.decode(errors="replace").strip()) if value else None
+def _text(value: bytes) -> str | None:
+    return bounded(value.decode(errors="replace").strip())
 
 
 def _session_in(request: Request | None) -> str | None:

@@ -1,4 +1,4 @@
-"""What the ledger needs of a database, and the SQL that SQLite and PostgreSQL share."""
+"""What the ledger needs of a database."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -8,17 +8,6 @@ BUSY_SECONDS = 1
 Values = Sequence[object]
 Statement = tuple[str, Sequence[Values]]
 """SQL with `?` for each value, and a row of values for each time that it is run."""
-
-# The table `hours` holds these counts, so that the page reads thousands of rows and not millions.
-COUNTED_BY_HOUR = """
-    SELECT substr(time, 1, 13) AS hour, outcome, coalesce(cause, '') AS cause, coalesce(would, '') AS would,
-        coalesce(model, '') AS model, coalesce(client, '') AS client, coalesce(label, '') AS label,
-        count(*) AS turns, min(position) AS first_position, max(position) AS last_position
-    FROM turns WHERE {} GROUP BY 1, 2, 3, 4, 5, 6, 7"""
-COUNT_NEW_TURNS = f"""
-    INSERT INTO hours {COUNTED_BY_HOUR.format("position > (SELECT coalesce(max(last_position), 0) FROM hours)")}
-    ON CONFLICT (hour, outcome, cause, would, model, client, label)
-    DO UPDATE SET turns = hours.turns + excluded.turns, last_position = excluded.last_position"""
 
 
 class LedgerError(Exception):
@@ -40,7 +29,11 @@ class Database(Protocol):
         Those that run `alone` wait for each other, across all the proxies that share the ledger.
         """
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Call it in the thread that writes."""
+
+    def interrupt(self) -> None:
+        """From any thread, make every call that waits on a server fail now, so that the process can exit."""
 
 
 def from_newer_release(name: str, version: int) -> LedgerError:

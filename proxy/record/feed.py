@@ -32,7 +32,7 @@ class Feed:
             self._readers.pop(unread, None)
 
     def add(self, record: Record) -> None:
-        for unread, selection in list(self._readers.items()):
+        for unread, selection in self._readers.copy().items():
             if not selection.includes(record):
                 continue
             if unread.qsize() < MOST_UNREAD:

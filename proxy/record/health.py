@@ -30,7 +30,7 @@ class LedgerHealth:
         try:
             result = await worker.run(job)
         except (LedgerError, TimeoutError) as error:
-            self._failures.labels(operation).inc()
+            self._failures(operation).inc()
             trouble = str(error if isinstance(error, LedgerError) else not_answering(self._name))
             if trouble not in self._troubles.values():
                 log.error("%s; turns go on", trouble)

@@ -1,9 +1,13 @@
 """The ledger in PostgreSQL, which replicas on many machines may share. It needs the extra `postgres`."""
 
 import logging
+import os
 import re
+import socket
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import psycopg
@@ -11,7 +15,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.errors import LockNotAvailable, QueryCanceled
 from psycopg_pool import ConnectionPool
 
-from proxy.record.database import LedgerError, Statement, Values, from_newer_release, of_another_program
+from proxy.record.database import LedgerError, Statement, Values, from_newer_release, not_answering, of_another_program
+from proxy.record.tables import statements_to_fill_in
 
 T = TypeVar("T")
 _Connection = psycopg.Connection[Any]
@@ -64,8 +69,26 @@ _MIGRATIONS = (
         PRIMARY KEY (hour, outcome, cause, would, model, client, label));
     CREATE INDEX ON hours (last_position)
     """,
+    # `totals` replaces `hours`. During a rollout, an older replica needs only its last row to go on writing.
+    """
+    ALTER TABLE turns ADD upstream text, ADD drill integer NOT NULL DEFAULT 0,
+        ADD extra_input integer NOT NULL DEFAULT 0, ADD extra_output integer NOT NULL DEFAULT 0,
+        ADD unmetered integer NOT NULL DEFAULT 0, ADD extra_ms integer NOT NULL DEFAULT 0;
+    CREATE TABLE terms (
+        kind text, term text, turn_id text, time text COLLATE "C" NOT NULL, PRIMARY KEY (kind, term, turn_id));
+    CREATE INDEX ON terms (time);
+    CREATE TABLE totals (
+        hour text COLLATE "C", outcome text, cause text, would text, model text, client text, label text,
+        upstream text, drill integer, turns integer NOT NULL, extra_input bigint NOT NULL,
+        extra_output bigint NOT NULL, unmetered bigint NOT NULL, extra_ms bigint NOT NULL,
+        first_position bigint NOT NULL, last_position bigint NOT NULL,
+        PRIMARY KEY (hour, outcome, cause, would, model, client, label, upstream, drill));
+    CREATE INDEX ON totals (last_position);
+    DELETE FROM hours WHERE last_position < (SELECT max(last_position) FROM hours)
+    """,
 )
 VERSION = len(_MIGRATIONS)
+_FIRST_VERSION_WITH_TOTALS = 2
 
 # It quotes nothing: in a URL that is misread, any part may be a piece of the password.
 _BAD_URL = "TURNGUARD_LEDGER is not a valid PostgreSQL URL; percent-encode any @ / ? % or space in its password"
@@ -89,12 +112,16 @@ class Postgres:
         self._pool: ConnectionPool | None = None
         self._opening = threading.Lock()
         self._version = 0
+        self._busy: set[_Connection] = set()
+        self._is_interrupted = False
 
     def read(self, sql: str, values: Values = ()) -> list[Any]:
         def query(connection: _Connection) -> list[Any]:
             if not (self._version or self._stored_version(connection)):
                 return []
-            return connection.execute(sql.replace("?", "%s"), _storable(values, connection)).fetchall()
+            if self._version < VERSION:
+                self._migrate(connection)
+            return _read(connection, sql, values)
 
         return self._run(query)
 
@@ -102,14 +129,10 @@ class Postgres:
         def transact(connection: _Connection) -> int:
             if self._version < VERSION:
                 self._migrate(connection)
-            changed = 0
-            with connection.transaction(), connection.cursor() as cursor:
+            with connection.transaction():
                 if alone:
-                    cursor.execute(_WAIT_FOR_OTHER_WRITERS)
-                for sql, rows in statements:
-                    cursor.executemany(sql.replace("?", "%s"), [_storable(row, connection) for row in rows])
-                    changed += cursor.rowcount
-            return changed
+                    connection.execute(_WAIT_FOR_OTHER_WRITERS)
+                return sum(_write(connection, statement) for statement in statements)
 
         return self._run(transact)
 
@@ -117,16 +140,33 @@ class Postgres:
         if self._pool:
             self._pool.close(timeout=0)
 
+    def interrupt(self) -> None:
+        """A frozen server still acknowledges packets, so no timeout of the connection would ever end the wait."""
+        self._is_interrupted = True
+        for connection in list(self._busy):
+            with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(connection.fileno())) as same_socket:
+                same_socket.shutdown(socket.SHUT_RDWR)
+
+    @contextmanager
+    def _interruptible(self, connection: _Connection) -> Iterator[None]:
+        self._busy.add(connection)
+        try:
+            if self._is_interrupted:
+                raise not_answering(self.name)
+            yield
+        finally:
+            self._busy.discard(connection)
+
     def _run(self, work: Callable[[_Connection], T], *, may_repeat: bool = True) -> T:
         """A failure closes the pool, whose other connections are likely dead too and would be replaced only slowly."""
         pool = None
         try:
-            with (pool := self._open_pool()).connection() as connection:
+            with (pool := self._open_pool()).connection() as connection, self._interruptible(connection):
                 return work(connection)
         except psycopg.Error as error:
             if pool and not isinstance(error, LockNotAvailable | QueryCanceled):
                 pool.close(timeout=0)
-                if may_repeat:  # the server may have restarted
+                if may_repeat and not self._is_interrupted:  # the server may have restarted
                     return self._run(work, may_repeat=False)
             cause = str(error).strip().partition("\n")[0]
             raise LedgerError(f"the ledger {self.name} cannot be used: {cause}") from None
@@ -135,7 +175,7 @@ class Postgres:
         with self._opening:
             if self._pool is None or self._pool.closed:
                 # A pool only times out. A connection of our own fails at once, and says why.
-                with psycopg.connect(**self._options) as first:
+                with psycopg.connect(**self._options) as first, self._interruptible(first):
                     _configure(first)
                     self._version = self._stored_version(first)
                 self._pool = ConnectionPool(
@@ -151,9 +191,14 @@ class Postgres:
     def _migrate(self, connection: _Connection) -> None:
         with connection.transaction():
             connection.execute(_WAIT_FOR_OTHER_WRITERS)
-            for migration in _MIGRATIONS[self._stored_version(connection) :]:
+            connection.execute("SET LOCAL statement_timeout = 0")  # it may have millions of turns to count
+            found = self._stored_version(connection)
+            for migration in _MIGRATIONS[found:]:
                 connection.execute(migration)
                 connection.execute("UPDATE turnguard_format SET version = version + 1")
+            if found < _FIRST_VERSION_WITH_TOTALS:
+                for statement in statements_to_fill_in(partial(_read, connection)):
+                    _write(connection, statement)
         self._version = VERSION
 
     def _stored_version(self, connection: _Connection) -> int:
@@ -173,6 +218,17 @@ def _configure(connection: _Connection) -> None:
     # At a stricter level, a writer would not see what was committed while it waited for the other writers.
     connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
     connection.execute(f"{_TIMEOUTS}; {_ENCODING}")
+
+
+def _read(connection: _Connection, sql: str, values: Values) -> list[Any]:
+    return connection.execute(sql.replace("?", "%s"), _storable(values, connection)).fetchall()
+
+
+def _write(connection: _Connection, statement: Statement) -> int:
+    sql, rows = statement
+    with connection.cursor() as cursor:
+        cursor.executemany(sql.replace("?", "%s"), [_storable(row, connection) for row in rows])
+        return cursor.rowcount
 
 
 def _storable(values: Values, connection: _Connection) -> Values:

@@ -2,7 +2,9 @@
 
 import json
 import random
+from collections import Counter
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import islice
 from time import time_ns
 from typing import Any, Literal, get_args
@@ -34,12 +36,23 @@ _LONGEST_VALUE = 200
 _LONGEST_HEADER = 2048
 _USAGE_DEPTH = 3
 _LARGEST_COUNT = 2**53
-_NUMBERS = (int, float)
+_NUMBERS = (int, float, msgspec.Raw)  # the decoder keeps a fraction as its raw text
 
 
 def timestamp(moment: datetime) -> str:
     """Times are kept as text that sorts."""
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@lru_cache(maxsize=1)
+def _timestamp_of_second(second: int) -> str:
+    return timestamp(datetime.fromtimestamp(second, UTC)).removesuffix("000Z")
+
+
+def _now() -> str:
+    """The present as `timestamp` writes it, at a third of the cost."""
+    second, millisecond = divmod(time_ns() // 1_000_000, 1000)
+    return f"{_timestamp_of_second(second)}{millisecond:03}Z"
 
 
 def _new_id() -> str:
@@ -54,7 +67,7 @@ def bounded(value: object) -> str | None:
 
 class Record(msgspec.Struct, kw_only=True):
     id: str = msgspec.field(default_factory=_new_id)
-    time: str = msgspec.field(default_factory=lambda: timestamp(datetime.now(UTC)))
+    time: str = msgspec.field(default_factory=_now)
     model: str | None = None
     client: str | None = None
     label: str | None = None
@@ -75,7 +88,7 @@ class Record(msgspec.Struct, kw_only=True):
     """Upstream's ids for the responses of attempts that were given up."""
     finish_reason: str = Reason.PENDING
     stored_outcome: Outcome | None = msgspec.field(default=None, name="outcome")
-    """Set on a record that was read back: it keeps the outcome that the release which wrote it gave it."""
+    """Set when the turn ends. So an old record keeps the outcome that its own release gave it."""
     output_released: bool = False
     error_code: str | None = None
     error_param: str | None = None
@@ -137,7 +150,7 @@ class Record(msgspec.Struct, kw_only=True):
             return "failed" if reason in FAULTS else "truncated"
         if self.suspect_calls:
             return "suspect"
-        if self.salvaged or (self.was_sent_again and reason not in _ENDED_BY_CLIENT):
+        if self.salvaged or (self._was_saved_by_sending_again and reason not in _ENDED_BY_CLIENT):
             return "saved"
         return "ok" if ROUTINE_REPAIRS.issuperset(self.repairs) else "repaired"
 
@@ -155,8 +168,40 @@ class Record(msgspec.Struct, kw_only=True):
         return any((self.retried, self.resent, self.resumed, self.waited))
 
     @property
+    def _was_saved_by_sending_again(self) -> bool:
+        """Resends come before any simplifying. If that was still needed, they did not save the turn."""
+        return bool(self.retried or self.resumed or self.waited) or bool(self.resent and not self.simplified)
+
+    @property
+    def was_told_of_the_limit_in_vain(self) -> bool:
+        return self.finish_reason == Reason.MAX_OUTPUT_TOKENS and Reason.MAX_OUTPUT_TOKENS in self.retried
+
+    @property
+    def waited_for_each(self) -> list[str]:
+        """A record from before release 0.4 has only the last wait's cause."""
+        return self.wait_causes or ([self.waited_for] if self.waited_for else [])
+
+    @property
+    def calls_with_leaked_syntax(self) -> list[str]:
+        return list((Counter(self.suspect_calls) - Counter(self.shortened_calls)).elements())
+
+    @property
+    def lost_calls(self) -> list[str]:
+        """The tool of each call that never ran. A leak that names no tool counts as one call, with the empty name."""
+        if not self.lost_a_call:
+            return []
+        calls = Counter(self.dropped_calls)
+        if self.finish_reason == Reason.LEAK:
+            calls |= Counter(self.leaked_calls)  # a call that was both leaked and begun is one call
+        return list(calls.elements()) or [""]
+
+    @property
     def needed_help(self) -> bool:
         return self.was_sent_again or not ROUTINE_REPAIRS.issuperset(self.repairs)
+
+    @property
+    def has_extra_cost(self) -> bool:
+        return bool(self.extra_ms or self.extra_usage or self.unmetered_attempts)
 
     @property
     def lost_a_call(self) -> bool:
@@ -176,16 +221,15 @@ class Record(msgspec.Struct, kw_only=True):
 
     @property
     def ids(self) -> tuple[str | None, ...]:
-        return self.id, self.response_id, self.upstream_response_id, self.upstream_request_id
+        last = (self.id, self.response_id, self.upstream_response_id, self.upstream_request_id)
+        return *last, *self.earlier_request_ids, *self.earlier_response_ids
 
     def tokens(self) -> dict[str, int]:
         """The counts that upstream gave, by their names in `TOKEN_KINDS`."""
-        usage, tokens = self.usage or {}, {}
-        for kind, (group, name) in TOKEN_KINDS.items():
-            holder = usage.get(group) if group else usage
-            if type(holder) is dict and type(count := holder.get(name)) is int and count >= 0:
-                tokens[kind] = count
-        return tokens
+        return _tokens_in(self.usage) if self.usage else {}
+
+    def extra_tokens(self) -> dict[str, int]:
+        return _tokens_in(self.extra_usage) if self.extra_usage else {}
 
     def add_usage(self, usage: object) -> None:
         if isinstance(usage, dict):
@@ -200,20 +244,24 @@ class Record(msgspec.Struct, kw_only=True):
 
     def json(self) -> bytes:
         """It is ASCII, which any database can store, and in which no name can act on a terminal."""
-        line = _encode(msgspec.structs.replace(self, stored_outcome=self.outcome))
+        line = _encode(self if self.stored_outcome else msgspec.structs.replace(self, stored_outcome=self.outcome))
         is_plain = line.isascii() and b"\x7f" not in line
         return line if is_plain else json.dumps(json.loads(line), separators=(",", ":")).encode()
 
     def headers(self) -> list[tuple[bytes, bytes]]:
-        dropped = ",".join(quote(name, safe="") for name in self.dropped_calls)
-        values = {
-            b"x-turnguard-id": self.id,
-            b"x-turnguard-finish-reason": self.finish_reason,
-            b"x-turnguard-attempts": str(self.attempts),
-            b"x-turnguard-repairs": ", ".join(f"{kind}={count}" for kind, count in self.repairs.items()),
-            b"x-turnguard-dropped-calls": f"{dropped},"[:_LONGEST_HEADER].rpartition(",")[0],
-        }
-        return [(name, value.encode()) for name, value in values.items() if value]
+        headers = [
+            (b"x-turnguard-id", self.id.encode()),
+            (b"x-turnguard-finish-reason", self.finish_reason.encode()),
+            (b"x-turnguard-attempts", b"%d" % self.attempts),
+        ]
+        if self.repairs:
+            repairs = ", ".join(f"{kind}={count}" for kind, count in self.repairs.items())
+            headers.append((b"x-turnguard-repairs", repairs.encode()))
+        if self.dropped_calls:
+            names = "".join(f"{quote(name, safe='')}," for name in self.dropped_calls)
+            if whole_names := names[:_LONGEST_HEADER].rpartition(",")[0]:
+                headers.append((b"x-turnguard-dropped-calls", whole_names.encode()))
+        return headers
 
 
 _encode = msgspec.json.Encoder().encode
@@ -227,13 +275,27 @@ def read_stored(text: str, outcome: Outcome) -> Record:
     return record
 
 
+def _tokens_in(usage: Json) -> dict[str, int]:
+    tokens = {}
+    for kind, (group, name) in TOKEN_KINDS.items():
+        holder = usage.get(group) if group else usage
+        count = holder.get(name) if type(holder) is dict else None
+        if type(count) is int and count >= 0:
+            tokens[kind] = count
+    return tokens
+
+
 def _summed(total: Json, usage: Json, depth: int) -> Json:
     """Only numbers are kept, whatever else a server puts in `usage`."""
-    for name, given in islice(usage.items(), MOST_NAMES):
-        value = float(bytes(given)) if type(given) is msgspec.Raw else given
-        before = total.get(name)
-        if type(value) in _NUMBERS and abs(value) < _LARGEST_COUNT and type(before) is not dict:
-            total[name] = (before or 0) + value
-        elif type(value) is dict and depth and type(before) not in _NUMBERS:
-            total[name] = _summed(before or {}, value, depth - 1)
+    for name, value in islice(usage.items(), MOST_NAMES):
+        kind = type(value)
+        if kind is dict:
+            before = total.get(name, {})
+            if depth and type(before) is dict:
+                total[name] = _summed(before, value, depth - 1)
+        elif kind in _NUMBERS:
+            number = float(bytes(value)) if kind is msgspec.Raw else value
+            before = total.get(name, 0)
+            if -_LARGEST_COUNT < number < _LARGEST_COUNT and type(before) is not dict:
+                total[name] = before + number
     return total

@@ -14,6 +14,8 @@ from proxy.record.feed import Feed
 from proxy.record.ids import IdMapping
 from proxy.record.ledger import Ledger
 from proxy.record.metrics import Metrics
+from proxy.record.open_turns import Activity as Activity
+from proxy.record.open_turns import OpenTurns
 from proxy.record.record import Record
 from proxy.record.story import UNGUARDED, printable
 from proxy.record.tracing import spans_if_asked_for
@@ -22,7 +24,6 @@ from proxy.record.writer import LedgerWriter
 from proxy.settings import Settings
 
 T = TypeVar("T")
-Activity = Literal["waiting", "held", "streaming"]
 
 LOOKUP_SECONDS = 2
 _READ_SECONDS = 10
@@ -39,9 +40,7 @@ class Recorder:
     def __init__(self, settings: Settings, listener: Callable[[Record], None]) -> None:
         self.metrics = Metrics()
         self.feed = Feed()
-        self.open_turns: dict[str, Record] = {}
-        self.activities: dict[str, Activity | None] = {}
-        """By the id of an open turn."""
+        self.open_turns = OpenTurns()
         self.unguarded = Counter[str]()
         self._ledger = Ledger(settings.ledger)
         self.writer = LedgerWriter(self._ledger, settings, self.metrics)
@@ -51,13 +50,12 @@ class Recorder:
         self._announced_causes: TTLCache[str, None] = TTLCache(_MOST_ANNOUNCED_CAUSES, _ANNOUNCE_AGAIN_SECONDS)
         self._spans = spans_if_asked_for(settings.upstream)
         self._listener = listener
-        self.metrics.waiting_turns.set_function(lambda: list(self.activities.values()).count("waiting"))
+        self.metrics.waiting_turns.set_function(self.open_turns.count_waiting)
+        self.metrics.streams.set_function(self.open_turns.count_streams)
 
     def open(self, record: Record, traceparent: str = "") -> None:
         """A turn has begun. Its owner goes on filling in the record, and ends with `add`."""
-        self.open_turns[record.id] = record
-        if record.stream:
-            self.metrics.streams.inc()
+        self.open_turns.add(record)
         if self._spans:
             self._spans.begin(record, traceparent)
 
@@ -70,14 +68,12 @@ class Recorder:
 
     def note_activity(self, record: Record, activity: Activity | None) -> None:
         """None means that the request has gone upstream, which has not replied yet."""
-        if record.id in self.open_turns:
-            self.activities[record.id] = activity
+        self.open_turns.note_activity(record, activity)
 
     def add(self, record: Record) -> None:
         """A turn has ended, whether or not it was opened."""
-        if self.open_turns.pop(record.id, None) and record.stream:
-            self.metrics.streams.dec()
-        self.activities.pop(record.id, None)
+        record.stored_outcome = record.outcome  # it is final, and is read several times from here on
+        self.open_turns.remove(record)
         self.metrics.count(record)
         self._ids.note_ended(record)
         self.writer.add(record)
@@ -95,11 +91,11 @@ class Recorder:
         if not self.unguarded[kind]:
             log.warning("%s pass through unguarded: only the Responses API is guarded", UNGUARDED[kind])
         self.unguarded[kind] += 1
-        self.metrics.unguarded.labels(kind).inc()
+        self.metrics.unguarded(kind).inc()
 
     def in_memory(self) -> list[Record]:
         """The turns that the ledger does not have yet: they are open, or wait to be written."""
-        return [*self.open_turns.values(), *self.writer.waiting.values()]
+        return [*(turn.record for turn in self.open_turns), *self.writer.waiting.values()]
 
     async def read(self, query: Callable[[Ledger], T]) -> T:
         """One query runs at a time, however many pages are open, so that they cannot crowd out the turns."""
@@ -130,6 +126,7 @@ class Recorder:
         self._ids.close()
         self._reader.stop()
         await asyncio.gather(self.writer.close(), *([self._spans.close()] if self._spans else []))
+        self._ledger.interrupt()  # the process cannot exit while an executor's thread waits on the database
 
     def _announce_wait(self, cause: str) -> None:
         """An outage strikes many turns at once, so each cause is logged only now and then."""

@@ -5,7 +5,7 @@ from string import digits
 
 from pydantic import BaseModel
 
-from proxy.record.advice import cause_of
+from proxy.record.causes import cause_of
 from proxy.record.record import Outcome, Record
 from proxy.wire.reasons import Reason
 
@@ -38,8 +38,13 @@ class Selection(BaseModel, frozen=True, str_strip_whitespace=True):
     client: str = ""
     """A client's name, or its whole `User-Agent`."""
     label: str = ""
+    upstream: str = ""
     session: str = ""
     trace_id: str = ""
+    tool: str = ""
+    """The turns that lost a call of this tool."""
+    drills: bool | None = None
+    """Only the turns with an injected fault, or none of them."""
 
     def changed(self, **fields: object) -> "Selection":
         return self.model_copy(update=fields)
@@ -57,6 +62,9 @@ class Selection(BaseModel, frozen=True, str_strip_whitespace=True):
             (self.model, record.model == self.model),
             (self.client, self.client in (record.client, client_name(record.client or ""))),
             (self.label, record.label == self.label),
+            (self.upstream, record.upstream == self.upstream),
+            (self.tool, self.tool in record.lost_calls),
+            (self.drills is not None, bool(record.injected) == self.drills),
             (self.session, record.session == self.session),
             (self.trace_id, record.trace_id == self.trace_id),
         )

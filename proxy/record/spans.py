@@ -1,5 +1,7 @@
 """Each turn as an OpenTelemetry span, made from its record and so with no content. It needs the extra `otel`."""
 
+import asyncio
+import threading
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,13 +13,13 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from proxy.record.record import Record
-from proxy.record.worker import Worker
 
 _LAST_EXPORT_SECONDS = 2
 _OWN_FIELDS = (
     *("id", "outcome", "mode", "transport", "label", "attempts", "upstream_requests", "held_ms"),
     *("retried", "not_retried", "salvaged", "would", "dropped_calls", "leaked_calls", "suspect_calls"),
     *("upstream_request_id", "waited_ms", "waited_for", "resumed", "simplified", "injected", "empty"),
+    *("resent", "failed_resumes", "simplified_in_vain", "shortened_calls", "extra_ms", "unmetered_attempts"),
 )
 _TOKEN_ATTRIBUTES = {
     "input": "gen_ai.usage.input_tokens",
@@ -64,7 +66,10 @@ class Spans:
 
     async def close(self) -> None:
         """Send what is left, unless the collector keeps the process waiting."""
-        await Worker("spans", _LAST_EXPORT_SECONDS).finish(self._provider.shutdown)
+        # The SDK's shutdown has no deadline of ours. Unlike an executor's thread, a daemon does not delay the exit.
+        sending = threading.Thread(target=self._provider.shutdown, daemon=True)
+        sending.start()
+        await asyncio.to_thread(sending.join, _LAST_EXPORT_SECONDS)
 
 
 def _attributes(record: Record) -> dict[str, Any]:

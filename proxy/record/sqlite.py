@@ -7,10 +7,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from proxy.record.advice import cause_of
+from proxy.record.causes import cause_of
 from proxy.record.database import (
     BUSY_SECONDS,
-    COUNT_NEW_TURNS,
     LedgerError,
     Statement,
     Values,
@@ -18,6 +17,7 @@ from proxy.record.database import (
     of_another_program,
 )
 from proxy.record.record import Outcome, read_stored
+from proxy.record.tables import statements_to_fill_in
 
 _APPLICATION_ID = 0x54475244  # "TGRD"
 _OWNER_ONLY = 0o600
@@ -63,8 +63,28 @@ _MIGRATIONS = (
             PRIMARY KEY (hour, outcome, cause, would, model, client, label)) WITHOUT ROWID""",
         "CREATE INDEX hours_by_position ON hours (last_position)",
     ),
+    (
+        "ALTER TABLE turns ADD COLUMN upstream TEXT",
+        *(
+            f"ALTER TABLE turns ADD COLUMN {column} INTEGER NOT NULL DEFAULT 0"
+            for column in ("drill", "extra_input", "extra_output", "unmetered", "extra_ms")
+        ),
+        """CREATE TABLE terms (
+            kind TEXT, term TEXT, turn_id TEXT, time TEXT NOT NULL, PRIMARY KEY (kind, term, turn_id)) WITHOUT ROWID""",
+        "CREATE INDEX terms_by_time ON terms (time)",
+        """CREATE TABLE totals (
+            hour TEXT, outcome TEXT, cause TEXT, would TEXT, model TEXT, client TEXT, label TEXT, upstream TEXT,
+            drill INTEGER, turns INTEGER NOT NULL, extra_input INTEGER NOT NULL, extra_output INTEGER NOT NULL,
+            unmetered INTEGER NOT NULL, extra_ms INTEGER NOT NULL,
+            first_position INTEGER NOT NULL, last_position INTEGER NOT NULL,
+            PRIMARY KEY (hour, outcome, cause, would, model, client, label, upstream, drill)) WITHOUT ROWID""",
+        "CREATE INDEX totals_by_position ON totals (last_position)",
+        # `totals` replaces `hours`. An older proxy that is still running needs only its last row to go on writing.
+        "DELETE FROM hours WHERE last_position < (SELECT max(last_position) FROM hours)",
+    ),
 )
 VERSION = len(_MIGRATIONS)
+_FIRST_VERSION_WITH_TOTALS = 3
 
 log = logging.getLogger("turnguard")
 
@@ -108,6 +128,9 @@ class SQLite:
         if self._writer:
             self._writer.close()
         self._writer = None
+
+    def interrupt(self) -> None:
+        """There is no server, and a locked file fails by itself within `BUSY_SECONDS`."""
 
     @contextmanager
     def _naming_the_ledger(self) -> Iterator[None]:
@@ -153,11 +176,14 @@ class SQLite:
         database.create_function("cause_of", 2, _cause_of, deterministic=True)
         with database:
             database.execute("BEGIN IMMEDIATE")  # another proxy may be migrating too
-            for version in range(self._version(database), VERSION):
+            found = self._version(database)
+            for version in range(found, VERSION):
                 for statement in _MIGRATIONS[version]:
                     database.execute(statement)
                 database.execute(f"PRAGMA user_version = {version + 1}")
-            database.execute(COUNT_NEW_TURNS)
+            if found < _FIRST_VERSION_WITH_TOTALS:
+                for sql, rows in statements_to_fill_in(lambda *query: database.execute(*query).fetchall()):
+                    database.executemany(sql, rows)
 
     def _version(self, database: sqlite3.Connection) -> int:
         version, application, tables = database.execute(

@@ -3,87 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from proxy.record.advice import PASSING_CAUSES, cause_of, was_cut_again
-from proxy.record.record import INTERVENTIONS, ROUTINE_REPAIRS, Record
+from proxy.record import words
+from proxy.record.causes import CAUSES, PASSING_CAUSES, cause_of, cause_of_wait, in_words, status_and_code
+from proxy.record.cost import Cost
+from proxy.record.record import ROUTINE_REPAIRS, Record
 from proxy.wire.reasons import DOUBTFUL, NotRetried, Reason
 
-REASONS: dict[str, str] = {
-    Reason.STOP: "the model finished its answer",
-    Reason.TOOL_CALLS: "the model asked for tools to be run",
-    Reason.BACKGROUND: "it went on in the background, unguarded",
-    Reason.CLIENT_CLOSED: "the client hung up",
-    Reason.INTERRUPTED: "the client interrupted it",
-    Reason.STEERED: "the client steered it to a new response",
-    Reason.LEAK: "the model leaked its call syntax as text",
-    Reason.NO_ANSWER: "the model gave no message and no call",
-    Reason.UNKNOWN_TOOL: "the model called a tool that does not exist",
-    Reason.MALFORMED: "a tool call was not whole",
-    Reason.STREAM_CUT: "the stream broke off",
-    Reason.STALLED: "upstream went silent",
-    Reason.UPSTREAM_ERROR: "upstream gave an error, or could not be reached",
-    Reason.REFUSED: "the proxy refused the request",
-    Reason.PROXY_ERROR: "the proxy itself failed",
-    Reason.MAX_OUTPUT_TOKENS: "the token limit cut the response off",
-    Reason.CONTENT_FILTER: "a content filter cut the response off",
-    Reason.INCOMPLETE: "upstream cut the response off",
-}
-NOT_RETRIED: dict[str, str] = {
-    NotRetried.LASTING: "another try would not mend this",
-    NotRetried.INTERRUPTED: "the client had interrupted or steered it",
-    NotRetried.OUTAGE: "waiting was off, the outage had lasted too long, or upstream asked for too long a delay",
-    NotRetried.BUDGET: "it had no retries left",
-    NotRetried.EFFECTS: "it may have acted already, through a conversation, the background or a hosted tool",
-    NotRetried.CALL_RELEASED: "the client already had a call, which could then have run twice",
-    NotRetried.ANSWER_RELEASED: "the client already had part of the answer",
-    NotRetried.PARENT_LOST: "its parent response lived only in upstream's socket, and went with the failure",
-}
-REPAIRS = {
-    "orphan_call": "a tool call had no output, and was given one",
-    "orphan_output": "a tool output had no call, and was quoted as text",
-    "cut_arguments": "a call's arguments were cut off, and were replaced with {}",
-    "notice": "the id of one of the proxy's own notices was removed",
-    "stranded_reasoning": "reasoning had lost the item that it led to, and was dropped",
-    "missing_reasoning": "an item had lost its reasoning, and its id was removed",
-    "duplicate_item": "two items had the same id",
-    "unknown_item": "upstream did not know an item's id",
-    "bad_encrypted_content": "upstream could not decrypt reasoning, which was dropped",
-    "bad_id": "an id was empty, reused, too long or of the wrong kind",
-    "bad_name": "a tool's name in the history was rewritten",
-    "unsupported_parameter": "temperature or top_p was dropped, as the model does not support it",
-    "tools_as_text": "calls and outputs were turned into messages",
-    "control_tokens": "quoted control tokens were escaped",
-    "unknown_field": "an item had a field that upstream does not know, which was dropped",
-    "missing_field": "an item lacked a required field, which was added empty",
-    "wrong_part": "a part of an item had a type that does not fit there",
-    "bad_media": "upstream could not use an image or a file, which was replaced with a note",
-    "too_long": "a tool's output or arguments passed upstream's limit, and were shortened",
-    "call_order": "a message stood between a call and its output, and was moved after them",
-    "expired_container": "a container had expired, and its calls were quoted as text",
-    "bad_text": "text held half of a character, which was replaced",
-    "simplified": "upstream refused the request, and accepted a simpler one",
-    "repeated_call": "upstream sent a call twice, and the copy was dropped",
-    "empty_output": "the final output was empty, and was filled with the streamed items",
-}
-# What each step does, and what it costs the model.
-SIMPLIFICATIONS = {
-    "respell": ("the request was written in its plainest form", "nothing"),
-    "other_spelling": ("a role or a field was spelled another way", "little"),
-    "quote_items": ("rare items were quoted as text", "the form of those items"),
-    "drop_reasoning": ("reasoning and the ids of items were dropped", "its hidden reasoning from earlier turns"),
-    "quote_calls": ("earlier calls and their outputs were quoted as text", "the form of those calls"),
-    "drop_images": ("older images were replaced with a note", "those images"),
-}
 UNGUARDED = {
     "chat_completions": "Chat Completions requests",
     "completions": "Completions requests",
     "tunnel": "WebSockets to other APIs",
-}
-_WOULD = {
-    "retry": "generated the response again",
-    "resume": "asked the model to finish its answer",
-    "wait": "waited for upstream to recover, and sent the request again",
-    "drop": "kept back what was not a whole call, and said so",
-    "simplified": "tried simpler forms of the request",
 }
 
 
@@ -97,88 +26,108 @@ def tally(names: Iterable[str] | dict[str, int]) -> str:
     return printable(", ".join(name if count == 1 else f"{name} ×{count}" for name, count in Counter(names).items()))
 
 
-def in_words(reason: str) -> str:
-    return REASONS.get(reason, REASONS[Reason.INCOMPLETE])
+def ending(record: Record) -> str:
+    """Why the turn ended, as a clause."""
+    if record.finish_reason == Reason.UPSTREAM_ERROR and (cause := cause_of(record)):
+        return CAUSES[cause].problem
+    return in_words(record.finish_reason)
 
 
 def summary(record: Record) -> str:
-    """What was out of the ordinary, in a few words."""
+    """What was out of the ordinary, in one line of plain words."""
+    repaired = {kind: count for kind, count in _repairs(record).items() if kind not in ROUTINE_REPAIRS}
+    would = [_would(action) for action in record.would if action not in ROUTINE_REPAIRS]
     facts = {
-        "injected": printable(record.injected or ""),
-        "lost" if record.lost_a_call else "not delivered": tally(record.dropped_calls),
-        "written as text": tally(record.leaked_calls),
-        "retried": tally(record.retried),
-        "waited": _wait(record) if record.waited else "",
+        "drill:": record.injected,
+        "lost:": tally(filter(None, record.lost_calls)),
+        "not delivered:": "" if record.lost_a_call else tally(record.dropped_calls),
+        "shortened:": tally(record.shortened_calls),
+        "suspect:": tally(record.calls_with_leaked_syntax),
+        "resent": _times(len(record.resent)),
+        "waited": _wait_briefly(record),
+        "retried because": tally(map(in_words, record.retried)),
         "resumed": "the answer" if record.resumed else "",
+        "failed to resume": "the answer" if record.failed_resumes and not record.resumed else "",
         "salvaged": "what was whole" if record.salvaged else "",
-        "not retried": record.not_retried if record.not_retried != NotRetried.LASTING else "",
-        "repaired": tally({kind: count for kind, count in _repairs(record).items() if kind not in ROUTINE_REPAIRS}),
-        "simplified": tally(_steps_taken(record)),
-        "guarding would": tally(_would_briefly(record)),
-        "suspect": tally(record.suspect_calls),
-        "error": printable(_error(record)),
+        "repaired": tally({words.repair(kind).defect: count for kind, count in repaired.items()}),
+        "simplified by": tally(words.step(name).change for name in _steps_in_effect(record)),
+        "tried simpler forms": "in vain" if _steps_in_vain(record) else "",
+        "gave up because": _obstacle_briefly(record),
+        "needs your consent to leave out:": tally(record.may_drop),
+        "guarding would have": tally(would),
+        "error:": _error(record),
     }
-    return "; ".join(f"{label}: {fact}" for label, fact in facts.items() if fact)
+    return printable("; ".join(f"{label} {fact}" for label, fact in facts.items() if fact))
 
 
 def story(record: Record) -> list[str]:
     """What happened, a sentence at a time. For a turn that is still open, what has happened so far."""
-    ending = _so_far(record) if record.finish_reason == Reason.PENDING else _ending(record)
-    return [printable(sentence) for sentence in (*_help_given(record), *ending, *_observed(record))]
+    last_part = _so_far(record) if record.finish_reason == Reason.PENDING else _ending(record)
+    sentences = (*_changes(record), *_further_tries(record), *last_part, *_observed(record))
+    return [printable(sentence) for sentence in sentences]
 
 
 def particulars(record: Record) -> dict[str, str]:
-    ended = record.finish_reason != Reason.PENDING
-    manner = "on a WebSocket" if record.transport == "websocket" else "streamed" if record.stream else "in one piece"
-    requests = record.upstream_requests
+    has_ended = record.finish_reason != Reason.PENDING
+    attempts = str(record.attempts)
+    if record.upstream_requests > record.attempts:
+        attempts += f", in {record.upstream_requests} requests"
     known = {
         "Turn": record.id,
         "Began": record.time,
         "Model": record.model,
+        "Upstream": record.upstream,
         "Client": record.client,
         "Label": record.label,
         "Session": record.session,
         "Trace": record.trace_id,
-        "Reply": f"{manner}, status {record.status}" if record.status else manner,
+        "Reply": _reply(record),
         "Response id": record.response_id,
         "Upstream's response id": record.upstream_response_id,
         "Upstream's request id": record.upstream_request_id,
-        "Attempts": f"{record.attempts}, in {requests} requests"
-        if requests > record.attempts
-        else str(record.attempts),
+        "Earlier request ids": ", ".join(record.earlier_request_ids),
+        "Attempts": attempts,
         "Tokens": ", ".join(f"{count} {kind}" for kind, count in record.tokens().items()),
-        "Duration": ended and f"{record.duration_ms} ms, with events held for {record.held_ms} ms",
+        "Extra cost": Cost.of(record).in_words(),
+        "Duration": has_ended and f"{record.duration_ms} ms, with events held for {record.held_ms} ms",
     }
     return {label: printable(str(value)) for label, value in known.items() if value}
 
 
-def _help_given(record: Record) -> Iterator[str]:
+def _changes(record: Record) -> Iterator[str]:
     if record.injected:
         yield f"This was a drill: the proxy injected the fault {record.injected}."
     for kind, count in _repairs(record).items():
-        yield f"Repaired ({kind} ×{count}): {REPAIRS.get(kind, kind)}."
+        repair = words.repair(kind)
+        yield f"Repaired {repair.defect}: {repair.mending} ({kind} ×{count})."
+    if record.filled_in:
+        yield f"In upstream's stream, {'; '.join(words.STREAM_DEFECTS.get(kind, kind) for kind in record.filled_in)}."
     if record.repaired_calls:
         yield f"Calls that were given an output: {tally(record.repaired_calls)}."
-    yield from _simplified(record)
+    for name in _steps_in_effect(record):
+        step = words.step(name)
+        yield f"The request was simplified by {step.change} ({name}). The model lost {step.loss}."
+
+
+def _further_tries(record: Record) -> Iterator[str]:
+    if record.resent:
+        yield f"The request was sent again unchanged, {_times(len(record.resent))}, after: {tally(record.resent)}."
+    if tried := "; ".join(words.step(name).change for name in _steps_in_vain(record)):
+        yield f"Simpler forms of the request did not help, and none is in effect. The proxy tried {tried}."
     if record.waited:
-        yield f"It waited for upstream to recover: {_wait(record)}."
+        errors = ", then ".join(record.waited_for_each)
+        yield f"It waited {_seconds(record.waited_ms)} for upstream to recover{errors and f' from {errors}'}."
     for number, reason in enumerate(record.retried, 1):
-        told = " The model was told so." if reason in (Reason.MAX_OUTPUT_TOKENS, Reason.UNKNOWN_TOOL) else ""
-        yield f"Attempt {number} was followed by another, because {_because(reason)}.{told}"
+        yield f"Attempt {number} was followed by another, because {_because(reason)}."
+    if record.failed_resumes:
+        yield (
+            f"The model was asked to resume its answer, and {_times(record.failed_resumes)} that did not help: "
+            "it did not both repeat what the client had and finish it."
+        )
     if record.resumed:
         yield "The answer was resumed: the model repeated what the client had, word for word, and went on from there."
     if record.retried_calls:
         yield f"Calls in discarded attempts, which the client never saw: {tally(record.retried_calls)}."
-
-
-def _simplified(record: Record) -> Iterator[str]:
-    steps = _steps_taken(record)
-    if steps and record.finish_reason == Reason.UPSTREAM_ERROR and not record.response_id:
-        yield f"Simpler forms of the request were tried ({', '.join(steps)}), and upstream accepted none."
-        return
-    for step in steps:
-        change, loss = SIMPLIFICATIONS.get(step, ("the request was changed", "what that step takes out"))
-        yield f"Simplified for upstream ({step}): {change}. The model lost {loss}."
 
 
 def _so_far(record: Record) -> Iterator[str]:
@@ -187,34 +136,46 @@ def _so_far(record: Record) -> Iterator[str]:
 
 
 def _ending(record: Record) -> Iterator[str]:
-    yield f"The turn ended because {_because(record.finish_reason)}."
+    yield f"The turn ended because {ending(record)} ({record.finish_reason})."
     if record.outcome == "abandoned":
-        yield f"The client had waited {record.duration_ms / 1000:.1f} s, and had been given no output."
+        yield f"The client had waited {_seconds(record.duration_ms)}, and had been given no output."
     elif record.empty and record.outcome == "truncated":
         yield "The client was given no text and no call."
     if error := _error(record):
         yield f"The error: {error}."
     if record.not_retried:
         tense = "would not have been" if record.mode == "observe" else "was not"
-        again = " again" if record.retried or record.waited else ""
-        yield f"It {tense} retried{again}: {_why_not_retried(record)}."
+        again = " again" if record.was_sent_again else ""
+        yield f"It {tense} retried{again}: {_obstacle(record)}."
     if record.salvaged:
         yield "It was salvaged: the calls or the final answer that were whole were delivered as a completed response."
-    leak_came_back = record.finish_reason == Reason.LEAK and record.not_retried == NotRetried.LASTING
-    if record.finish_reason in DOUBTFUL or (leak_came_back and not record.error_code and not record.salvaged):
+    if record.finish_reason in DOUBTFUL or _leak_was_delivered(record):
         yield "The response was delivered as it came."
     yield from _calls(record)
+    yield from _leak(record)
 
 
-def _why_not_retried(record: Record) -> str:
+def _leak_was_delivered(record: Record) -> bool:
+    came_back = record.finish_reason == Reason.LEAK and record.not_retried == NotRetried.LASTING
+    return came_back and not (record.error_code or record.salvaged)
+
+
+def _obstacle(record: Record) -> str:
     if record.not_retried == NotRetried.LASTING and cause_of(record) in PASSING_CAUSES:
         return (
-            "the error went to the client at once. The proxy does not wait for an upstream that has never answered it, "
-            "that says not to retry, or whose rate limit is smaller than the request"
+            "the proxy does not wait for an upstream that has never answered it, that says not to retry, whose rate "
+            "limit is smaller than the request, or whose error is about the request or the model's output"
         )
-    if record.not_retried in (NotRetried.LASTING, NotRetried.BUDGET) and was_cut_again(record):
-        return "the model had been told of the limit, and its call was cut off all the same"
-    return f"{NOT_RETRIED.get(record.not_retried or '', 'it was ruled out')} ({record.not_retried})"
+    if record.not_retried in (NotRetried.LASTING, NotRetried.BUDGET) and record.was_told_of_the_limit_in_vain:
+        return "the model had been told of the limit, and still made no whole call"
+    return f"{words.obstacle(record.not_retried or '').why} ({record.not_retried})"
+
+
+def _obstacle_briefly(record: Record) -> str:
+    """That a lasting fault is not retried is nothing out of the ordinary, and a salvage is no giving up."""
+    if record.not_retried in (None, NotRetried.LASTING) or record.outcome == "saved" or record.mode == "observe":
+        return ""
+    return words.obstacle(record.not_retried or "").why
 
 
 def _calls(record: Record) -> Iterator[str]:
@@ -223,24 +184,40 @@ def _calls(record: Record) -> Iterator[str]:
             yield f"These calls were lost, as they reached the client cut off or broken: {dropped}."
         else:
             yield f"These calls were {'lost' if record.lost_a_call else 'not delivered,'} and did not run: {dropped}."
-    if leaked := tally(record.leaked_calls):
-        yield f"These calls were written as text, which runs nothing unless a client parses it: {leaked}."
-    elif record.finish_reason == Reason.LEAK and not dropped:
-        yield "If that text was meant as a call, the call did not run."
-    if suspect := tally(record.suspect_calls):
+    if shortened := tally(record.shortened_calls):
+        yield (
+            "These calls were delivered whole, but the model had been told to write less, so they may do only part "
+            f"of the work: {shortened}."
+        )
+    if suspect := tally(record.calls_with_leaked_syntax):
         yield f"These calls were delivered, though their arguments may hold leaked syntax: {suspect}."
+
+
+def _leak(record: Record) -> Iterator[str]:
+    leaked = tally(record.leaked_calls)
+    if record.finish_reason == Reason.LEAK:
+        if leaked:
+            yield f"These calls were written as text, which runs nothing unless a client parses it: {leaked}."
+        elif not record.dropped_calls:
+            yield "If that text was meant as a call, the call did not run."
+        return
+    if leaked:
+        yield f"An earlier attempt wrote these calls as text: {leaked}."
+    if Reason.LEAK in record.retried and record.finish_reason == Reason.TOOL_CALLS:
+        yield "The retry made a real call in place of that text, and the call was delivered."
+    elif Reason.LEAK in record.retried and record.finish_reason == Reason.STOP:
+        yield "The retry gave a plain answer, which was delivered. It made no call."
 
 
 def _observed(record: Record) -> Iterator[str]:
     if record.mode == "observe":
         yield "The proxy only observed this turn, and guarded nothing."
         for action in dict.fromkeys(record.would):
-            yield f"Guarding would have {_WOULD.get(action) or f'made the repair {action}'}."
+            yield f"Guarding would have {_would(action)} ({action})."
 
 
-def _would_briefly(record: Record) -> list[str]:
-    changes = (action for action in record.would if action not in ROUTINE_REPAIRS)
-    return [action if action in INTERVENTIONS else f"repair {action}" for action in changes]
+def _would(action: str) -> str:
+    return words.WOULD.get(action) or f"repaired {words.repair(action).defect}"
 
 
 def _repairs(record: Record) -> dict[str, int]:
@@ -248,14 +225,29 @@ def _repairs(record: Record) -> dict[str, int]:
     return {kind: count for kind, count in record.repairs.items() if not (kind == "simplified" and record.simplified)}
 
 
-def _steps_taken(record: Record) -> list[str]:
-    """An observed turn names the step that guarding would have tried first."""
-    return [] if record.mode == "observe" else list(dict.fromkeys(record.simplified))
+def _steps_in_effect(record: Record) -> list[str]:
+    """An observed turn's `simplified` names a step that guarding would have tried."""
+    if record.mode == "observe" or _steps_in_vain(record):
+        return []
+    return list(dict.fromkeys(record.simplified))
 
 
-def _wait(record: Record) -> str:
-    cause = f" ({printable(record.waited_for)})" if record.waited_for else ""
-    return f"{record.waited_ms / 1000:.1f} s{cause}"
+def _steps_in_vain(record: Record) -> list[str]:
+    # Release 0.3 left the steps of a failed search in `simplified`, and did not count it as a repair.
+    was_refused = record.finish_reason == Reason.UPSTREAM_ERROR and "simplified" not in record.repairs
+    older = record.simplified if was_refused and record.mode != "observe" else []
+    return list(dict.fromkeys(record.simplified_in_vain or older))
+
+
+def _wait_briefly(record: Record) -> str:
+    if not record.waited:
+        return ""
+    causes = []
+    for error in record.waited_for_each:
+        status, _ = status_and_code(error)
+        causes.append(CAUSES[cause_of_wait(error)].problem + (f" ({status})" if status else ""))
+    because = ", then ".join(dict.fromkeys(causes))
+    return _seconds(record.waited_ms) + (f" because {because}" if because else "")
 
 
 def _error(record: Record) -> str:
@@ -267,5 +259,20 @@ def _error(record: Record) -> str:
     return ", ".join(filter(None, (status, record.error_code, parameter)))
 
 
+def _reply(record: Record) -> str:
+    manner = "streamed" if record.stream else "in one piece"
+    if record.transport == "websocket":
+        manner = "on a WebSocket"
+    return f"{manner}, status {record.status}" if record.status else manner
+
+
 def _because(reason: str) -> str:
     return f"{in_words(reason)} ({reason})"
+
+
+def _seconds(milliseconds: int) -> str:
+    return f"{milliseconds / 1000:.1f} s"
+
+
+def _times(count: int) -> str:
+    return {0: "", 1: "once", 2: "twice"}.get(count, f"{count} times")

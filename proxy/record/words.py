@@ -54,7 +54,9 @@ REPAIRS = {
     "notice": Repair("one of the proxy's own notices", "its id was removed"),
     "reminder": Repair("the output of a shortened call", "a line was added, which says that work may be left"),
     "stranded_reasoning": Repair("reasoning without the item that it led to", "it was dropped"),
-    "missing_reasoning": Repair("an item without its reasoning", "its id was dropped, or the reasoning was referred to"),
+    "missing_reasoning": Repair(
+        "an item without its reasoning", "its id was dropped, or the reasoning was referred to"
+    ),
     "duplicate_item": Repair("two items with one id", "the copy or its id was dropped"),
     "unknown_item": Repair("an id that upstream does not know", "the id or its item was dropped"),
     "bad_encrypted_content": Repair("encrypted content that upstream cannot read", "it was dropped"),
@@ -93,6 +95,22 @@ SIMPLIFICATIONS = {
     "drop_reasoning": Step("dropping reasoning", "hidden reasoning from earlier turns"),
     "quote_calls": Step("quoting earlier calls and outputs as text", "the form of those calls"),
     "drop_images": Step("replacing older images with a note", "those images"),
+}
+STREAM_DEFECTS = {
+    "opening_events": "events that open a response, an item or a part were missing",
+    "closing_events": "events that close an item or a part were missing",
+    "deltas": "text or arguments came only at the end",
+    "indexes": "indexes were missing or wrong",
+    "ids": "ids were missing or kept changing",
+    "item_fields": "items lacked fields",
+    "response_fields": "the response lacked fields",
+    "usage": "the token counts lacked details",
+    "final_output": "the final output left items out",
+    "sequence_numbers": "sequence numbers were missing or did not rise",
+    "pings": "pings came as events",
+    "event_names": "events had the wrong name",
+    "stray_events": "events came twice or too late",
+    "json_reply": "it was one JSON reply, and no stream",
 }
 WOULD = {
     "retry": "generated the response again",

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -71,13 +72,16 @@ class LedgerWriter:
         if self._is_a_file:  # it may be in a long migration, which would otherwise start over on every short run
             await self._worker.until_idle()
         await self.flush()
-        if self._timer:
-            self._timer.cancel()
         if self.waiting:
             log.error("%d records could not be written to the ledger", len(self.waiting))
         if self.unsaved_mappings:
             log.error("%d id mappings could not be written to the ledger", len(self.unsaved_mappings))
-        await self._worker.finish(self._ledger.close)
+        with suppress(TimeoutError):
+            await self._worker.run(self._ledger.close)
+        if self._timer:
+            self._timer.cancel()
+        self._rounds.cancel()
+        self._worker.stop()
 
     def _write_later(self, seconds: float) -> None:
         self._timer = self._timer or asyncio.get_running_loop().call_later(seconds, self._write_on_time)

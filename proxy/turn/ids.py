@@ -5,6 +5,7 @@ So does a resumed message. A later request names the id that was shown, and this
 """
 
 import hashlib
+from collections import OrderedDict
 from collections.abc import Collection
 
 from cachetools import LRUCache, TTLCache
@@ -20,12 +21,13 @@ _LONGEST_ID = 2000
 class IdMapping:
     """One upstream's mapping. It is kept in the ledger, so it outlives the process and a fleet shares it."""
 
-    def __init__(self, recorder: Recorder, upstream: str = "") -> None:
+    def __init__(self, recorder: Recorder, upstream: str) -> None:
         self._recorder = recorder
         # Two upstreams may hand out the same id, so each key in the ledger starts with a hash of the upstream's URL.
         url = upstream.partition("?")[0].rstrip("/")
         self._key_prefix = hashlib.blake2b(url.encode(errors="replace"), digest_size=6).hexdigest() + " "
         self._known = LRUCache[str, str](_MOST_REMEMBERED)
+        self._ended_here: OrderedDict[str, None] = OrderedDict()  # each turn adds one, and an LRUCache is slow
         # A response with no mapping may still be open on another proxy, so the ledger is asked about it each time.
         # A message is named only after its turn has ended, so "no mapping" is remembered for a while.
         self._unmapped_messages: TTLCache[str, None] = TTLCache(_MOST_REMEMBERED, _UNMAPPED_MESSAGE_SECONDS)
@@ -35,13 +37,16 @@ class IdMapping:
     async def save(self, shown_id: str, real_id: str) -> None:
         """The mapping is in the ledger when this returns. If the ledger fails, it is kept until it can be written."""
         self._known[shown_id] = real_id
+        self._ended_here.pop(shown_id, None)
         if _fits_the_ledger(shown_id) and _fits_the_ledger(real_id):
             await self._recorder.writer.save_mapping(self._key_prefix + shown_id, real_id)
 
     def note_ended(self, response_id: str) -> None:
         """Only the proxy that served a response maps its id, so this one need never ask the ledger about it."""
-        if response_id not in self._known and len(response_id) <= _LONGEST_ID:
-            self._known[response_id] = response_id
+        if len(response_id) <= _LONGEST_ID and response_id not in self._known:
+            self._ended_here[response_id] = None
+            if len(self._ended_here) > _MOST_REMEMBERED:
+                self._ended_here.popitem(last=False)
 
     async def real_ids(self, shown_ids: Collection[str]) -> dict[str, str]:
         """Those of these ids that upstream knows by another. If the ledger cannot say, an id is taken to be real."""
@@ -59,7 +64,8 @@ class IdMapping:
         unsaved = self._recorder.writer.unsaved_mappings
         if real_id := unsaved.get(self._key_prefix + shown_id) or self._known.get(shown_id):
             return real_id
-        return shown_id if shown_id in self._unmapped_messages else None
+        is_real = shown_id in self._ended_here or shown_id in self._unmapped_messages
+        return shown_id if is_real else None
 
     async def _look_up(self) -> None:
         wanted = list(self._wanted)

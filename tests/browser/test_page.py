@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from proxy.record.advice import ADVICE
+from proxy.record.causes import CAUSES
 from proxy.record.ledger import Ledger
 from proxy.record.record import Record, timestamp
 from proxy.wire.reasons import Reason
@@ -22,13 +23,20 @@ from tests.support.upstream import plain
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 PHONE = {"width": 390, "height": 800}
 SOON = {"timeout": 15_000}
-CODEX = {"label": "ci-review", "model": "gpt-5.4", "client": "codex_exec/0.130.0"}
-BOT = {"label": "support-bot", "model": "gpt-5.4-mini", "client": "OpenAI/Python 2.31.0"}
+CODEX = {"label": "ci-review", "model": "gpt-5.4", "client": "codex_exec/0.130.0", "upstream": "api.openai.com:443"}
+BOT = {
+    "label": "support-bot",
+    "model": "gpt-5.4-mini",
+    "client": "OpenAI/Python 2.31.0",
+    "upstream": "llm.internal:8080",
+}
+RESUMED = {"retried": ["stream_cut"], "attempts": 2, "resumed": True, "unmetered_attempts": 1, "extra_ms": 3100}
+CUT = {"extra_usage": {"input_tokens": 9200, "output_tokens": 512}, "extra_ms": 5000}
 SAMPLE_TURNS = [
-    CODEX | {"finish_reason": "max_output_tokens", "dropped_calls": ["deploy"]},
-    CODEX | {"finish_reason": "tool_calls", "waited_ms": 800, "waited_for": "429 rate_limit_exceeded"},
+    CODEX | {"finish_reason": "max_output_tokens", "dropped_calls": ["deploy"]} | CUT,
+    CODEX | {"finish_reason": "tool_calls", "waited_ms": 800, "extra_ms": 800, "waited_for": "429 rate_limit_exceeded"},
     BOT | {"finish_reason": "stop", "repairs": {"orphan_call": 1}},
-    CODEX | {"finish_reason": "stop", "retried": ["stream_cut"], "attempts": 2, "resumed": True},
+    CODEX | {"finish_reason": "stop"} | RESUMED,
     BOT | {"finish_reason": "upstream_error", "status": 429, "error_code": "rate_limit_exceeded"},
     *[CODEX | {"finish_reason": "tool_calls"}, BOT | {"finish_reason": "stop"}] * 10,
 ]
@@ -120,7 +128,7 @@ def test_a_lost_call_is_two_clicks_away(busy_proxy, visit):
     page = visit(busy_proxy)
     expect(page.locator(".tile strong")).to_have_text(["500", "20", "20", "0", "0", "0", "40", "20"])
     assert page.locator(".plot .lost").first.bounding_box()["height"] > 0
-    keep(page, "page", full_page=True, clip={"x": 0, "y": 0, "width": 1200, "height": 1180})
+    keep(page, "page", full_page=True, clip={"x": 0, "y": 0, "width": 1200, "height": 1290})
     page.locator(".tile.lost").click()
     expect(page.locator("td.outcome")).to_have_text(["lost"] * 20)
     keep(page, "lost")
@@ -235,7 +243,7 @@ def test_observing_and_unguarded_traffic_are_pointed_out(start_proxy, upstream, 
     expect(page.locator(".notice:visible")).to_contain_text(["Observing only", "Chat Completions requests ×1"])
     keep(page, "observing")
     link(page, "retried 1 turn").click()
-    expect(rows(page)).to_contain_text("guarding would: retry")
+    expect(rows(page)).to_contain_text("guarding would have generated the response again")
 
 
 def test_a_ledger_that_cannot_be_written_gives_a_warning_with_the_cause(start_proxy, upstream, visit, tmp_path):
@@ -338,7 +346,7 @@ def test_every_label_model_client_and_cause_can_be_reached(proxy_with, visit):
         for n in range(12)
         for version in (1, 2)
     ]
-    causes = [reason for reason in Reason if reason in ADVICE]
+    causes = [reason for reason in Reason if reason in CAUSES]
     page = visit(
         proxy_with(*healthy, *(Record(finish_reason=r, dropped_calls=[r], output_released=True) for r in causes))
     )
@@ -390,7 +398,7 @@ def test_filters_are_named_in_the_pages_own_words(busy_proxy, visit):
         [
             "only problems ✕",
             "only lost ✕",
-            "The model leaked a call as text ✕",
+            "The model wrote a call as text ✕",
             "guarding would have kept back a broken call in the turn ✕",
             "trace: ab ✕",
         ]
@@ -462,7 +470,7 @@ def test_the_list_is_in_the_order_of_the_times_that_it_shows_and_calls_a_leak_a_
     page = visit(proxy_with(short, long))
     expect(page.locator("#turns th").first).to_have_text("Ended (UTC)")
     expect(page.locator("td.time")).to_have_text(["2999-01-01 10:10:00", "2999-01-01 10:05:00"])
-    expect(page.locator("td.what").first).to_have_text("the model leaked its call syntax as text")
+    expect(page.locator("td.what").first).to_have_text("the model wrote a call as text")
 
 
 def test_advice_gives_a_setting_that_can_be_pasted(proxy_with, visit):
@@ -485,3 +493,143 @@ def test_nothing_spills_from_a_window_of_320_pixels(proxy_with, visit):
         page = visit(proxy, f"/_turnguard/{path}", viewport={"width": 320, "height": 1900})
         keep(page, f"narrow-{name}")
         assert page.evaluate(SPILLING) == []
+
+
+def test_the_cost_of_recovering_follows_the_filters(busy_proxy, visit):
+    page = visit(busy_proxy)
+    expect(page.locator("#cost")).to_contain_text(
+        "saved 40 turns, and cost 178.0 s, 184,000 input tokens and 10,240 output tokens; 20 attempts reported no usage"
+    )
+    page.locator(".tile.saved").click()
+    expect(page.locator("#cost")).to_contain_text("saved 40 turns, and cost 78.0 s; 20 attempts reported no usage")
+    expect(visit(busy_proxy, "/_turnguard/?label=support-bot").locator("#cost")).to_have_count(0)
+
+
+def test_the_failing_upstream_is_named_and_leads_to_its_turns(busy_proxy, visit):
+    page = visit(busy_proxy)
+    row = page.locator("#by-upstream tr", has_text="llm.internal:8080")
+    expect(row.locator(".count")).to_have_text(["20", "40", "240"])
+    row.get_by_role("link", name="40", exact=True).click()
+    expect(page.locator("#turns td.who")).to_have_text(["support-bot"] * 40)
+
+
+def test_drills_are_set_apart_and_get_no_advice(proxy_with, visit):
+    drill = Record(finish_reason="upstream_error", status=503, injected="outage", extra_ms=900)
+    page = visit(proxy_with(drill, Record(finish_reason="stop")))
+    expect(page.locator(".tile.failed strong")).to_have_text("0")
+    expect(page.locator("#causes")).to_contain_text("None of these turns had a problem")
+    expect(page.locator("#cost")).to_have_count(0)
+    link(page, "1 drill").click()
+    expect(rows(page)).to_contain_text(["drill: outage"])
+    expect(page.locator("main")).not_to_contain_text("provider")
+    keep(page, "drills", full_page=True)
+    page.locator("td.time a").click()
+    expect(page.locator("main")).to_contain_text("injected as a drill")
+    expect(page.locator("main")).not_to_contain_text("provider")
+
+
+def test_a_leak_that_was_retried_is_said_to_have_been_delivered(proxy_with, visit):
+    turn = Record(finish_reason="tool_calls", retried=["scaffolding_leak"], leaked_calls=["deploy"])
+    page = visit(proxy_with(turn), f"/_turnguard/turn?id={turn.id}")
+    expect(page.locator("li").last).to_contain_text("the call was delivered")
+
+
+def test_what_was_tried_in_vain_is_told(proxy_with, visit):
+    resumed = Record(finish_reason="stream_cut", failed_resumes=1)
+    searched = Record(finish_reason="upstream_error", status=400, simplified_in_vain=["respell", "quote_calls"])
+    page = visit(proxy_with(resumed, searched))
+    expect(page.locator("td.what")).to_contain_text(["failed to resume the answer"])
+    search(page, searched.id)
+    expect(page.locator("li").first).to_contain_text("did not help, and none is in effect")
+
+
+def test_may_drop_is_given_ready_to_paste(proxy_with, visit):
+    turns = [Record(finish_reason="upstream_error", status=400, may_drop=[name]) for name in ("metadata", "<b> c")]
+    page = visit(proxy_with(*turns))
+    expect(page.locator("#causes code")).to_have_text("TURNGUARD_MAY_DROP='<b> c,metadata'")
+    search(page, turns[0].id)
+    expect(page.locator("code")).to_have_text("TURNGUARD_MAY_DROP=metadata")
+
+
+@pytest.mark.parametrize(("period", "days"), [("day", 1), ("week", 7), ("month", 30)])
+def test_a_period_is_whole_and_says_when_it_starts(proxy_with, visit, period, days):
+    oldest = Record(time=timestamp(datetime.now(UTC) - timedelta(days, minutes=-2)), finish_reason="stop")
+    page = visit(proxy_with(oldest, retention_days=0), f"/_turnguard/?period={period}")
+    expect(rows(page)).to_have_count(1)
+    expect(page.locator("#since")).to_have_text(re.compile(r"since \d\d \w+ \d\d:00 UTC"))
+
+
+def test_a_tools_lost_calls_and_a_first_attempt_are_found(proxy_with, visit):
+    leak = Record(finish_reason="scaffolding_leak", leaked_calls=["edit"], earlier_request_ids=["req_first"])
+    page = visit(proxy_with(leak, Record(finish_reason="stream_cut", dropped_calls=["deploy"])))
+    link(page, "deploy").click()
+    expect(page.locator("td.what")).to_have_text([re.compile("lost: deploy")])
+    search(page, "edit")
+    expect(page.locator("td.what")).to_have_text([re.compile("lost: edit")])
+    search(page, "req_first")
+    expect(page.locator("dl")).to_contain_text(leak.id)
+
+
+@pytest.mark.parametrize("what", [".tile.lost", ".tile >> nth=0", "#causes a >> nth=0", ".plot a[href] >> nth=3"])
+def test_the_turns_that_a_click_chooses_are_in_view(busy_proxy, visit, what):
+    page = visit(busy_proxy, viewport={"width": 1200, "height": 650})
+    page.locator(what).click()
+    expect(rows(page).first).to_be_in_viewport()
+
+
+def test_the_keyboard_reaches_the_first_turn_in_four_tabs_even_across_an_update(busy_proxy, upstream, visit):
+    page = visit(busy_proxy)
+    page.keyboard.press("Tab")
+    expect(link(page, "Skip to the turns")).to_be_in_viewport()
+    page.keyboard.press("Enter")
+    upstream.will_send(whole(say()))
+    busy_proxy.turn(stream=False)
+    expect(page.locator(".tile strong").first).to_have_text("501", **SOON)
+    for _ in range(3):
+        page.keyboard.press("Tab")
+    expect(page.locator("#turns td.time a").first).to_be_focused()
+
+
+def test_open_turns_are_at_the_top_and_do_not_move_what_is_being_read(busy_proxy, upstream, visit):
+    reader = visit(busy_proxy)
+    row = rows(reader).nth(30)
+    row.scroll_into_view_if_needed()
+    top = row.bounding_box()["y"]
+    with open_turns(busy_proxy, upstream, {}):
+        expect(reader.locator("#open")).to_have_count(1, **SOON)
+        assert row.bounding_box()["y"] == pytest.approx(top, abs=1)
+        page = visit(busy_proxy, viewport={"width": 1200, "height": 650})
+        expect(page.locator("#open tbody tr")).to_be_in_viewport()
+        keep(page, "open-on-top")
+
+
+BROKEN_WORDS = """(cells) => cells.flatMap((cell) => {
+    const broken = [], texts = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) {
+        for (const word of texts.currentNode.data.matchAll(/\\w+/g)) {
+            const range = new Range();
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            if (range.getClientRects().length > 1) broken.push(word[0]);
+        }
+    }
+    return broken;
+})"""
+
+
+@pytest.mark.parametrize("width", [390, 760, 1000])
+def test_rows_are_in_plain_and_unbroken_words(proxy_with, visit, width):
+    turn = Record(
+        finish_reason="scaffolding_leak",
+        retried=["scaffolding_leak", "stream_cut"],
+        not_retried="budget",
+        repairs={"orphan_call": 2},
+        model="gpt-5.4-mini",
+        client="AsyncAzureOpenAI/Python 2.31.0",
+    )
+    page = visit(proxy_with(turn), viewport={"width": width, "height": 900})
+    keep(page, f"row-{width}", full_page=True)
+    expect(rows(page)).to_contain_text("gave up because it had no retries left")
+    expect(rows(page)).not_to_contain_text("_")
+    assert page.locator("td").evaluate_all(BROKEN_WORDS) == []
+    assert page.evaluate(SPILLING) == []

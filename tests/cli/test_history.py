@@ -33,6 +33,7 @@ def ledger(tmp_path):
         (["--outcome", "ok", "--outcome", "lost"], [OLD, LOST, FINE]),
         (["--label", "nightly"], [FINE]),
         (["--session", " s1"], [OLD]),
+        (["--tool", "deploy"], [LOST]),
         (["--trace", "ab12"], [FINE]),
         (["--model", "old-model"], [OLD]),
         (["--model", "old-model", "--since", "2h"], []),
@@ -90,3 +91,8 @@ def test_the_servers_log_is_plain_on_a_terminal(environment):
     os.close(ours)
     os.close(theirs)
     assert first.startswith(b"Turnguard is listening on 127.0.0.1:")
+
+
+def test_show_gives_a_setting_on_a_line_of_its_own(ledger, turnguard):
+    ledger.write([refused := Record(finish_reason="upstream_error", status=400, may_drop=["metadata", "[b]$x"])])
+    assert "    TURNGUARD_MAY_DROP='metadata,[b]$x'" in turnguard("show", refused.id).stdout.splitlines()

@@ -35,7 +35,7 @@ def test_unguarded_traffic_gets_no_all_clear():
 
 
 @pytest.mark.parametrize(
-    ("later", "recovered"),
+    ("later", "ended_well"),
     [
         (turn(5), True),
         (turn(5, session="another agent"), False),
@@ -43,15 +43,16 @@ def test_unguarded_traffic_gets_no_all_clear():
         (turn(5, "upstream_error"), False),
     ],
 )
-def test_a_loss_says_whether_the_client_recovered(later, recovered):
+def test_a_loss_says_only_whether_a_later_turn_ended_well(later, ended_well):
     loss = told(turn(0, "stream_cut", dropped_calls=["deploy"]), later)[-1]
     assert loss.startswith("lost: deploy (stream_cut)")
-    assert ("the client recovered" in loss) is recovered
+    assert ("a later turn ended well, but may not have made the call" in loss) is ended_well
+    assert "recovered" not in loss
 
 
-def test_a_failure_says_whether_the_client_recovered():
+def test_a_failure_says_whether_a_later_turn_ended_well():
     lines = told(turn(0, "upstream_error"), turn(5), turn(10, "stalled"))
-    assert lines == ["3 turns", "failed: stalled", "failed, but the client recovered: upstream_error"]
+    assert lines == ["3 turns", "failed: stalled", "failed, before a turn that ended well: upstream_error"]
 
 
 def test_a_leak_names_its_tool():
@@ -108,3 +109,38 @@ def test_a_drill_tells_of_each_fault():
 def test_only_the_last_turn_can_make_success_a_failure(last, is_a_failure):
     earlier = turn(0, "max_output_tokens", empty=True)
     assert bool(summary_of(earlier, last).silent_failure()) is is_a_failure
+
+
+@pytest.mark.parametrize(
+    ("record", "line"),
+    [
+        (
+            turn(0, suspect_calls=["save"], shortened_calls=["save"]),
+            "shortened to fit the token limit: save; check that the work was finished",
+        ),
+        (turn(0, suspect_calls=["save"]), "suspect: save"),
+        (turn(0, "no_answer"), "delivered as it came: no_answer"),
+        (turn(0, resent=["500", "500"]), "resent unchanged after: 500 ×2"),
+        (turn(0, failed_resumes=1, repairs={"reminder": 1}, injected="cut"), "failed to resume: 1 turn"),
+        (turn(0, waited_ms=900, waited_for="503", wait_causes=["429", "503"]), "waited: 0.9 s in all, for 429, 503"),
+    ],
+)
+def test_each_fact_has_one_line(record, line):
+    assert [each for each in told(record)[1:] if each != "saved: 1 turn"] == [line]
+
+
+def test_a_search_in_vain_is_not_told_as_a_simplifying():
+    lines = told(turn(0, "upstream_error", simplified_in_vain=["respell"]))
+    assert lines == ["1 turn", "simplified in vain: 1 turn", "failed: upstream_error"]
+
+
+def test_one_setting_covers_all_that_was_refused():
+    refused = [turn(0, "upstream_error", may_drop=names) for names in (["metadata"], ["my tool", "metadata"])]
+    assert told(*refused)[-1].endswith(": TURNGUARD_MAY_DROP='metadata,my tool'")
+
+
+def test_the_cost_stands_beside_the_turns_saved():
+    metered = turn(0, retried=["no_answer"], extra_usage={"input_tokens": 900, "output_tokens": 20}, extra_ms=1000)
+    unmetered = turn(5, "stream_cut", retried=["stream_cut"] * 2, unmetered_attempts=2, extra_ms=500)
+    cost = "extra cost: 1.5 s, 900 input tokens and 20 output tokens; 2 attempts reported no usage"
+    assert told(metered, unmetered)[2:4] == ["saved: 1 turn", cost]

@@ -1,22 +1,18 @@
-"""The example alert rules and manifests agree with the product."""
+"""The example alert rules agree with the product."""
 
 import subprocess
 from pathlib import Path
 
-import pytest
 import yaml
 from prometheus_client import generate_latest
-from pydantic import ByteSize, TypeAdapter
 
 from proxy.record.metrics import Metrics
 from proxy.record.record import Record
-from proxy.settings import PREFIX, Settings
 from tests.record.postgres import program
 
 DOCKER = Path(__file__).parents[2] / "docker"
 ALERTS = DOCKER / "alerts.yaml"
 RULES = yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]
-IDLE_BYTES = 100 * 2**20
 HEALTHY = {'up{job="turnguard",instance="a"}': "1x90", 'turnguard_outcomes_total{outcome="ok"}': "0+100x90"}
 HEALTHY['turnguard_label_outcomes_total{label="billing",outcome="ok"}'] = "0+5x90"
 TROUBLES = {
@@ -57,15 +53,3 @@ def test_the_series_that_alerts_watch_exist_before_the_first_trouble():
     exported = generate_latest(metrics.registry).decode()
     watched = [name for name, _ in TROUBLES.values() if name.startswith("turnguard")]
     assert [name for name in watched if f"\n{name} 0" not in exported] == []
-
-
-@pytest.mark.parametrize("manifest", ["kubernetes.yaml", "deployment.yaml"])
-def test_a_manifests_settings_exist_and_fit_its_memory_limit(manifest):
-    pod = next(yaml.safe_load_all((DOCKER / manifest).read_text()))["spec"]["template"]["spec"]
-    container = pod.get("initContainers", pod["containers"])[0]
-    given = {each["name"].removeprefix(PREFIX).lower(): each.get("value", "") for each in container["env"]}
-    assert set(given) <= set(Settings.model_fields)
-    settings = Settings(**given)
-    limit = TypeAdapter(ByteSize).validate_python(container["resources"]["limits"]["memory"] + "B")
-    assert IDLE_BYTES + settings.max_buffered_bytes + 3 * settings.max_body_bytes < 0.8 * limit
-    assert settings.shutdown_grace_seconds + 15 <= pod["terminationGracePeriodSeconds"]

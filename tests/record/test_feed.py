@@ -2,6 +2,10 @@
 
 import asyncio
 import json
+import signal
+import socket
+
+import pytest
 
 from proxy.record import feed
 from proxy.record.feed import Feed
@@ -52,3 +56,20 @@ def test_the_feed_gives_the_selected_records_as_their_turns_end(proxy, upstream)
 def test_the_feed_has_the_access_rules_and_the_checks_of_the_list(proxy):
     assert proxy.client.get("/_turnguard/events", headers={"host": "elsewhere.example"}).status_code == 403
     assert proxy.client.get("/_turnguard/events?outcome=fine").status_code == 400
+
+
+@pytest.mark.parametrize("reads", [True, False], ids=["reading", "stalled"])
+def test_an_open_feed_holds_up_neither_turns_nor_a_shutdown(start_proxy, upstream, reads):
+    proxy = start_proxy(shutdown_grace_seconds=600)
+    calls = [call(name=f"{number:0200}") for number in range(64)]
+    upstream.answer = lambda received: stream(*calls, cut_by="content_filter", piece=1000)[:-1]
+    with socket.socket() as reader:
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        reader.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 128)  # keeps the kernel's buffer for it small
+        reader.connect(("127.0.0.1", proxy.port))
+        reader.sendall(b"GET /_turnguard/events HTTP/1.1\r\nhost: localhost\r\n\r\n")
+        assert reader.recv(12) == b"HTTP/1.1 200"
+        for _ in range(0 if reads else 12):
+            proxy.turn()
+        proxy.process.send_signal(signal.SIGTERM)
+        assert proxy.process.wait(20) == 0

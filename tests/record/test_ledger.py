@@ -6,11 +6,19 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from proxy.record.cost import Cost
 from proxy.record.ledger import Ledger, Share
 from proxy.record.record import Record, timestamp
 from proxy.record.selection import EVERY_TURN, Selection, client_name
 
-OLD = Record(time="2026-01-01T00:10:00.000Z", finish_reason="stalled", model="small", label="nightly", session="s1")
+OLD = Record(
+    time="2026-01-01T00:10:00.000Z",
+    finish_reason="stalled",
+    model="small",
+    label="nightly",
+    session="s1",
+    injected="stall",
+)
 LOST = Record(
     time="2026-02-01T09:10:00.000Z",
     finish_reason="max_output_tokens",
@@ -22,6 +30,9 @@ LOST = Record(
     response_id="resp_shown",
     upstream_response_id="resp_real",
     upstream_request_id="req_1",
+    earlier_request_ids=["req_0", "req_0"],
+    earlier_response_ids=["resp_0"],
+    upstream="api.example:443",
 )
 OBSERVED = Record(time="2026-02-01T09:40:00.000Z", finish_reason="stop", model="big", would=["orphan_call"])
 # It began before the two above, and ended after them.
@@ -62,6 +73,11 @@ def test_each_filter_selects_its_turns_and_counts_them(ledger):
         ({"cause": "stalled"}, [OLD]),
         ({"would": "repair"}, [OBSERVED]),
         ({"label": "nightly"}, [OLD]),
+        ({"upstream": "api.example:443"}, [LOST]),
+        ({"tool": "deploy"}, [LOST]),
+        ({"tool": "req_0"}, []),
+        ({"drills": True}, [OLD]),
+        ({"drills": False, "problems": True}, [LOST, OBSERVED]),
         ({"client": "codex"}, [LOST]),
         ({"client": LOST.client}, [LOST]),
         ({"client": "code"}, []),
@@ -90,9 +106,9 @@ def test_positions_give_pages(ledger):
 
 def test_problems_are_counted_beside_all_the_turns_of_the_same_kind(ledger):
     ledger.write(ALL)
-    assert ledger.shares("model", EVERY_TURN) == [Share("big", 1, 2, 3), Share("small", 1, 1, 1)]
-    assert ledger.shares("model", Selection(outcome=("lost",))) == [Share("big", 1, 1, 3), Share("small", 0, 0, 1)]
-    assert ledger.shares("cause", Selection(session="s2")) == [Share("max_output_tokens", 1, 1, 1), Share("", 0, 0, 1)]
+    assert ledger.shares(EVERY_TURN)["model"] == [Share("big", 1, 2, 3), Share("small", 1, 1, 1)]
+    assert ledger.shares(Selection(outcome=("lost",)))["model"] == [Share("big", 1, 1, 3), Share("small", 0, 0, 1)]
+    assert ledger.shares(Selection(session="s2"))["cause"] == [Share("max_output_tokens", 1, 1, 1), Share("", 0, 0, 1)]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +123,7 @@ def test_the_versions_of_a_client_are_one_client(ledger, name, agents):
     others = ["OpenAI/JS 7.0", "OpenAI", "codex_exec_two/1", "pip/25"]
     ledger.write([Record(client=agent, finish_reason="stop") for agent in agents + others])
     assert {client_name(agent) for agent in agents} == {name}
-    assert ledger.shares("client", EVERY_TURN)[0] == Share(name, 0, 0, 2)
+    assert ledger.shares(EVERY_TURN)["client"][0] == Share(name, 0, 0, 2)
     assert total(ledger, Selection(client=name)) == 2
     assert total(ledger, Selection(client="OpenAI")) == 1
 
@@ -119,7 +135,27 @@ def test_more_ids_than_one_query_takes_are_all_looked_up(ledger):
 
 def test_a_turn_is_found_by_any_of_its_ids(ledger):
     ledger.write(ALL)
-    assert [ledger.find(key).json() for key in (LOST.id, "resp_shown", "resp_real", "req_1")] == texts(LOST) * 4
+    keys = (LOST.id, "resp_shown", "resp_real", "req_1", "req_0", "resp_0")
+    assert [ledger.find(key).json() for key in keys] == texts(LOST) * 6
+
+
+def test_the_cost_is_summed_over_batches_for_the_selected_turns(ledger):
+    def costly(**fields):
+        usage = {"input_tokens": 100, "output_tokens": 7}
+        return Record(retried=["stream_cut"], extra_usage=usage, unmetered_attempts=1, extra_ms=50, **fields)
+
+    assert ledger.cost(EVERY_TURN) == (Cost(), 0)
+    for _ in range(2):
+        ledger.write([costly(finish_reason="stop", session="s"), costly(finish_reason="stalled")])
+    assert ledger.cost(EVERY_TURN) == (Cost(400, 28, 4, 200), 2)
+    assert ledger.cost(Selection(outcome=("failed",))) == (Cost(200, 14, 2, 100), 0)
+    assert ledger.cost(Selection(session="s")) == (Cost(200, 14, 2, 100), 2)
+    assert ledger.cost(Selection(label="none")) == (Cost(), 0)
+
+
+def test_no_count_of_tokens_can_fail_a_batch(ledger):
+    ledger.write([Record(extra_usage={"input_tokens": 2**53 - 1}) for _ in range(1100)])
+    assert total(ledger) == 1100
 
 
 def test_a_batch_that_is_written_twice_counts_once(ledger):
@@ -177,3 +213,10 @@ def test_writers_that_start_together_lose_nothing_and_a_follower_misses_nothing(
     assert [writer.exception() for writer in writers] == [None] * 4
     assert seen == 300
     assert total(ledger) == 300
+
+
+def test_pruning_forgets_the_ids_and_tools_of_old_turns(ledger):
+    ledger.write([LOST])
+    while ledger.prune("2027", most=1):
+        pass
+    assert ledger._database.read("SELECT * FROM terms") == []

@@ -71,7 +71,7 @@ def test_a_ledger_of_any_format_is_whole(postgres, version):
         found = ledger.turns(Selection(label="café"), limit=-1)
         for (text,), (_, record) in zip(stored, found, strict=True):
             assert json.loads(text).items() <= json.loads(record.json()).items()
-        assert ledger.shares("label", Selection()) == [Share("café", 4, 6, 7), Share("new", 0, 0, 1)]
+        assert ledger.shares(Selection())["label"] == [Share("café", 4, 6, 7), Share("new", 0, 0, 1)]
         assert ledger.real_ids(["resp_9eef122c5422"]) == {"resp_9eef122c5422": "resp_19e79c8d0bf7"}
 
 

@@ -49,3 +49,18 @@ def test_the_dropped_calls_header_is_bounded_and_holds_whole_names():
 def test_a_story_holds_no_control_characters():
     told = " ".join(story(Record(finish_reason="stream_cut", dropped_calls=["a\x1b[2J\u202e\n"])))
     assert "did not run: a\\x1b[2J\\u202e\\n." in told
+
+
+@pytest.mark.parametrize(
+    ("fields", "lost"),
+    [
+        ({"leaked_calls": ["deploy", "deploy", "edit"]}, ["deploy", "deploy", "edit"]),
+        ({"leaked_calls": ["deploy", "deploy", "edit"], "dropped_calls": ["deploy"]}, ["deploy", "deploy", "edit"]),
+        ({"leaked_calls": ["deploy"], "dropped_calls": ["edit"]}, ["edit", "deploy"]),
+        ({}, [""]),
+        ({"leaked_calls": ["deploy"], "dropped_calls": ["edit"], "finish_reason": "stream_cut"}, ["edit"]),
+        ({"leaked_calls": ["deploy"], "retried": ["scaffolding_leak"], "finish_reason": "tool_calls"}, []),
+    ],
+)
+def test_each_lost_call_is_counted_once(fields, lost):
+    assert Record(**{"finish_reason": "scaffolding_leak"} | fields).lost_calls == lost

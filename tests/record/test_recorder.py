@@ -2,11 +2,13 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 
-from proxy.record import metrics, writer
+from proxy.record import metrics, open_turns, writer
 from proxy.record.ledger import Ledger
+from proxy.record.open_turns import OpenTurns
 from proxy.record.record import Record
 from proxy.record.recorder import Recorder
 from proxy.record.sqlite import SQLite
@@ -133,3 +135,25 @@ def test_an_upstream_error_is_counted_unless_it_is_a_drill(status, counted_as):
     counted.count_upstream_error(Record(upstream="one:443", injected="outage"), status)
     labels = {"upstream": "one:443", "status": counted_as}
     assert counted.registry.get_sample_value("turnguard_upstream_errors_total", labels) == 1
+
+
+def test_the_cost_of_recovering_is_counted():
+    counted = metrics.Metrics()
+    cost = {"extra_usage": {"output_tokens": 7}, "extra_ms": 1500, "unmetered_attempts": 2}
+    counted.count(Record(finish_reason="stop", duration_ms=4000, **cost))
+    counted.count(Record(finish_reason="stop", duration_ms=4000, injected="cut", **cost))
+    sample = counted.registry.get_sample_value
+    assert sample("turnguard_extra_tokens_total", {"kind": "output"}) == 7
+    assert sample("turnguard_extra_seconds_total") == 1.5
+    assert sample("turnguard_unmetered_attempts_total") == 2
+    assert sample("turnguard_turn_seconds_sum") == 4
+
+
+def test_a_wait_rises_while_it_lasts_and_the_turns_own_record_is_left_alone(monkeypatch):
+    turns, record = OpenTurns(), Record(waited_ms=500)
+    turns.add(record)
+    monkeypatch.setattr(open_turns, "time", SimpleNamespace(monotonic=iter([10, 12, 13]).__next__))
+    turns.note_activity(record, "waiting")
+    assert [turn.record.waited_ms for turn in (*turns, *turns)] == [2500, 3500]
+    turns.note_activity(record, None)
+    assert [turn.record.waited_ms for turn in turns] == [500]

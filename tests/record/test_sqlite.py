@@ -75,7 +75,7 @@ def test_a_ledger_of_any_format_is_whole_for_a_reader_and_a_writer(path, dump):
         lost = Selection(model="gpt-5.4", cause="max_output_tokens", since="2026-12-25T09")
         assert [record.dropped_calls for _, record in reader.turns(lost, limit=5)] == [["save_note"]]
         assert [reader.find(key).id for key in ("turn_1", "resp_shown", "resp_real")] == ["turn_1"] * 3
-        assert reader.shares("model", EVERY_TURN)[0] == Share("gpt-5.4", 1, 1, 1)
+        assert reader.shares(EVERY_TURN)["model"][0] == Share("gpt-5.4", 1, 1, 1)
         assert reader.real_ids(["resp_shown"]) == {"resp_shown": "resp_real"}
 
     run_script(path, dump.read_text())

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated
@@ -10,20 +9,19 @@ from typing import Annotated
 import jinja2
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
-from markupsafe import Markup, escape
 from pydantic import Field
 
 from proxy.record import advice, story
+from proxy.record.causes import CAUSES
 from proxy.record.database import LedgerError
 from proxy.record.ledger import Ledger
 from proxy.record.record import OUTCOMES, Record
 from proxy.record.recorder import Recorder
-from proxy.record.selection import client_name, unquoted
+from proxy.record.selection import Selection, client_name, unquoted
 from proxy.server.admin.overview import MOST_LOST_TURNS, SHARES_SHOWN, View, read_overview
 from proxy.settings import Settings
 
 _MOST_UNWRITTEN_TURNS = 10
-_SETTING = re.compile(r"TURNGUARD_\w+=\S*[^\s.,]|x-turnguard-mode: guard")
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("proxy.server.admin"), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -32,9 +30,9 @@ _templates.filters["printable"] = story.printable
 _templates.filters["number"] = "{:,}".format
 _templates.filters["age"] = lambda time: int((datetime.now(UTC) - datetime.fromisoformat(time)).total_seconds())
 _templates.filters["client_name"] = client_name
-_templates.filters["settings_as_code"] = lambda text: Markup(_SETTING.sub(r"<code>\g<0></code>", str(escape(text))))
 _templates.globals.update(story=story, advice=advice, View=View, home="./", now=partial(datetime.now, UTC))
-_templates.globals.update(OUTCOMES=OUTCOMES, SHARES_SHOWN=SHARES_SHOWN, MOST_LOST_TURNS=MOST_LOST_TURNS)
+_templates.globals.update(CAUSES=CAUSES, OUTCOMES=OUTCOMES)
+_templates.globals.update(SHARES_SHOWN=SHARES_SHOWN, MOST_LOST_TURNS=MOST_LOST_TURNS)
 
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_templates.get_template("refresh.js").render().encode()).digest())
 _HEADERS = {
@@ -60,7 +58,10 @@ def page_routes(recorder: Recorder, settings: Settings) -> APIRouter:
             found, unreadable = await recorder.read(partial(read_overview, view)), ""
         except LedgerError as error:
             found, unreadable = None, str(error)
-        selected, unwritten = view.selected(), recorder.writer.waiting
+        # These two lists are short and give no advice, so drills stay in them.
+        selected = view.selected().changed(drills=view.drills or None)
+        unwritten = recorder.writer.waiting
+        open_turns = [turn for turn in recorder.open_turns if selected.includes(turn.record)]
         return _render(
             "overview.html",
             200 if found else 503,
@@ -70,8 +71,7 @@ def page_routes(recorder: Recorder, settings: Settings) -> APIRouter:
             unreadable=unreadable,
             unwritten_count=len(unwritten),
             unwritten=list(filter(selected.includes, unwritten.values()))[::-1][:_MOST_UNWRITTEN_TURNS],
-            open_turns=list(filter(selected.includes, recorder.open_turns.values())),
-            activities=recorder.activities,
+            open_turns=sorted(open_turns, key=lambda turn: turn.activity != "waiting"),
             unguarded=recorder.unguarded,
             observing=settings.mode == "observe",
             base_url=f"{request.base_url}v1",
@@ -90,8 +90,7 @@ def page_routes(recorder: Recorder, settings: Settings) -> APIRouter:
             200 if found else 404,
             view=view,
             turn=found,
-            activities=recorder.activities,
-            is_open=found and found.id in recorder.open_turns,
+            open_turn=found and next((turn for turn in recorder.open_turns if turn.record.id == found.id), None),
             wanted=wanted,
             retention_days=settings.retention_days,
         )
@@ -104,17 +103,18 @@ def error_page(status: int, cause: str, home: str) -> HTMLResponse:
 
 
 async def _search(wanted: str, recorder: Recorder) -> Record | str | None:
-    """The turn with that id, or the address of the list of a session or trace that has it."""
+    """The turn with that id, or the address of the list of the session, trace or tool that has that name."""
     if not wanted:
         return "./"
     in_memory = recorder.in_memory()
     record = next((record for record in in_memory if wanted in record.ids), None)
     if record := record or await recorder.read(lambda ledger: ledger.find(wanted)):
         return record
-    for view in (View(period="all", session=wanted), View(period="all", trace_id=wanted)):
-        newest = partial(Ledger.turns, selection=view, limit=1)
-        if any(map(view.includes, in_memory)) or len(await recorder.read(newest)):
-            return view.link()
+    for field in ("session", "trace_id", "tool"):
+        selection = Selection.model_validate({field: wanted})
+        newest = partial(Ledger.turns, selection=selection, limit=1)
+        if any(map(selection.includes, in_memory)) or len(await recorder.read(newest)):
+            return View(period="all").link(**{field: wanted})
     return None
 
 

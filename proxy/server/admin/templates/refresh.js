@@ -14,28 +14,37 @@ pause.addEventListener("click", () => {
 });
 
 // Many links share an address, so a link is known by its address within the nearest element that has an id.
-function counterpart(link, root) {
+function counterpart(element, root) {
+  if (element.id) return root.querySelector(`#${CSS.escape(element.id)}`);
   const alike = (within) =>
     [...within.querySelectorAll("a")].filter(
-      (other) => other.href === link.href && other.closest("[id]")?.id === link.closest("[id]")?.id,
+      (other) => other.href === element.href && other.closest("[id]")?.id === element.closest("[id]")?.id,
     );
-  return alike(root)[alike(main).indexOf(link)];
+  return alike(root)[alike(main).indexOf(element)];
+}
+
+// What must not move on the screen when the parts above it grow or shrink, as the list of open turns does.
+function anchor(focused) {
+  const box = (element) => element.getBoundingClientRect();
+  if (focused && box(focused).top >= 0 && box(focused).top < innerHeight) return focused;
+  return scrollY > 0 && [...main.querySelectorAll("section[id]")].find((section) => box(section).bottom > 0);
 }
 
 // Returns false, and leaves the page as it is, if the reader would lose their selection or their place on the keyboard.
 function swapIn(fresh) {
   const html = fresh.innerHTML;
   if (html === shown) return true;
+  document.adoptNode(fresh);
   const focused = main.contains(document.activeElement) && document.activeElement;
-  const successor = focused && counterpart(focused, document.adoptNode(fresh));
+  const successor = focused && counterpart(focused, fresh);
   if (!getSelection().isCollapsed || (focused && !successor && focused.matches(":focus-visible"))) return false;
-  const top = focused && focused.getBoundingClientRect().top;
+  const oldAnchor = anchor(successor && focused);
+  const newAnchor = oldAnchor && counterpart(oldAnchor, fresh);
+  const top = oldAnchor && oldAnchor.getBoundingClientRect().top;
   shown = html;
   main.replaceChildren(...fresh.childNodes);
-  if (successor) {
-    successor.focus({ preventScroll: true });
-    if (top >= 0 && top < innerHeight) scrollBy(0, successor.getBoundingClientRect().top - top);
-  }
+  if (successor) successor.focus({ preventScroll: true });
+  if (newAnchor) scrollBy(0, newAnchor.getBoundingClientRect().top - top);
   return true;
 }
 
