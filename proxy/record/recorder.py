@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -11,7 +11,6 @@ from cachetools import TTLCache
 
 from proxy.record.database import not_answering
 from proxy.record.feed import Feed
-from proxy.record.ids import IdMapping
 from proxy.record.ledger import Ledger
 from proxy.record.metrics import Metrics
 from proxy.record.open_turns import Activity as Activity
@@ -44,11 +43,10 @@ class Recorder:
         self.unguarded = Counter[str]()
         self._ledger = Ledger(settings.ledger)
         self.writer = LedgerWriter(self._ledger, settings, self.metrics)
-        self._ids = IdMapping(self._ledger, self.writer)
         self._reader = Worker("ledger-reads", _READ_SECONDS)
         self._mapping_reader = Worker("ledger-lookups", LOOKUP_SECONDS)
         self._announced_causes: TTLCache[str, None] = TTLCache(_MOST_ANNOUNCED_CAUSES, _ANNOUNCE_AGAIN_SECONDS)
-        self._spans = spans_if_asked_for(settings.upstream)
+        self._spans = spans_if_asked_for()
         self._listener = listener
         self.metrics.waiting_turns.set_function(self.open_turns.count_waiting)
         self.metrics.streams.set_function(self.open_turns.count_streams)
@@ -75,7 +73,6 @@ class Recorder:
         record.stored_outcome = record.outcome  # it is final, and is read several times from here on
         self.open_turns.remove(record)
         self.metrics.count(record)
-        self._ids.note_ended(record)
         self.writer.add(record)
         self._listener(record)
         self.feed.add(record)
@@ -108,14 +105,6 @@ class Recorder:
         """Wait until every record so far is in the ledger, or has failed to get there, for a few seconds at most."""
         await self.writer.flush()
 
-    async def map_id(self, shown_id: str, real_id: str) -> None:
-        """The mapping is in the ledger when this returns. If the ledger fails, it is kept until it can be written."""
-        await self._ids.save(shown_id, real_id)
-
-    async def real_ids(self, shown_ids: Collection[str]) -> dict[str, str]:
-        """Those of these ids that upstream knows by another."""
-        return await self._ids.real_ids(shown_ids)
-
     async def stored_mappings(self, shown_ids: Sequence[str]) -> dict[str, str] | None:
         """The ledger's id mappings for these ids, or None if it cannot say. No page's query delays this."""
         look_up = partial(self._ledger.real_ids, shown_ids)
@@ -123,7 +112,6 @@ class Recorder:
 
     async def close(self) -> None:
         self._mapping_reader.stop()
-        self._ids.close()
         self._reader.stop()
         await asyncio.gather(self.writer.close(), *([self._spans.close()] if self._spans else []))
         self._ledger.interrupt()  # the process cannot exit while an executor's thread waits on the database

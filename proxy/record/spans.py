@@ -3,7 +3,6 @@
 import asyncio
 import threading
 from typing import Any
-from urllib.parse import urlsplit
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -21,6 +20,7 @@ _OWN_FIELDS = (
     *("upstream_request_id", "waited_ms", "waited_for", "resumed", "simplified", "injected", "empty"),
     *("resent", "failed_resumes", "simplified_in_vain", "shortened_calls", "extra_ms", "unmetered_attempts"),
 )
+_OF_EVERY_TURN = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "openai", "openai.api.type": "responses"}
 _TOKEN_ATTRIBUTES = {
     "input": "gen_ai.usage.input_tokens",
     "output": "gen_ai.usage.output_tokens",
@@ -30,25 +30,17 @@ _TOKEN_ATTRIBUTES = {
 
 
 class Spans:
-    def __init__(self, upstream: str) -> None:
+    def __init__(self) -> None:
         resource = Resource.create({"service.name": "turnguard"}).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("turnguard")
         self._open: dict[str, Span] = {}
-        url = urlsplit(upstream)
-        self._of_every_turn: dict[str, Any] = {
-            "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": "openai",
-            "openai.api.type": "responses",
-            "server.address": url.hostname,
-            "server.port": url.port or (443 if url.scheme == "https" else 80),
-        }
 
     def begin(self, record: Record, traceparent: str = "") -> None:
         parent = TraceContextTextMapPropagator().extract({"traceparent": traceparent})
         name = f"chat {record.model}" if record.model else "chat"
-        self._open[record.id] = self._tracer.start_span(name, parent, SpanKind.CLIENT, self._of_every_turn)
+        self._open[record.id] = self._tracer.start_span(name, parent, SpanKind.CLIENT, _OF_EVERY_TURN)
 
     def note(self, record: Record, kind: str, name: str) -> None:
         if span := self._open.get(record.id):
@@ -73,7 +65,10 @@ class Spans:
 
 
 def _attributes(record: Record) -> dict[str, Any]:
+    host, _, port = (record.upstream or "").rpartition(":")
     return {
+        "server.address": host.strip("[]") or None,
+        "server.port": int(port) if port.isdecimal() else None,
         "gen_ai.request.model": record.model,
         "gen_ai.request.stream": record.stream,
         "gen_ai.conversation.id": record.session,

@@ -12,7 +12,7 @@ _PROTOCOL = "http/protobuf"
 log = logging.getLogger("turnguard")
 
 
-def spans_if_asked_for(upstream: str) -> "Spans | None":
+def spans_if_asked_for() -> "Spans | None":
     """The variables may be meant for the agent beside the proxy, so none of them stops it from starting."""
     exporters = [name.strip() for name in _variable("TRACES_EXPORTER").split(",") if name]
     endpoint = _variable("EXPORTER_OTLP_TRACES_ENDPOINT") or _variable("EXPORTER_OTLP_ENDPOINT")
@@ -25,7 +25,7 @@ def spans_if_asked_for(upstream: str) -> "Spans | None":
     try:
         from proxy.record.spans import Spans
 
-        return Spans(upstream)
+        return Spans()
     except ImportError:
         log.warning("no spans are sent: that needs the extra 'otel': pip install 'turnguard[otel]'")
     except ValueError as error:

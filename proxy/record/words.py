@@ -91,7 +91,7 @@ SIMPLIFICATIONS = {
     "quote_items": Step("quoting rare items as text", "the form of those items"),
     "drop_sealed": Step("replacing encrypted parts with a note", "what those parts held"),
     "drop_files": Step("replacing older files with a note", "those files"),
-    "drop_ids": Step("dropping the ids of items", "nothing that it reads"),
+    "empty_arguments": Step("replacing arguments that are not JSON with {}", "those arguments"),
     "drop_reasoning": Step("dropping reasoning", "hidden reasoning from earlier turns"),
     "quote_calls": Step("quoting earlier calls and outputs as text", "the form of those calls"),
     "drop_images": Step("replacing older images with a note", "those images"),

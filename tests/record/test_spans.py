@@ -71,6 +71,8 @@ def test_a_turn_is_a_child_span_with_its_heals_and_retries_and_no_content(traced
         "gen_ai.response.finish_reasons": ["tool_calls"],
         "gen_ai.usage.input_tokens": 20,
         "gen_ai.usage.output_tokens": 9,
+        "server.address": "127.0.0.1",
+        "server.port": upstream.port,
         "turnguard.id": answer.told("id"),
         "turnguard.outcome": "saved",
     }
@@ -110,5 +112,5 @@ def test_spans_are_off_when_they_should_be_and_say_why(monkeypatch, caplog, vari
     monkeypatch.setitem(sys.modules, "proxy.record.spans", None)
     for name, value in ({"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"} | variables).items():
         monkeypatch.setenv(name, value)
-    assert spans_if_asked_for("http://127.0.0.1:1/v1") is None
+    assert spans_if_asked_for() is None
     assert [warning in message for message in caplog.messages] == ([True] if warning else [])
