@@ -9,7 +9,8 @@ import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from proxy.repair.pending import MAX_SIMPLIFIED_REQUESTS, PendingRequest
+from proxy.repair.mender import MAX_SIMPLIFIED_REQUESTS
+from proxy.repair.pending import PendingRequest
 from proxy.wire.codec import Json, encode
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request

@@ -1,33 +1,37 @@
-"""The repairs of earlier turns, so that a healed session is not refused again on every turn."""
+"""What earlier turns have learnt, so that a healed session is not refused again on every turn.
+
+It holds hashes, and nothing of what a request says. It is bounded, and threads can share it.
+"""
 
 import itertools
 import math
 import threading
+import time
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from cachetools import TTLCache
 
 from proxy.repair.history import Fingerprint
 from proxy.repair.rules import Rule
+from proxy.repair.simplify.steps import Steps
 
 MOST_PIECES = 20_000
 TTL_SECONDS = 3600
 FAILURE_TTL_SECONDS = 300
 _REMINDER_TTL_SECONDS = 24 * 3600
 _MOST_SCOPES = 1000
-_MOST_REPAIRS_EACH = 8
+_MOST_ENTRIES_EACH = 8
 _SIZE_CLASSES = 1024
 
 
 class CachedRepair(NamedTuple):
-    """How a piece of a request was repaired. It holds nothing of what the piece says."""
+    """How a rule repaired one piece of a request."""
 
     order: int
-    """A repair can work on what an earlier one left, so they are repeated in the order in which they were made."""
+    """Repairs and plans are repeated in the order in which they were first made."""
     expires: float
-    rule: Rule | None
-    """None if the request was simplified. The detail is then the plan."""
+    rule: Rule
     detail: Any
     chain: bytes | None = None
     """Set if the damage depends on what upstream holds. The repair then applies to this chain alone."""
@@ -37,66 +41,112 @@ class CachedRepair(NamedTuple):
     """False for an item that was only suspected. It is repaired only together with one that upstream named."""
 
 
-class RepairCache:
-    """Repairs by the fingerprint of the damaged piece, within a scope. It is bounded, and threads can share it."""
+Notes = list[tuple[Fingerprint, CachedRepair]]
 
-    def __init__(self, capacity: int = MOST_PIECES, **options: Any) -> None:
-        """The options go to `TTLCache`, which takes a `timer`."""
+
+class Plan(NamedTuple):
+    """How a search ended."""
+
+    order: int
+    expires: float
+    error: bytes
+    """The digest of the error that started the search."""
+    steps: Steps
+    """Those that upstream accepted. There are none if the search was in vain."""
+    heals: tuple[tuple[Fingerprint, CachedRepair], ...] = ()
+    """The repairs that rules made on top of the steps. They are cached once the plan is confirmed."""
+    is_confirmed: bool = False
+    covers_new_items: bool = False
+
+
+Entry = TypeVar("Entry", CachedRepair, Plan)
+
+
+class Shelf(Generic[Entry]):
+    """Entries by fingerprint, within a scope."""
+
+    def __init__(self, capacity: int, timer: Callable[[], float]) -> None:
+        self.was_used = False
         self._lock = threading.Lock()
-        self._orders = itertools.count()
-        self._repairs = TTLCache[tuple[bytes, Fingerprint], tuple[CachedRepair, ...]](capacity, TTL_SECONDS, **options)
-        self._sizes = TTLCache[bytes, set[int]](_MOST_SCOPES, TTL_SECONDS, **options)
-        self._failures = TTLCache[tuple[bytes, Fingerprint], bytes](_MOST_SCOPES, FAILURE_TTL_SECONDS, **options)
-        self._shortened_calls = TTLCache[int, None](capacity, _REMINDER_TTL_SECONDS, **options)
+        self._now = timer
+        self._entries: TTLCache[tuple[int, Fingerprint], list[Entry]] = TTLCache(capacity, TTL_SECONDS, timer)
+        self._sizes: TTLCache[int, set[int]] = TTLCache(_MOST_SCOPES, TTL_SECONDS, timer)
 
-    def put_shortened(self, account: bytes, call_ids: Iterable[str]) -> None:
-        with self._lock:
-            self._shortened_calls.update({hash((account, call_id)): None for call_id in call_ids})
-
-    def shortened_among(self, account: bytes, call_ids: Iterable[str]) -> set[str]:
-        with self._lock:
-            if not self._shortened_calls:
-                return set()
-            found = {call_id for call_id in call_ids if hash((account, call_id)) in self._shortened_calls}
-        self.put_shortened(account, found)  # they last for as long as their session uses them
-        return found
-
-    def new_repair(self, rule: Rule | None, detail: Any = None, chain: bytes | None = None) -> CachedRepair:
-        with self._lock:
-            expires = self._repairs.timer() + TTL_SECONDS if rule is None or rule.expires else math.inf
-            return CachedRepair(next(self._orders), expires, rule, detail, chain)
-
-    def knows(self, scope: bytes) -> bool:
+    def knows(self, scope: int) -> bool:
         with self._lock:
             return scope in self._sizes
 
-    def size_filter(self, scope: bytes) -> Callable[[int], bool]:
-        """Whether a piece of some size may have a repair. This spares most pieces from being hashed."""
+    def size_filter(self, scope: int) -> Callable[[int], bool]:
+        """Whether a piece of some size may have an entry. This spares most pieces from being hashed."""
         with self._lock:
             sizes = self._sizes.get(scope, set())
         return lambda size: size % _SIZE_CLASSES in sizes
 
-    def get(self, scope: bytes, fingerprint: Fingerprint) -> list[CachedRepair]:
+    def get(self, scope: int, key: Fingerprint) -> list[Entry]:
         with self._lock:
-            now = self._repairs.timer()
-            return [repair for repair in self._repairs.get((scope, fingerprint), ()) if repair.expires > now]
+            return [entry for entry in self._entries.get((scope, key), ()) if entry.expires > self._now()]
 
-    def put(self, scope: bytes, repairs: Iterable[tuple[Fingerprint, CachedRepair]]) -> None:
-        for fingerprint, repair in repairs:
-            with self._lock:
-                others = (each for each in self._repairs.get((scope, fingerprint), ()) if each != repair)
-                self._repairs[scope, fingerprint] = (*others, repair)[-_MOST_REPAIRS_EACH:]
-                self._sizes[scope] = sizes = self._sizes.get(scope, set())
-                sizes.add(fingerprint[0] % _SIZE_CLASSES)
-
-    def put_failure(self, scope: bytes, session: Fingerprint, error: bytes) -> None:
-        """Note that no step of simplifying cured the error with this hash."""
+    def put(self, scope: int, key: Fingerprint, entry: Entry) -> None:
+        """This replaces any earlier state of the same entry."""
         with self._lock:
-            self._failures[scope, session] = error
+            self.was_used = True
+            entries = self._others(scope, key, entry)
+            entries.append(entry)
+            self._entries[scope, key] = entries[-_MOST_ENTRIES_EACH:]
+            sizes = self._sizes.get(scope, set())
+            sizes.add(key[0] % _SIZE_CLASSES)
+            self._sizes[scope] = sizes
 
-    def has_failed(self, scope: bytes, sessions: Iterable[Fingerprint], error: bytes) -> bool:
-        for session in sessions:
-            with self._lock:
-                if self._failures.get((scope, session)) == error:
-                    return True
-        return False
+    def remove(self, scope: int, key: Fingerprint, entry: Entry) -> None:
+        with self._lock:
+            self._entries[scope, key] = self._others(scope, key, entry)
+
+    def _others(self, scope: int, key: Fingerprint, entry: Entry) -> list[Entry]:
+        return [other for other in self._entries.get((scope, key), ()) if other.order != entry.order]
+
+
+class ShortenedCalls:
+    """The calls that a model had to shorten, by a hash of the account and the `call_id`."""
+
+    def __init__(self, capacity: int, timer: Callable[[], float]) -> None:
+        self.was_used = False
+        self._lock = threading.Lock()
+        self._hashes: TTLCache[int, None] = TTLCache(capacity, _REMINDER_TTL_SECONDS, timer)
+
+    def add(self, account: bytes, call_ids: Iterable[str]) -> None:
+        with self._lock:
+            for call_id in call_ids:
+                self.was_used = True
+                self._hashes[hash((account, call_id))] = None
+
+    def among(self, account: bytes, call_ids: Iterable[str]) -> set[str]:
+        with self._lock:
+            if not self._hashes:
+                return set()
+            found = {call_id for call_id in call_ids if hash((account, call_id)) in self._hashes}
+        self.add(account, found)  # each lasts for as long as its session uses it
+        return found
+
+
+class RepairCache:
+    def __init__(self, capacity: int = MOST_PIECES, timer: Callable[[], float] = time.monotonic) -> None:
+        self.repairs = Shelf[CachedRepair](capacity, timer)
+        """By the damaged piece."""
+        self.plans = Shelf[Plan](capacity, timer)
+        """By the refused history, and by each response that was made of it."""
+        self.shortened_calls = ShortenedCalls(capacity, timer)
+        self._now = timer
+        self._orders = itertools.count()
+
+    def knows(self, scope: int) -> bool:
+        """Every turn asks this, and in most processes nothing is ever cached."""
+        was_used = self.repairs.was_used or self.plans.was_used
+        return was_used and (self.repairs.knows(scope) or self.plans.knows(scope))
+
+    def new_repair(self, rule: Rule, detail: Any = None, chain: bytes | None = None) -> CachedRepair:
+        expires = self._now() + TTL_SECONDS if rule.expires else math.inf
+        return CachedRepair(next(self._orders), expires, rule, detail, chain)
+
+    def new_plan(self, error: bytes, steps: Steps) -> Plan:
+        lifetime = TTL_SECONDS if steps else FAILURE_TTL_SECONDS
+        return Plan(next(self._orders), self._now() + lifetime, error, steps)

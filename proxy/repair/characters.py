@@ -28,7 +28,8 @@ def replace_lone_surrogates(history: History, _: Defect) -> int:
     def replace(piece: Piece) -> tuple[Bytes, int]:
         return _substitute(_LONE_SURROGATE, lambda _: "\ufffd".encode(), piece)
 
-    return history.rewrite_json(replace, [name for name in history.field_names() if name != "tools"])
+    fields = {path[0] for path, _ in history.parameters()}
+    return history.rewrite_json(replace, sorted(fields - {"tools"}))
 
 
 def _substitute(pattern: re.Pattern[bytes], new: Callable[[bytes], bytes], piece: Piece) -> tuple[Bytes, int]:

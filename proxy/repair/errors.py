@@ -1,4 +1,4 @@
-"""The error with which upstream refuses a request, read for its kind and for the place in `input` that it names."""
+"""The error with which upstream refuses a request, read for its kind and for the place that it names."""
 
 import hashlib
 import re
@@ -14,7 +14,6 @@ _QUOTED_FIELD = r"""['"`](?P<field>\w{1,64})['"`]"""
 _FIELD = r"(?:parameter|field|property|argument|key|attribute)s?"
 _MEDIA = r"(?:image|file|pdf|document|screenshot|base64)s?"
 _FAULT = r"(?:invalid\b|unsupported|\bnot\b|corrupt|badly|malformed|fail|unable|cannot|expired|empty|too large|exceed)"
-_SAMPLING = "temperature|top_p"
 
 
 class ErrorKind(Enum):
@@ -72,11 +71,8 @@ class ErrorKind(Enum):
         rf"\b{_MEDIA}\b.{{0,200}}?{_FAULT}|{_FAULT}.{{0,100}}?\b{_MEDIA}\b",
     )
     UNPARSABLE_BODY = (r"pars(?:e|ing)|(?:invalid|not valid|malformed) json|surrogate|utf-?8|unicode|hex escape",)
-    BROKEN_ARGUMENTS = (r"arguments",)
-    UNSUPPORTED_SAMPLING = (
-        rf"(?:unsupported (?:parameter|value)|not support parameters)\W{{1,5}}(?P<field>{_SAMPLING})\b",
-        rf"\b(?P<field>{_SAMPLING})\W? is not supported",
-    )
+    BROKEN_ARGUMENTS = (r"arguments|unterminated|expecting (?:value|property|\W)|unexpected end|\bEOF\b|invalid json",)
+    INPUT_IS_NO_LIST = (r"\binput\W{1,4}(?:must be|should be|expected) an? (?:valid )?(?:list|array)",)
     BLOCKED = (r"invalid_prompt|Request blocked",)
     UNDECLARED_TOOLS = (
         r"\A(?!.*tool.choice).*?\b(?:toolConfig|tools)\b\W{0,3}(?:\w+\W{1,3}){0,2}?"
@@ -92,7 +88,7 @@ class ErrorKind(Enum):
         """Such an error is healed whatever status or code a gateway gives it."""
         pairs = (ErrorKind.NO_OUTPUT, ErrorKind.NO_APPROVAL, ErrorKind.NO_CALL)
         links = (ErrorKind.STRANDED, ErrorKind.NO_REASONING, ErrorKind.DUPLICATE_ITEM, ErrorKind.UNKNOWN_ITEM)
-        return self in (*pairs, *links, ErrorKind.UNDECRYPTABLE, ErrorKind.UNSUPPORTED_SAMPLING, ErrorKind.BLOCKED)
+        return self in (*pairs, *links, ErrorKind.UNDECRYPTABLE, ErrorKind.BLOCKED)
 
     def search(self, text: str) -> dict[str, str] | None:
         """What the first wording that fits picks out of the text."""
@@ -119,14 +115,29 @@ _SUPPORTED = re.compile(r"(?:supported values|expected|should be)\b(.{0,600})", 
 _OVERFLOW = r"context.(?:window|length|size|limit)|prompt (?:is )?too long|prompt length"
 # OpenRouter gives the code `invalid_prompt` to a request that does not fit its schema.
 _POLICY = (
-    r"invalid_prompt(?!.*(?:Responses API request|invalid_union))|policy|content.?(?:filter|management)|moderation"
-    r"|\bsafety\b|ResponsibleAI|flagged|\brisk|inappropriate|(?<!case.)(?<!in)sensitive|prohibited|guardrail|\bblocked"
-    r"|violat(?:es|ing)|harmful|unsafe|敏感|违规|不安全"
+    r"invalid_prompt(?!.*(?:Responses API request|invalid_union))|(?<!retention )policy|content.?(?:filter|management)"
+    r"|(?<!['`])moderation|\bsafety\b|ResponsibleAI|flagged|\brisk|inappropriate|(?<!case.)(?<!in)sensitive|prohibited|guardrail"
+    r"|\bblocked|violat(?:es|ing)|harmful|unsafe|敏感|违规|不安全"
+)
+IMAGES = r"(?<![a-z])(?:images?(?![a-z]|_gen)|vision|multi.?modal|mmproj)|only supports? text|图片"
+_INPUT = (
+    r"\binput\b(?!/)|\bitems?\b|\bmessages\b|(?:system|assistant|user|tool|developer) message|\broles?\b|template|jinja"
+    r"|reasoning|thinking|signature|encrypted|(?:tool|function).(?:call|name|result|use)|\bcontent\b|deseriali[sz]"
+    r"|validation error"
+)
+_FORM = (
+    r"invalid(?!.?(?:request|argument|param))|malformed|unsupported|not support|unknown (?!error)|missing|required"
+    r"|expected(?! error)|decode|parse|\bmust\b|too large"
 )
 # Where a message goes on to repeat the request, or to list what it would take. Either can hold any word.
 _ECHO = re.compile(
-    r"""['"](?:input|content|text)['"]: ?['"\[{]|input_value=|supported values|expected one of""", re.IGNORECASE
+    r"""['"](?:input|content|text)['"]: ?['"\[{]|input_value=|\bsupported values|expected one of|\braw=['"]"""
+    r"|\b(?:supported|allowed|valid) (?:parameters|params|fields|arguments)\b",
+    re.IGNORECASE,
 )
+_WRAPPED_PARAM = re.compile(r"""['"]param['"]: ?['"]([^'"]{1,200})['"]""")
+# How validators such as pydantic and zod list the steps to a field.
+_LISTED_PLACE = re.compile(r"""['"](?:loc|path|keys)['"]: ?[\[(]([^\])]{1,200})""")
 _WRAPPED = re.compile(r'"(?:raw|details?)": ?(.*)', re.DOTALL)
 _BOILERPLATE = re.compile(r'"\w+":|invalid_request(?:_error)?')
 _START_CHARACTERS = 600
@@ -141,13 +152,18 @@ class ParsedError:
     text: str
     words: str
     """The text without URLs and places, which can be spelt like anything."""
+    param: str
+    """The field that upstream blames, also where a gateway has wrapped its error."""
+    opening: str
+    """The message, up to where it begins to echo the request."""
     start: str
-    """The code and the first words of the message, which say what the error is about."""
+    """The code and the opening, without places and JSON's keys. These words say what the error is about."""
     position: int | None
     """Of the item that is named."""
     path: tuple[str, ...]
     """From that item to what is wrong with it. A server may add names of its own types."""
     limit: int | None
+    """The longest that a string may be, in characters."""
     id_prefix: str
     supported: frozenset[str]
     """The words that upstream offers in place of a wrong value."""
@@ -158,26 +174,30 @@ class ParsedError:
     def read(cls, error: ApiError) -> "ParsedError":
         text = error.text[:_READ_CHARACTERS]
         without_urls = _URL.sub(" ", text)
-        place = _PLACE.search(error.param) or _PLACE.search(without_urls)
-        steps = re.findall(r"\w[\w-]{0,63}", place[1] or place[2]) if place else []
-        limit, prefix, supported = (pattern.search(text) for pattern in (_LIMIT, _PREFIX, _SUPPORTED))
+        param = error.param[:_START_CHARACTERS] or _first_group(_WRAPPED_PARAM, text)
+        opening = _opening_of(error)
+        start = " ".join((error.code, error.kind, param, opening))
+        steps = _steps_into_input(param) or _steps_into_input(without_urls)
         return cls(
             status=error.status,
             text=text,
             words=_PLACE.sub(" ", without_urls),
-            start=_start_of(error),
+            param=param,
+            opening=opening,
+            start=_BOILERPLATE.sub(" ", _PLACE.sub(" ", start)),
             position=int(steps[0]) if steps else None,
             path=tuple(steps[1:]),
-            limit=int(limit["number"].replace(",", "")) * _CHARACTERS_PER[limit["unit"][:1].lower()] if limit else None,
-            id_prefix=prefix[1] if prefix else "",
-            supported=frozenset(re.findall(r"\w+", supported[1])) if supported else frozenset(),
-            kinds={each: said for each in ErrorKind if (said := each.search(text)) is not None},
+            limit=_limit_in(text),
+            id_prefix=_first_group(_PREFIX, text),
+            supported=frozenset(re.findall(r"\w+", _first_group(_SUPPORTED, text))),
+            kinds={kind: groups for kind in ErrorKind if (groups := kind.search(text)) is not None},
         )
 
-    @property
+    @cached_property
     def digest(self) -> bytes:
         """The same for the same error. Words with digits are left out, as they are often ids or positions."""
-        return hashlib.sha256(encode([self.status, re.findall(r"\b[^\W\d]+\b", self.start)])).digest()
+        words = re.findall(r"(?<![\w-])[^\W\d]+(?![\w-])", " ".join((self.start, *self.path)))
+        return hashlib.sha256(encode([self.status, words])).digest()
 
     def says(self, pattern: str) -> bool:
         return re.search(pattern, self.start, re.IGNORECASE | re.DOTALL) is not None
@@ -190,7 +210,8 @@ class ParsedError:
         """Whether it is about this field of an item, by its place or in its words."""
         if self.path:
             return self.path[-1] == field and not any(step.isdecimal() for step in self.path)
-        return re.search(field if "_" in field else rf"{_FIELD}\W{{1,3}}{field}\b", self.text) is not None
+        is_plain_word = "_" not in field
+        return re.search(rf"{_FIELD}\W{{1,3}}{field}\b" if is_plain_word else field, self.text) is not None
 
     @property
     def is_overflow(self) -> bool:
@@ -202,20 +223,55 @@ class ParsedError:
         return self.says(_POLICY)
 
     @property
+    def is_about_images(self) -> bool:
+        return self.mentions(IMAGES)
+
+    @property
+    def is_about_input(self) -> bool:
+        return self.position is not None or self.says(_INPUT) or self.is_about_images
+
+    @property
+    def is_about_form(self) -> bool:
+        """Whether it says that something is wrongly written, and not only that the request has failed."""
+        return self.says(_FORM)
+
+    @property
     def may_pass(self) -> bool:
         """Whether it is a failed download, of a link that may work again."""
         return "download" in self.words.lower() and not _GONE.search(self.words)
 
     @cached_property
     def may_be_damage(self) -> bool:
-        """Whether loose wording may be taken for damage in the history. A refusal on grounds of policy never is."""
-        blames_the_request = self.status in _FAULTY_REQUEST or self.position is not None
+        """Whether loose wording may be taken for damage in the request. A refusal on grounds of policy never is."""
+        is_relayed = self.status > 500 and self.says("unsupported (?:parameter|value)|not support param")
+        blames_the_request = self.status in _FAULTY_REQUEST or self.position is not None or is_relayed
         return blames_the_request and not self.is_policy and not self.says("previous.response")
 
 
-def _start_of(error: ApiError) -> str:
-    wrapped = _WRAPPED.search(error.text) if error.message else None
-    messages = error.message or error.text, wrapped[1] if wrapped else ""
-    starts = (_ECHO.split(message[:_START_CHARACTERS])[0] for message in messages)
-    start = " ".join((error.code, error.kind, error.param[:_START_CHARACTERS], *starts))
-    return _BOILERPLATE.sub(" ", _PLACE.sub(" ", _URL.sub(" ", start)))
+def _opening_of(error: ApiError) -> str:
+    """A gateway may put the error that it got beside a message of its own, so both count."""
+    wrapped = _first_group(_WRAPPED, error.text) if error.message else ""
+    messages = (error.message or error.text, wrapped)
+    openings = [_ECHO.split(message[:_START_CHARACTERS])[0] for message in messages]
+    listed_place = _first_group(_LISTED_PLACE, error.text[:_READ_CHARACTERS])
+    if listed_place and listed_place not in openings[0]:
+        openings.append(f"field {' '.join(listed_place.split())}")
+    return _URL.sub(" ", " ".join(openings))
+
+
+def _first_group(pattern: re.Pattern[str], text: str) -> str:
+    found = pattern.search(text)
+    return found[1] if found else ""
+
+
+def _steps_into_input(text: str) -> list[str]:
+    """Of `input[3].content[0]`, these are `3`, `content` and `0`."""
+    place = _PLACE.search(text)
+    return re.findall(r"\w[\w-]{0,63}", place[1] or place[2]) if place else []
+
+
+def _limit_in(text: str) -> int | None:
+    found = _LIMIT.search(text)
+    if not found:
+        return None
+    return int(found["number"].replace(",", "")) * _CHARACTERS_PER[found["unit"][:1].lower()]

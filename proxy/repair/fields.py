@@ -52,11 +52,27 @@ def _edit_places(history: History, defect: Defect, edit: Callable[[Json, Json], 
 
 
 def can_go(holder: Json, field: str) -> bool:
+    """Whether the field is there, and neither identifies its holder nor says anything."""
+    return field in holder and not _identifies(holder, field) and not _is_content(holder, field)
+
+
+def _identifies(holder: Json, field: str) -> bool:
     kind = type_of(holder)
-    is_paired = kind in CALL_TYPES or is_output(holder)
-    identifies = {"type": True, "id": True, "role": kind == "message", "name": kind in CALL_TYPES}
-    identifies |= dict.fromkeys(("call_id", "approval_request_id"), is_paired)
-    return field in holder and not identifies.get(field) and not (field in CONTENT and _holds_something(holder[field]))
+    match field:
+        case "type" | "id":
+            return True
+        case "role":
+            return kind == "message"
+        case "name":
+            return kind in CALL_TYPES
+        case "call_id" | "approval_request_id":
+            return kind in CALL_TYPES or is_output(holder)
+    return False
+
+
+def _is_content(holder: Json, field: str) -> bool:
+    is_a_setting = (type_of(holder), field) == ("image_generation_call", "action")
+    return field in CONTENT and _holds_something(holder[field]) and not is_a_setting
 
 
 def _holds_something(value: object) -> bool:
@@ -70,7 +86,7 @@ def _drop(holder: Json, field: str) -> bool:
 
 
 def drop_unknown(history: History, defect: Defect) -> int:
-    if not defect.kind and history.has_field(defect.field):
+    if not defect.kind and history.has(defect.field):
         return 0
     return _edit_places(history, defect, lambda _, holder: _drop(holder, defect.field))
 
@@ -170,7 +186,5 @@ def replace_long_property_names(history: History, _: Defect) -> int:
     return history.edit_each(replace)
 
 
-def drop_parameter(history: History, defect: Defect) -> int:
-    if present := history.has_field(name := defect.field.lower()):
-        history.drop_field(name)
-    return int(present)
+def input_as_list(history: History, _: Defect) -> int:
+    return int(history.make_list())

@@ -1,12 +1,14 @@
-"""A request under repair.
+"""A request under repair: its items, its tools and its parameters.
 
-Items stay the bytes that came. One is read when a rule looks at it, and written anew only if the rule puts it back.
+Each of those is a *piece*, and stays the bytes that came. It is read when a rule looks at it, and written anew only if
+the rule puts it back. The cache knows a piece by its fingerprint.
 """
 
 import hashlib
 from array import array
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -16,14 +18,19 @@ from proxy.wire.codec import Bytes, Json, Reader, as_object, encode
 from proxy.wire.request import Request, opening_of, write_body
 
 Piece = Raw | Bytes
-"""The JSON of an item, or of a top-level field."""
 Fingerprint = tuple[int, bytes]
 """A piece's size and its hash. The size spares most pieces from being hashed."""
+Path = tuple[str, ...]
+"""Names a parameter: `("temperature",)`, or `("reasoning", "effort")`."""
+
+NOT_AN_ITEM = -1
+"""The position of a tool or a parameter."""
 
 _LONG_BYTES = 256 * 1024
 _DEEPEST_TEXT = 4
 _MOST_TOUCHED = 64
 _DROPPED = b"{ }"
+_SAMPLING = (("temperature",), ("top_p",))
 _read_value = Reader[Any](object).read
 _read_object = Reader(dict[str, Raw]).read
 _read_array = Reader(list[Raw]).read
@@ -41,18 +48,22 @@ class History:
         self.touched: deque[Fingerprint] = deque(maxlen=_MOST_TOUCHED)
         """The latest pieces that were changed, as they were before."""
         self._fields = fields
-        self._pieces: list[Piece] = fields["input"] if isinstance(fields.get("input"), list) else []
+        self._items: list[Piece] = fields["input"] if isinstance(fields.get("input"), list) else []
         self._insertions: dict[int, list[Piece]] = {}
 
+    # Items.
+
     def __len__(self) -> int:
-        return len(self._pieces)
+        return len(self._items)
 
     def __iter__(self) -> Iterator[Json]:
-        return (_read(piece) or {} for piece in self._pieces)
+        return (_read(piece) or {} for piece in self._items)
 
     def at(self, position: int) -> Json:
         """A copy of the item, or an empty one if there is none."""
-        return (_read(self._pieces[position]) if 0 <= position < len(self) else None) or {}
+        if not 0 <= position < len(self):
+            return {}
+        return _read(self._items[position]) or {}
 
     def backwards(self) -> Iterator[tuple[int, Json]]:
         return ((position, self.at(position)) for position in reversed(range(len(self))))
@@ -88,7 +99,7 @@ class History:
         self._insertions.setdefault(before, []).append(msgspec.json.encode(item))
 
     def move(self, position: int, before: int) -> None:
-        self._insertions.setdefault(before, []).append(self._pieces[position])
+        self._insertions.setdefault(before, []).append(self._items[position])
         self.drop(position)
 
     def make_list(self) -> bool:
@@ -96,86 +107,145 @@ class History:
         given = self._fields.get("input")
         is_text = isinstance(given, Raw) and opening_of(given) == '"'
         if is_text and len(self._fields["input"]) > len('""'):
-            self._pieces.append(msgspec.json.encode({"type": "message", "role": "user", "content": given}))
-        self._fields["input"] = self._pieces
+            self._items.append(msgspec.json.encode({"type": "message", "role": "user", "content": given}))
+        self._fields["input"] = self._items
         return is_text
 
     def prepend(self, items: bytes) -> None:
         self.make_list()
-        self._pieces[:0] = _read_array(b"[%s]" % items) or []
+        self._items[:0] = _read_array(b"[%s]" % items) or []
 
     def settle(self) -> None:
-        if self._insertions or any(piece is _DROPPED for piece in self._pieces):
-            self._pieces[:] = [
-                piece
-                for position, old in enumerate([*self._pieces, _DROPPED])
-                for piece in (*self._insertions.pop(position, ()), old)
-                if piece is not _DROPPED
-            ]
+        """Carry out the drops and insertions."""
+        if not self._insertions and not any(piece is _DROPPED for piece in self._items):
+            return
+        settled: list[Piece] = []
+        for position, piece in enumerate([*self._items, _DROPPED]):
+            settled += self._insertions.pop(position, ())
+            if piece is not _DROPPED:
+                settled.append(piece)
+        self._items[:] = settled
 
-    def has_field(self, name: str) -> bool:
-        return name in self._fields
+    @contextmanager
+    def only_first(self, count: int) -> Iterator[None]:
+        """Within this block, the history ends after so many items."""
+        later = self._items[count:]
+        del self._items[count:]
+        yield
+        self.settle()
+        self._items += later
 
-    def field(self, name: str) -> Any:
-        return _read(self._fields[name]) if name in self._fields else None
+    # Tools.
 
-    def set_field(self, name: str, value: object) -> None:
-        """None removes the field."""
-        self._fields[name] = Raw(msgspec.json.encode(value))
+    def edit_tools(self, edit: Callable[[Json], object]) -> int:
+        """Like `edit_each`, for the entries of `tools`. One that `edit` has emptied is removed."""
+        kept: list[object] = []
+        edited = 0
+        for piece in self._tools():
+            tool = _read(piece)
+            if not isinstance(tool, dict) or not edit(tool):
+                kept.append(piece)
+                continue
+            self.touched.append(_fingerprint(piece))
+            edited += 1
+            if tool:
+                kept.append(tool)
+        if edited:
+            self._fields["tools"] = Raw(msgspec.json.encode(kept))
+        return edited
+
+    def _tools(self) -> list[Raw]:
+        return _read_array(self._fields.get("tools", b"[]")) or []
+
+    # Parameters.
+
+    def parameters(self) -> Iterator[tuple[Path, Raw]]:
+        """Each field that is not a list of items, and then each of its members if it is an object."""
+        for name, value in list(self._fields.items()):
+            if isinstance(value, Raw):
+                yield (name,), value
+                yield from (((name, member), inner) for member, inner in _members(value).items())
+
+    def has(self, *path: str) -> bool:
+        return self._parameter(path) is not None
+
+    def get(self, *path: str) -> Any:
+        value = self._parameter(path)
+        return None if value is None else _read(value)
+
+    def set(self, path: Path, value: object) -> None:
+        """None removes the parameter, and with it an object that has nothing else."""
+        self.touched.append(self._parameter_fingerprint(path, self._parameter(path) or b""))
+        name = path[0]
+        if len(path) > 1:
+            members: Json = {**_members(self._fields[name]), path[1]: value}
+            if value is None:
+                del members[path[1]]
+            value = members or None
         if value is None:
-            del self._fields[name]
+            self._fields.pop(name, None)
+        else:
+            self._fields[name] = Raw(msgspec.json.encode(value))
 
-    def drop_field(self, name: str) -> None:
-        self.touched.append(self._field_fingerprint(name))
-        del self._fields[name]
+    def _parameter(self, path: Path) -> Raw | None:
+        value = self._fields.get(path[0])
+        if not isinstance(value, Raw):
+            return None
+        return _members(value).get(path[1]) if len(path) > 1 else value
+
+    # The whole.
 
     def rewrite_json(self, rewrite: Callable[[Piece], tuple[Bytes, int]], fields: Iterable[str]) -> int:
         """Pass every item and these fields through `rewrite`, which says how many changes it made."""
         total = 0
         for position in range(len(self)):
-            rewritten, changes = rewrite(self._pieces[position])
+            rewritten, changes = rewrite(self._items[position])
             if changes:
                 self._replace(position, rewritten)
                 total += changes
         for name in fields:
-            if isinstance(self._fields.get(name), Raw):
-                rewritten, changes = rewrite(self._fields[name])
-                if changes:
-                    self.touched.append(self._field_fingerprint(name))
-                    self._fields[name] = Raw(rewritten)
-                    total += changes
+            value = self._parameter((name,)) or b""
+            rewritten, changes = rewrite(value)
+            if changes:
+                self.touched.append(self._parameter_fingerprint((name,), value))
+                self._fields[name] = Raw(rewritten)
+                total += changes
         return total
 
-    def field_names(self) -> list[str]:
-        return list(self._fields)
-
     def fingerprint(self, position: int) -> Fingerprint:
-        piece = self._pieces[position]
-        return len(piece), hashlib.sha256(piece).digest()
+        return _fingerprint(self._items[position])
 
     def fingerprints(self, is_wanted: Callable[[int], bool]) -> Iterator[tuple[int, Fingerprint]]:
-        """The position and fingerprint of each piece whose size is wanted. A field's position is -1."""
-        for name, value in self._fields.items():
-            if isinstance(value, Raw) and is_wanted(len(value)):
-                yield -1, self._field_fingerprint(name)
-        yield from ((at, self.fingerprint(at)) for at, piece in enumerate(self._pieces) if is_wanted(len(piece)))
+        """The position and fingerprint of each piece whose size is wanted."""
+        parameters: dict[Path, Piece] = {("instructions",): b""}  # some servers refuse its absence
+        parameters.update(self.parameters())
+        for path, value in parameters.items():
+            if is_wanted(len(value)):
+                yield NOT_AN_ITEM, self._parameter_fingerprint(path, value)
+        for tool in self._tools():
+            if is_wanted(len(tool)):
+                yield NOT_AN_ITEM, _fingerprint(tool)
+        for position, item in enumerate(self._items):
+            if is_wanted(len(item)):
+                yield position, _fingerprint(item)
 
     def prefixes(self) -> Iterator[Fingerprint]:
         """A fingerprint of the first item, of the first two, and so on. A later turn of a session shares them."""
-        given = self._fields.get("input")
-        size, digest = 0, hashlib.sha256(b"prefix")
-        for piece in [given] if isinstance(given, Raw) else self._pieces:
+        text_input = self._parameter(("input",))
+        size = 0
+        digest = hashlib.sha256(encode([self.get("previous_response_id"), self.request.conversation_id]))
+        for piece in [text_input] if text_input else self._items:
+            size += len(piece)
             digest.update(piece)
-            yield (size := size + len(piece)), digest.digest()
+            yield size, digest.digest()
 
     def digest(self) -> Fingerprint:
-        """The last of these, which covers all the items."""
+        """The last of the prefixes, which covers all the items."""
         return max(self.prefixes(), default=(0, b""))
 
     def size(self) -> int:
-        return sum(map(len, self._pieces)) + sum(
-            len(value) for value in self._fields.values() if isinstance(value, Raw)
-        )
+        fields = (value for value in self._fields.values() if isinstance(value, Raw))
+        return sum(map(len, self._items)) + sum(map(len, fields))
 
     def write(self) -> Bytes:
         """The body. This uses the history up."""
@@ -183,20 +253,33 @@ class History:
         return write_body(self._fields)
 
     def _replace(self, position: int, piece: Piece) -> None:
-        if self._pieces[position] is not _DROPPED:
+        if self._items[position] is not _DROPPED:
             self.touched.append(self.fingerprint(position))
-            self._pieces[position] = piece
+            self._items[position] = piece
 
-    def _field_fingerprint(self, name: str) -> Fingerprint:
-        # Whether `temperature` is taken depends on the reasoning effort, and on the model that a stored prompt names.
-        digest = hashlib.sha256(encode([name, self.field("reasoning"), as_object(self.field("prompt")).get("version")]))
-        digest.update(self._fields[name])
-        return len(self._fields[name]), digest.digest()
+    def _parameter_fingerprint(self, path: Path, value: Piece) -> Fingerprint:
+        # What is taken depends on the model, which a stored prompt may name. Sampling also depends on the reasoning.
+        prompt_version = as_object(self.get("prompt")).get("version")
+        reasoning = self.get("reasoning") if path in _SAMPLING else None
+        digest = hashlib.sha256(encode([path, prompt_version, reasoning]))
+        digest.update(value)
+        return len(value), digest.digest()
 
 
 def positions(found: Iterable[int]) -> Sequence[int]:
-    """A fifth of the size of a list."""
+    """Like `list`, in a fifth of the memory."""
     return array("L", found)
+
+
+def _fingerprint(piece: Piece) -> Fingerprint:
+    return len(piece), hashlib.sha256(piece).digest()
+
+
+def _members(value: Raw) -> dict[str, Raw]:
+    """Of an object. Any other value has none."""
+    if opening_of(value) != "{":
+        return {}
+    return _read_object(value) or {}
 
 
 def _read(piece: Piece, depth: int = 0) -> Any:

@@ -48,3 +48,9 @@ def answered_key(item: Json) -> str:
     if type_of(item) == "local_shell_call_output":
         return as_text(item.get("call_id") or item.get("id"))  # the Python SDK's type has only `id`
     return as_text(item.get("call_id") or item.get("approval_request_id"))
+
+
+def call_type_of(item: Json) -> str:
+    """The item's type or, for an output, the type of the call that it answers."""
+    kind = type_of(item)
+    return next((name for name, call_type in CALL_TYPES.items() if call_type.output_type == kind), kind)

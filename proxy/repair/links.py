@@ -35,8 +35,8 @@ def map_ids(history: History, real_by_shown: Mapping[str, str]) -> bool:
         item["id"] = real_by_shown.get(as_text(item.get("id"))) if is_reference(item) else None
         return bool(item["id"])
 
-    if parent := real_by_shown.get(as_text(history.field("previous_response_id"))):
-        history.set_field("previous_response_id", parent)
+    if parent := real_by_shown.get(as_text(history.get("previous_response_id"))):
+        history.set(("previous_response_id",), parent)
     return bool(history.edit_each(rename) or parent)
 
 

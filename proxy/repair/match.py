@@ -55,6 +55,12 @@ class Match:
     """How often this rule has already fired in this turn."""
     is_repeated: bool
     """Whether upstream has already sent this very error in this turn."""
+    may_drop: tuple[str, ...] = ()
+
+    def is_allowed(self, *names: str) -> bool:
+        """Whether MAY_DROP has any of these names."""
+        allowed = {name.lower() for name in self.may_drop}
+        return any(name.lower() in allowed for name in names)
 
     @cached_property
     def named(self) -> Sequence[int]:
@@ -64,7 +70,9 @@ class Match:
             kind = type_of(self.history.at(namesakes[0])) if namesakes else ""
             return [position for position in namesakes if type_of(self.history.at(position)) == kind]
         position = self.error.position
-        return [] if position is None or position >= len(self.history) else [position]
+        if position is None or position >= len(self.history):
+            return []
+        return [position]
 
     @cached_property
     def item(self) -> Json:

@@ -2,11 +2,13 @@
 
 import binascii
 import re
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from enum import IntEnum
 from functools import cached_property
-from itertools import chain, islice
+from urllib.parse import parse_qsl
 
 from proxy.repair import text, wording
 from proxy.repair.history import History
@@ -21,7 +23,6 @@ _LONGEST_ADDRESS = 8192
 _TRANSIENT = re.compile(r"time(?:d )?out", re.IGNORECASE)
 _ABOUT_IMAGES = re.compile(r"image|screenshot", re.IGNORECASE)
 _ADDRESS = re.compile(r"""\b(?:\w{2,8}://|file[-_])[^\s'"`<>\]]*[^\s'"`<>\].,:;)]""")
-_ORIGIN = re.compile(r"\w+://[^/?]*|data:[^;,]*|file[-_]|")
 _DATA = re.compile(rb"(?:data:([^;,]*)[^,]*,)?([A-Za-z0-9+/\r\n]*+)={0,2}\s*")
 # How each format that models read begins, and what a whole file has near its end.
 _IMAGE_FORMATS = {b"\x89PNG": b"IEND", b"\xff\xd8\xff": b"\xff\xd9", b"GIF8": b";", b"RIFF": b""}
@@ -29,17 +30,17 @@ _NEVER_READ = re.compile(
     r"\.(?:svg|bmp|tiff?|heic|heif|avif|ico)$|^data:(?:video/|audio/|application/(?:octet-stream|zip))", re.IGNORECASE
 )
 _SAMPLED_CHARACTERS = 4096
-_NAMED_ONE_BY_ONE = 8
+_EARLIEST_EXPIRY = 1_000_000_000  # a smaller number is a lifetime, and no date
 
 
-class _Damage(IntEnum):
+class Damage(IntEnum):
     NONE = 0
     LIKELY = 1
     CERTAIN = 2
 
 
 @dataclass
-class _Media:
+class Media:
     position: int
     index: int
     part: Json
@@ -66,23 +67,39 @@ class _Media:
     def is_link(self) -> bool:
         return self.address.lower().startswith(("http://", "https://"))
 
-    @property
-    def origin(self) -> str:
-        found = _ORIGIN.match(self.address)
-        return found[0] if found else ""
+    @cached_property
+    def damage(self) -> Damage:
+        is_opaque = self.part.get("file_id") or self.part["type"] in ("input_audio", "input_video", "file")
+        if is_opaque:
+            return Damage.NONE
+        if self.is_link and _has_expired(self.address):
+            return Damage.CERTAIN
+        if not self.is_link and (in_data := _damage_in_data(text.as_utf8(self.source), self.is_image)):
+            return in_data
+        return Damage.LIKELY if _NEVER_READ.search(self.address.partition("?")[0]) else Damage.NONE
 
-    @property
-    def damage(self) -> _Damage:
-        if self.part.get("file_id") or self.part["type"] in ("input_audio", "input_video", "file"):
-            return _Damage.NONE
-        found = _Damage.NONE if self.is_link else _damage_in_data(text.as_utf8(self.source), self.is_image)
-        return found or _Damage(bool(_NEVER_READ.search(self.address.partition("?")[0])))
+
+def _has_expired(link: str) -> bool:
+    """A signed link says when it ends: in seconds since 1970, as a date, or as a start and a lifetime."""
+    query = {name.lower(): value for name, value in parse_qsl(link.partition("?")[2])}
+    start = query.get("x-amz-date") or query.get("x-goog-date")
+    lifetime = query.get("x-amz-expires") or query.get("x-goog-expires")
+    try:
+        if start and lifetime:
+            end = datetime.fromisoformat(start).timestamp() + int(lifetime)
+        elif "se" in query and "sig" in query:
+            end = datetime.fromisoformat(query["se"]).timestamp()
+        else:
+            end = int(query.get("expires", ""))
+    except (ValueError, OverflowError):
+        return False
+    return _EARLIEST_EXPIRY < end < time.time()
 
 
-def _damage_in_data(source: bytearray, is_image: bool) -> _Damage:
+def _damage_in_data(source: bytearray, is_image: bool) -> Damage:
     found = _DATA.fullmatch(source)
     if not found or found.start(2) == found.end(2):
-        return _Damage.CERTAIN
+        return Damage.CERTAIN
     mime, (start, end) = found[1] or b"", found.span(2)
     breaks = source.count(b"\n", start, end) + source.count(b"\r", start, end)
     size = end - start - breaks
@@ -92,25 +109,27 @@ def _damage_in_data(source: bytearray, is_image: bool) -> _Damage:
         first = binascii.a2b_base64(opening[: len(opening) // 4 * 4] if size > len(opening) else opening + b"==")
         last = binascii.a2b_base64(ending[(len(ending) - size) % 4 :] + b"==")
     except binascii.Error:
-        return _Damage.CERTAIN
+        return Damage.CERTAIN
     if is_image:
         marks = [mark for magic, mark in _IMAGE_FORMATS.items() if first.startswith(magic)]
-        return _Damage(marks[0] not in last) if marks and mime.startswith(b"image/") else _Damage.CERTAIN
+        return Damage(marks[0] not in last) if marks and mime.startswith(b"image/") else Damage.CERTAIN
     if mime == b"application/pdf":
-        return _Damage(b"%%EOF" not in last) if b"%PDF" in first else _Damage.CERTAIN
-    return _Damage(not mime)
+        return Damage(b"%%EOF" not in last) if b"%PDF" in first else Damage.CERTAIN
+    return Damage(not mime)
 
 
 def _parts_in(item: Json) -> list[object]:
     parts = item.get("content" if type_of(item) == "message" else "output")
-    return parts if isinstance(parts, list) else [parts] if type_of(item) == "computer_call_output" else []
+    if isinstance(parts, list):
+        return parts
+    return [parts] if type_of(item) == "computer_call_output" else []
 
 
-def _media_in(history: History) -> Iterator[_Media]:
+def media_in(history: History) -> Iterator[Media]:
     for position, item in enumerate(history):
         for index, part in enumerate(_parts_in(item)):
             if isinstance(part, dict) and as_text(part.get("type")) in _MEDIA_TYPES:
-                yield _Media(position, index, part, is_newest(history, position, item))
+                yield Media(position, index, part, is_newest(history, position, item))
 
 
 def is_newest(history: History, position: int, item: Json) -> bool:
@@ -129,8 +148,8 @@ def pick_in_item(match: Match) -> Targets:
     return {} if _names_a_part(match) else _widened(match, _media_of_named_item(match))
 
 
-def _media_of_named_item(match: Match) -> list[_Media]:
-    return [media for media in _media_in(match.history) if media.position in match.named]
+def _media_of_named_item(match: Match) -> list[Media]:
+    return [media for media in media_in(match.history) if media.position in match.named]
 
 
 def _names_a_part(match: Match) -> bool:
@@ -139,19 +158,18 @@ def _names_a_part(match: Match) -> bool:
 
 def pick_by_address(match: Match) -> Targets:
     stated = set(_ADDRESS.findall(match.error.text))
-
-    def is_stated(media: _Media) -> bool:
-        return media.address in stated or media.address.partition("?")[0] in stated
-
-    exact = [media for media in _media_in(match.history) if media.address in stated] if stated else []
-    return _widened(match, exact or (list(filter(is_stated, _media_in(match.history))) if stated else []))
+    if not stated:
+        return {}
+    exact = [media for media in media_in(match.history) if media.address in stated]
+    without_query = (media for media in media_in(match.history) if media.address.partition("?")[0] in stated)
+    return _widened(match, exact or list(without_query))
 
 
 def pick_only_link(match: Match) -> Targets:
     """A download failed, and upstream does not say which. If it had but one to make, that is the one."""
     if "download" not in match.error.words.lower() or "://" in match.error.text or match.history.request.chained:
         return {}
-    links = [media for media in _media_in(match.history) if media.is_link]
+    links = [media for media in media_in(match.history) if media.is_link]
     return _widened(match, links) if len({media.address for media in links}) == 1 else {}
 
 
@@ -161,71 +179,31 @@ def pick_by_content(match: Match) -> Targets:
     if _TRANSIENT.search(words) or _names_a_part(match):
         return {}
     about_images = bool(_ABOUT_IMAGES.search(words))
-    damages = {
-        (media.position, media.index, media.is_newest): media.damage
-        for media in _media_in(history)
-        if media.is_image == about_images or "download" in words
-    }
-    worst = max(damages.values(), default=_Damage.NONE)
-    chosen = [place for place, damage in damages.items() if damage and damage == worst]
-    return {} if any(newest for *_, newest in chosen) else _as_targets(chosen)
+    suspects = [media for media in media_in(history) if media.is_image == about_images or "download" in words]
+    worst = max((media.damage for media in suspects), default=Damage.NONE)
+    chosen = [media for media in suspects if media.damage and media.damage == worst]
+    return {} if any(media.is_newest for media in chosen) else as_targets(chosen)
 
 
-def _widened(match: Match, named: list[_Media]) -> Targets:
+def _widened(match: Match, named: list[Media]) -> Targets:
+    """Those that upstream names, and others that show the same damage. One that looks good is never guessed at."""
     if not named or _TRANSIENT.search(match.error.words) or any(media.is_newest for media in named):
         return {}
-    first, damage = named[0], named[0].damage
+    first = named[0]
 
-    def is_as_bad(media: _Media) -> bool:
+    def is_as_bad(media: Media) -> bool:
         if any(media.source == each.source for each in named if media.address == each.address):
             return True
-        return bool(damage) and media.is_image == first.is_image and media.damage >= damage
+        return bool(first.damage) and media.is_image == first.is_image and media.damage >= first.damage
 
-    chosen = chain(filter(is_as_bad, _media_in(match.history)), () if damage else _likely_to_follow(first, match))
-    return _as_targets(sorted({(media.position, media.index, False) for media in chosen if not media.is_newest}))
-
-
-def _likely_to_follow(named: _Media, match: Match) -> list[_Media]:
-    """Links expire oldest first, so a long run of errors takes ever more of the next ones, but never the later half."""
-    if match.firings < _NAMED_ONE_BY_ONE:
-        return []
-    # Upstream names the first that it cannot read, so those before it are good.
-    later = [
-        media
-        for media in _media_in(match.history)
-        if (media.position, media.index) > (named.position, named.index)
-        if media.is_image == named.is_image and media.origin.startswith("data:") == named.origin.startswith("data:")
-    ]
-    alike = [media for media in later if media.origin == named.origin] or later
-    return alike[: min(_NAMED_ONE_BY_ONE << (match.firings - _NAMED_ONE_BY_ONE), len(alike) // 2)]
+    return as_targets(media for media in media_in(match.history) if not media.is_newest and is_as_bad(media))
 
 
-def count_older_images(history: History) -> int:
-    return sum(media.is_image and not media.is_newest for media in _media_in(history))
-
-
-def blames_newest_image(history: History, position: int | None) -> bool:
-    """Whether an error about an image, at this position or at none, is about one in the newest message."""
-    newest = [media for media in _media_in(history) if media.is_image and media.is_newest]
-    if not newest or position is not None:
-        return any(media.position == position for media in newest)
-    return any(media.damage for media in newest) or not count_older_images(history)
-
-
-def drop_oldest_images(history: History, *, count: int) -> int:
-    images = ((media.position, media.index, False) for media in _media_in(history) if media.is_image)
-    return replace(history, _as_targets(islice(images, count)))
-
-
-def drop_files(history: History) -> int:
-    files = ((media.position, media.index, False) for media in _media_in(history) if not media.is_image)
-    return replace(history, _as_targets(files))
-
-
-def _as_targets(places: Iterable[tuple[int, int, bool]]) -> Targets:
+def as_targets(chosen: Iterable[Media]) -> Targets:
+    """For each item, the indexes of its parts."""
     targets: Targets = {}
-    for position, index, _ in places:
-        targets[position] = (*targets.get(position, ()), index)
+    for media in chosen:
+        targets[media.position] = (*targets.get(media.position, ()), media.index)
     return targets
 
 

@@ -126,7 +126,17 @@ def quote_picked(history: History, targets: Targets) -> int:
             calls.add((key_of(item), CALL_TYPES[type_of(item)].output_type))
         elif position in targets and (answered_key(item), type_of(item)) not in calls:
             strays.append(position)
-    return quote_outputs(history, strays)
+    return quote_orphans(history, strays)
+
+
+def quote_orphans(history: History, outputs: Sequence[int]) -> int:
+    """An output that the proxy itself added says nothing once its call is gone, so it is only taken out."""
+    for position in outputs:
+        if wording.is_failed_output(history.at(position)):
+            history.drop(position)
+        else:
+            quote_outputs(history, [position])
+    return len(outputs)
 
 
 def quote_outputs(history: History, outputs: Sequence[int]) -> int:
@@ -161,7 +171,7 @@ def tools_as_text(history: History, _: Defect | None = None) -> int:
     return quoted + quote_outputs(history, orphan_outputs(history))
 
 
-def empty_broken_arguments(history: History, _: Defect) -> int:
+def empty_broken_arguments(history: History, _: Defect | None = None) -> int:
     def empty(item: Json) -> bool:
         is_broken = _has_broken_arguments(item)
         item["arguments"] = "{}"

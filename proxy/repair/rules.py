@@ -7,11 +7,12 @@ see, where it is named, and more widely as upstream names more.
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
-from proxy.repair import call_ids, characters, fields, hosted, links, media, order, pairs, parts
+from proxy.repair import call_ids, characters, fields, hosted, links, media, order, pairs, parameters, parts, tools
 from proxy.repair.errors import ErrorKind, ParsedError
 from proxy.repair.history import History
-from proxy.repair.match import Defect, Match, Targets
+from proxy.repair.match import Match, Targets
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +23,6 @@ class _Rule:
     field: str | None = None
     """Set on a rule for one field of an item."""
     needs_place: bool = False
-    statuses: tuple[int, ...] | None = None
 
     @property
     def expires(self) -> bool:
@@ -30,19 +30,22 @@ class _Rule:
         return self.kind is not ErrorKind.UNDECRYPTABLE
 
     def matches(self, error: ParsedError) -> bool:
-        is_unmistakable = self.kind.is_unmistakable or bool(self.field and error.path)
-        return (
-            self.kind in error.kinds
-            and (is_unmistakable or error.may_be_damage)
-            and (not self.statuses or error.status in self.statuses)
-            and (not self.needs_place or error.position is not None)
-            and (not self.field or error.names_field(self.field))
-        )
+        if self.kind not in error.kinds:
+            return False
+        if self.needs_place and error.position is None:
+            return False
+        if self.field and not error.names_field(self.field):
+            return False
+        is_at_the_field = bool(self.field and error.path)
+        return error.may_be_damage or self.kind.is_unmistakable or is_at_the_field
 
 
 @dataclass(frozen=True, eq=False)
 class GlobalRule(_Rule):
-    apply: Callable[[History, Defect], int]
+    apply: Callable[[History, Any], int]
+    """It gets what `read` has found, and counts its repairs."""
+    read: Callable[[Match], object] = Match.defect
+    """What is wrong, in terms that can be cached. None if the error is not for this rule after all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +62,16 @@ class TargetedRule(_Rule):
 Rule = GlobalRule | TargetedRule
 
 RULES: tuple[Rule, ...] = (
+    # Parameters.
+    GlobalRule("bad_parameter", ErrorKind.ANYTHING, parameters.apply, parameters.substitute),
+    GlobalRule("unsupported_parameter", ErrorKind.ANYTHING, parameters.apply, parameters.drop_hint),
+    GlobalRule("dropped_parameter", ErrorKind.ANYTHING, parameters.apply, parameters.drop_by_leave),
+    # Tools.
+    GlobalRule("bad_tool", ErrorKind.ANYTHING, tools.move_constraints, tools.find_lookarounds),
+    GlobalRule("bad_tool", ErrorKind.ANYTHING, tools.move_constraints, tools.find_constraints),
+    GlobalRule("bad_tool", ErrorKind.ANYTHING, tools.respell, tools.find_respelling),
+    GlobalRule("dropped_parameter", ErrorKind.ANYTHING, tools.drop_strict, tools.find_strict_tools),
+    GlobalRule("dropped_tool", ErrorKind.ANYTHING, tools.drop_tools, tools.find_droppable_tools),
     # Calls and outputs.
     TargetedRule("orphan_call", ErrorKind.NO_OUTPUT, pairs.pick_unanswered_call, pairs.answer_picked),
     TargetedRule("orphan_call", ErrorKind.NO_APPROVAL, pairs.pick_unanswered_approvals, pairs.answer_picked),
@@ -87,7 +100,6 @@ RULES: tuple[Rule, ...] = (
     TargetedRule("expired_container", ErrorKind.EXPIRED_CONTAINER, hosted.pick_expired_calls, hosted.quote),
     GlobalRule("expired_container", ErrorKind.EXPIRED_CONTAINER, hosted.drop_container_citations),
     # Fields and parts.
-    GlobalRule("unsupported_parameter", ErrorKind.UNSUPPORTED_SAMPLING, fields.drop_parameter),
     GlobalRule("unknown_field", ErrorKind.UNKNOWN_FIELD, fields.drop_unknown),
     GlobalRule("bad_name", ErrorKind.ANYTHING, call_ids.rewrite_names, field="name", needs_place=True),
     GlobalRule("missing_field", ErrorKind.MISSING_FIELD, fields.add_missing),
@@ -111,5 +123,5 @@ RULES: tuple[Rule, ...] = (
     GlobalRule("tools_as_text", ErrorKind.UNDECLARED_TOOLS, pairs.tools_as_text),
     GlobalRule("cut_arguments", ErrorKind.BROKEN_ARGUMENTS, pairs.empty_broken_arguments),
     GlobalRule("bad_text", ErrorKind.UNPARSABLE_BODY, characters.replace_lone_surrogates),
-    GlobalRule("cut_arguments", ErrorKind.ANYTHING, pairs.empty_broken_arguments, statuses=(400, 422)),
+    GlobalRule("wrong_part", ErrorKind.INPUT_IS_NO_LIST, fields.input_as_list),
 )

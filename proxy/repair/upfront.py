@@ -47,7 +47,7 @@ def repair_up_front(history: History, *, tools_as_text: bool) -> None:
     # In this order no step makes work for an earlier one, so a repaired history needs no second repair.
     history.repairs["notice"] += _forget_notices(history)
     history.repairs["bad_name"] += call_ids.fill_names(history)
-    history.repairs["orphan_output"] += pairs.quote_outputs(history, pairs.orphan_outputs(history))
+    history.repairs["orphan_output"] += pairs.quote_orphans(history, pairs.orphan_outputs(history))
     history.repairs["orphan_call"] += pairs.answer(history, pairs.orphan_calls(history))
     history.settle()
     if tools_as_text:

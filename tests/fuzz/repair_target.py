@@ -47,6 +47,13 @@ REFUSALS = [
     "Failed to parse JSON.",
     "Bad arguments.",
     "Unsupported parameter: 'top_p'",
+    "max_tokens must be at most 4096",
+    "Invalid reasoning effort. Use 'low' or 'medium'.",
+    "Unsupported parameter: 'include[0]'",
+    "Instructions are required",
+    "Invalid schema for tools[0]: lookaround is not supported in a pattern.",
+    "Invalid schema for tools[0]: the root must be an object, with no anyOf at the top level.",
+    "Input must be a list",
     "invalid_prompt",
     "toolConfig must be defined",
 ]
@@ -138,19 +145,26 @@ def check_heal(pending, refusal):
     after, made = json.loads(pending.body), pending.repairs - repairs
     assert healed == (after != before) == bool(made)
     assert said_in(before) <= said_in(after) or ("duplicate_item" in made and pending.request.chained)
-    assert after.get("tools") == before.get("tools") or "control_tokens" in made
+    assert after.get("tools") == before.get("tools") or made.keys() & {"control_tokens", "bad_tool"}
 
 
 def check_simplifying(dice, body):
     cache = RepairCache()
     pending = PendingRequest(Request(body), cache=cache)
     said = {text for text in said_in(json.loads(pending.body)) if text.strip()}
-    for _ in range(dice.below(11)):
-        pending.simplify(ApiError.from_http(400, dice.pick(VAGUE_ERRORS)))
+    errors = [ApiError.from_http(400, dice.pick(VAGUE_ERRORS)) for _ in range(dice.below(11))]
+    for error in errors:
+        if not pending.simplify(error):
+            return
         left = json.dumps(json.loads(pending.body), ensure_ascii=False).replace("|", "¦").replace("\ud83d", "\ufffd")
         assert [text for text in said if json.dumps(text, ensure_ascii=False)[1:-1] not in left] == []
     pending.accepted()
-    assert json.loads(PendingRequest(Request(body), cache=cache).body) == json.loads(pending.body)
+    assert not PendingRequest(Request(body), cache=cache).simplified, "a plan was trusted before it was confirmed"
+    second = PendingRequest(Request(body), cache=cache)
+    if errors and second.heal(errors[0]) and second.simplified:
+        second.accepted()
+        assert json.loads(second.body) == json.loads(pending.body), "the second turn got another plan"
+        assert json.loads(PendingRequest(Request(body), cache=cache).body) == json.loads(pending.body)
 
 
 def has_look_alikes(request):
@@ -160,8 +174,11 @@ def has_look_alikes(request):
 
 def repair(data):
     dice = Dice(data)
-    tools = dice.pick([[], [{"type": "function", "description": f"\ud83d {TOKEN}"}]])
-    request = [{"input": history_from(dice), "top_p": 1, "tools": tools, "conversation": dice.pick([None, "c"])}]
+    schema = {"anyOf": [{"properties": {"a": {"pattern": "(?!a)"}}}, {"type": dice.pick(["null", "object"])}]}
+    tool = {"type": "function", "name": "a", "description": f"\ud83d {TOKEN}", "parameters": schema}
+    tools = dice.pick([[], [tool], [{"type": "function", "function": tool}]])
+    hints = {"top_p": 1, "max_output_tokens": 9999, "reasoning": {"effort": "high"}, "include": ["a"]}
+    request = [{"input": history_from(dice), "tools": tools, "conversation": dice.pick([None, "c"]), **hints}]
     if not dice.below(8):
         dice.damage(request)
     body, as_text, cache = json.dumps(request[0]).encode(), not dice.below(4), RepairCache()

@@ -2,7 +2,9 @@
 
 import base64
 import json
+import struct
 
+from proxy.repair.diagnosis import Cause
 from proxy.repair.pending import PendingRequest
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
@@ -14,18 +16,23 @@ SHAPES = {
     "gateway": lambda message: error_body(f"BadRequestError: {json.dumps(error_body(message), indent=2)}", "400"),
     "escaped": lambda message: {"error": json.dumps({"raw": json.dumps(message)}).replace("'", "\\u0027")},
 }
+RESENDS = 2
 PNG_BYTES = b"\x89PNG\r\n\x1a\n" + bytes(40) + b"IEND\xaeB`\x82"
 NOT_AN_IMAGE = "The image data you provided does not represent a valid image."
 
 
 class Healing:
-    def __init__(self, *history, cache=None, account=b"", **fields):
+    def __init__(self, *history, cache=None, account=b"", may_drop=(), **fields):
         body = json.dumps(request(*history, **fields)).encode()
-        self.pending = PendingRequest(Request(body), cache=cache, account=account)
+        self.pending = PendingRequest(Request(body), cache=cache, account=account, may_drop=may_drop)
+
+    @property
+    def body(self):
+        return json.loads(self.pending.body)
 
     @property
     def items(self):
-        return json.loads(self.pending.body)["input"]
+        return self.body["input"]
 
     def after(self, message, status=400, shape="openai", param=None):
         """The items once upstream has said this, or None if nothing was mended."""
@@ -33,16 +40,26 @@ class Healing:
         return self.items if self.pending.heal(ApiError.from_http(status, json.dumps(body).encode())) else None
 
     def goes_on(self, rule):
-        """Whether the request gets past `rule`, which refuses a body with a message, or with a status and one."""
-        self.sent = []
-        while True:
-            self.sent.append(body := json.loads(self.pending.body))
-            if not (answer := rule(body)):
-                self.pending.accepted()
-                return True
+        """Whether the request gets past `rule`, which refuses a body with a message, or with a status and one.
+
+        This decides as a turn does. `sent` lists the bodies, without the unchanged resends, which `resends` counts.
+        """
+        self.sent = [self.body]
+        self.resends = 0
+        while answer := rule(self.body):
             error = api_error(answer)
-            if not (self.pending.heal(error) or self.pending.simplify(error)):
-                return False
+            self.diagnosis = self.pending.diagnose(error)
+            if not self.pending.heal(error):
+                may_pass = self.diagnosis.cause is not Cause.LASTING
+                if may_pass and self.resends < RESENDS:
+                    self.resends += 1
+                    continue
+                if not (may_pass and self.pending.simplify(error)):
+                    self.pending.give_up()
+                    return False
+            self.sent.append(self.body)
+        self.pending.accepted()
+        return True
 
     def uploads_until_accepted(self, refuse):
         """`refuse` gives upstream's words for the first fault in the items. None if the refusal is passed on."""
@@ -58,6 +75,25 @@ class Healing:
 def api_error(answer):
     status, body = (400, answer) if isinstance(answer, str) else answer
     return ApiError.from_http(status, json.dumps(error_body(body) if isinstance(body, str) else body).encode())
+
+
+def refuses(fault, answer="Invalid input"):
+    """An upstream that gives this answer if any item has the fault."""
+    return lambda body: any(map(fault, body["input"])) and answer
+
+
+def has(**fields):
+    return lambda item: fields.items() <= item.items()
+
+
+def either(*rules):
+    return lambda body: next(filter(None, (rule(body) for rule in rules)), None)
+
+
+def mended(history, rule, **options):
+    healing = Healing(*history, **options)
+    assert healing.goes_on(rule)
+    return healing
 
 
 def first(complain):
@@ -91,8 +127,8 @@ def words(text, kind="input_text"):
 
 
 def quoted(item):
-    """What a quote holds after its preface."""
-    return item["content"].partition("\n")[2]
+    """What a quote holds between its two marks."""
+    return item["content"].partition("\n")[2].rpartition("\n")[0]
 
 
 def data_url(data, mime="image/png"):
@@ -101,6 +137,10 @@ def data_url(data, mime="image/png"):
 
 def image(source=PNG_BYTES):
     return {"type": "input_image", "image_url": source if isinstance(source, str) else data_url(source)}
+
+
+def png(width, height=8):
+    return image(PNG_BYTES[:16] + struct.pack(">II", width, height) + PNG_BYTES[24:])
 
 
 def stranded(item):

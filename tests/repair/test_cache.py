@@ -6,7 +6,7 @@ from types import FunctionType, ModuleType
 
 import pytest
 
-from proxy.repair import pending
+from proxy.repair import draft
 from proxy.repair.cache import TTL_SECONDS, RepairCache
 from tests.repair.healing import (
     NOT_AN_IMAGE,
@@ -164,7 +164,7 @@ def test_the_least_recently_used_is_forgotten():
 
 def test_a_key_with_nothing_remembered_does_not_have_its_body_split(monkeypatch):
     cache, _ = learn([R], undecryptable(R), cache=RepairCache())
-    monkeypatch.delattr(pending, "read_body")
+    monkeypatch.delattr(draft, "read_body")
     assert not Healing(*good_turn(), cache=cache, account=b"another").pending.changed
 
 
@@ -204,7 +204,7 @@ def test_threads_can_share_it():
 
 
 def test_an_open_async_call_does_not_have_the_body_split(monkeypatch):
-    monkeypatch.delattr(pending, "read_body")
+    monkeypatch.delattr(draft, "read_body")
     assert not Healing(*good_turn(), call(**{"async": True})).pending.changed
 
 

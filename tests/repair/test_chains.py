@@ -70,3 +70,17 @@ def test_the_whole_chain_gets_up_front_and_remembered_repairs():
     healing.pending.prepend(joined([thought, answer, answered, call()]), "")
     assert healing.items[0] == no_id(answer)
     assert healing.pending.repairs == {"orphan_call": 2, "bad_encrypted_content": 1}
+
+
+def test_an_output_that_the_proxy_added_is_not_quoted_when_the_replayed_chain_lacks_its_call():
+    earlier = [ask(), say()]
+    healing = Healing(ask("Go on."), previous_response_id="resp_1")
+    assert healing.after("No tool output found for function call call_unseen.")
+    healing.pending.prepend(joined(earlier), "")
+    assert healing.items == [*earlier, ask("Go on.")]
+
+
+def test_the_request_as_sent_has_the_tools_that_the_chain_declares():
+    pending = Healing(ask(), previous_response_id="resp_1").pending
+    pending.prepend(joined([{"type": "additional_tools", "tools": [{"type": "mcp"}]}]), "")
+    assert pending.request.has_effects

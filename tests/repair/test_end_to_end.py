@@ -29,17 +29,19 @@ def test_a_healed_session_costs_one_request_a_turn_with_the_same_prefix(proxy, u
     assert upstream.received[3].json["input"][: len(history)] == upstream.received[2].json["input"]
 
 
-def test_a_server_that_takes_only_plain_items_answers_and_the_next_turn_costs_one_request(proxy, upstream):
+def test_a_server_that_takes_only_plain_items_answers_and_the_third_turn_costs_one_request(proxy, upstream):
     def answer(received):
         is_plain = all(item["type"] != "custom_tool_call" for item in received.json["input"])
         return upstream.answer_like_openai(received) if is_plain else plain(error_body("Invalid input"), 400)
 
     upstream.answer = answer
-    upstream.will_send(stream(say()), stream(say()))
+    upstream.will_send(stream(say()), stream(say()), stream(say()))
     history = [*good_turn(), ask(), patch := custom_call(), result(patch), ask()]
     assert proxy.turn(*history).text == TEXT
+    said = say()
+    assert proxy.turn(*history, said, ask()).text == TEXT
     spent = len(upstream.received)
-    again = proxy.turn(*history, say(), ask())
+    again = proxy.turn(*history, said, ask(), say(), ask())
     assert len(upstream.received) == spent + 1
     assert again.told("repairs") == "simplified=1"
     assert "quote_items" in again.record["simplified"]

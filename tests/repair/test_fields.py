@@ -221,7 +221,7 @@ def test_long_text_in_a_part_or_in_a_quoted_output_is_cut_too():
     assert len(cut["text"]) < 250
     assert kept == image()
     (quote,) = Healing(result(C, parts)).after(too_long("input[0].content[1].text", 500))
-    assert quote["content"][1:] == [cut, kept]
+    assert quote["content"][1:-1] == [cut, kept]
 
 
 def test_long_arguments_give_way_to_a_note():
@@ -278,7 +278,7 @@ def test_an_unfit_hosted_call_is_quoted_and_then_all_of_its_type():
     assert healing.after("Invalid 'input[0].prompt'.")[1:] == [*drawn[1:], SEARCH]
     items = healing.after("Invalid 'input[1].prompt'.")
     assert json.dumps(items).count("a cat") == 3
-    assert "AAAA" not in json.dumps(items)
+    assert json.dumps(items).count("data:image/png;base64,AAAA") == 3
     assert items[3] == SEARCH
 
 

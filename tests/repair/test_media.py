@@ -1,6 +1,7 @@
 import pytest
 
-from proxy.repair import wording
+from proxy.repair import mender, wording
+from proxy.repair.cache import RepairCache
 from tests.repair.healing import NOT_AN_IMAGE, PNG_BYTES, Healing, data_url, first, image, words
 from tests.support.script import ask, call, result, say
 
@@ -116,43 +117,38 @@ def test_a_broken_screenshot_becomes_a_blank_one(message):
 
 def dead_link(item, at):
     links = [part.get("image_url", "") for part in item["content"] if isinstance(part, dict)]
-    return next((f"Error while downloading {link}." for link in links if "dead" in link), None)
+    return next((f"Error while downloading {link}. Status: 403." for link in links if "dead" in link), None)
 
 
-def shown(host, name, count):
-    return [ask([image(f"https://{host or n}.test/{name}{n}")]) for n in range(count)]
+def shown(name, count, query=""):
+    return [ask([image(f"https://a.test/{name}{n}?{query}&v=1")]) for n in range(count)]
 
 
-@pytest.mark.parametrize("dead", [1, 3, 8])
-def test_a_few_dead_links_cost_no_good_one(dead):
-    good = shown("a", "good", 5)
-    healing = Healing(*shown("a", "dead", dead), *good, ask())
+@pytest.mark.parametrize("dead", [1, 9, 40])
+def test_dead_links_cost_no_good_one(dead):
+    good = shown("good", 20)
+    healing = Healing(*shown("dead", dead), *good, ask())
     assert healing.uploads_until_accepted(first(dead_link)) == dead + 1
     assert healing.items[dead:-1] == good
 
 
-@pytest.mark.parametrize("host", ["a", None])
-def test_hundreds_of_dead_links_are_healed_in_one_turn_and_the_latest_link_stays(host):
-    early, spared = ask([image("https://a.test/early")]), ask([GOOD, LINK])
-    healing = Healing(early, *shown(host, "dead", 300), spared, ask())
-    assert healing.uploads_until_accepted(first(dead_link)) <= 22
-    assert healing.items[0] == early
-    assert healing.items[-2] == spared
+def test_more_dead_links_than_rounds_are_finished_by_the_next_try(monkeypatch):
+    monkeypatch.setattr(mender, "MAX_MEDIA_ROUNDS", 4)
+    cache, history = RepairCache(), [*shown("dead", 6), ask()]
+    assert Healing(*history, cache=cache).uploads_until_accepted(first(dead_link)) is None
+    assert Healing(*history, cache=cache).uploads_until_accepted(first(dead_link)) == 3
 
 
-@pytest.mark.parametrize("dead", [9, 12, 19, 40])
-def test_many_dead_links_cost_fewer_good_ones_than_their_number(dead):
-    good = shown("a", "good", 100)
-    healing = Healing(*shown("a", "dead", dead), *good, ask())
-    healing.uploads_until_accepted(first(dead_link))
-    assert 0 < sum(each not in healing.items for each in good) < dead
-
-
-def test_many_dead_links_spare_those_of_another_host():
-    good = shown("b", "good", 5)
-    healing = Healing(*shown("a", "dead", 6), *shown("a", "dead-too", 6), *good, *shown("a", "dead-last", 6), ask())
-    healing.uploads_until_accepted(first(dead_link))
-    assert healing.items[12:17] == good
+@pytest.mark.parametrize(
+    "signature",
+    ["Expires={year}000000", "X-Amz-Date={year}0101T000000Z&X-Amz-Expires=600", "sig=a&se={year}-01-01T00%3A00%3A00Z"],
+)
+def test_links_that_say_they_have_expired_go_together(signature):
+    past, future = ("1700", "9000") if signature.startswith("Expires") else ("2020", "2200")
+    good = shown("good", 3, signature.format(year=future))
+    healing = Healing(*shown("dead", 300, signature.format(year=past)), *good, ask())
+    assert healing.uploads_until_accepted(first(dead_link)) == 2
+    assert healing.items[300:-1] == good
 
 
 def test_a_broken_image_does_not_widen_to_files():

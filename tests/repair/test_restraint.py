@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from proxy.repair.cache import RepairCache
 from proxy.repair.pending import PendingRequest
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
@@ -42,14 +41,6 @@ def test_an_input_that_says_nothing_becomes_no_message(given):
     assert json.loads(pending.body)["input"] == [HOOK]
 
 
-def test_a_parameter_is_remembered_with_its_value():
-    cache = RepairCache()
-    refused = Healing(cache=cache, top_p=1)
-    refused.after("Unsupported parameter: 'top_p'")
-    refused.pending.accepted()
-    assert [Healing(cache=cache, top_p=value).pending.changed for value in (1, 2)] == [True, False]
-
-
 def test_ids_are_not_hashed_to_a_length_at_which_they_could_collide():
     assert Healing(C, result(C)).after(too_long("input[0].call_id", 4)) is None
 
@@ -65,7 +56,7 @@ def test_a_cut_custom_call_gets_no_arguments():
 
 def test_only_a_function_call_has_its_broken_arguments_emptied():
     hosted, broken = {"type": "mcp_call", "id": "mcp_1", "arguments": "{"}, call("{")
-    items = Healing(hosted, broken, result(broken)).after("The request is not valid.")
+    items = Healing(hosted, broken, result(broken)).after("The arguments are not valid.")
     assert [item.get("arguments") for item in items] == ["{", "{}", None]
 
 

@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from proxy.record.story import REPAIRS
-from proxy.repair.pending import MAX_HEAL_ROUNDS, PendingRequest
+from proxy.record.words import REPAIRS, SIMPLIFICATIONS
+from proxy.repair.mender import MAX_HEAL_ROUNDS
+from proxy.repair.pending import PendingRequest
 from proxy.repair.rules import RULES
-from proxy.repair.simplify.steps import STEPS
+from proxy.repair.simplify import steps
 from proxy.wire.errors import ApiError
 from proxy.wire.request import Request
 from tests.repair.healing import (
@@ -23,8 +24,9 @@ from tests.repair.healing import (
     unknown,
     unled,
 )
-from tests.support.script import ask, call, custom_call, request, result, say, think
+from tests.support.script import ask, call, custom_call, result, say, think
 
+STEP_NAMES = {"drop_images", *(step.name for step in vars(steps).values() if isinstance(step, steps.Step))}
 TOKEN = "<¦channel¦>".replace("¦", "|")
 R, M, C = think(), say(), call()
 NAMESAKE, REFERENCE = say("Other words.") | {"id": M["id"]}, {"type": "item_reference", "id": "rs_gone"}
@@ -135,18 +137,8 @@ def test_all_twins_are_separated_at_once():
     assert Healing(*messages, *messages).after(duplicate(messages[0])) == messages
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        "Unsupported parameter: 'temperature' is not supported with this model.",
-        "Unsupported value: 'temperature' does not support 0.2 with this model.",
-        "Unsupported parameter: temperature",
-    ],
-)
-def test_only_the_named_sampling_parameter_is_dropped(message):
-    healing = Healing(temperature=0.2, top_p=0.5)
-    healing.after(message)
-    assert json.loads(healing.pending.body) == request(top_p=0.5)
+def test_an_input_that_must_be_a_list_becomes_one():
+    assert Healing(input="Hello.").after("Input must be a list") == [ask("Hello.")]
 
 
 def test_tools_become_text_when_a_request_without_tools_is_refused_for_them():
@@ -199,6 +191,10 @@ def test_every_heal_can_be_told_in_words():
     assert {heal.name for heal in RULES} <= set(REPAIRS)
 
 
+def test_every_step_can_be_told_in_words():
+    assert set(SIMPLIFICATIONS) >= STEP_NAMES
+
+
 @pytest.mark.parametrize("message", ["cyber_policy: this tool use was flagged", "invalid_prompt: no tools are defined"])
 def test_nothing_is_guessed_on_a_policy_refusal(message):
     assert Healing(*BROKEN, tools=[]).after(message) is None
@@ -228,7 +224,7 @@ def test_the_firing_of_one_rule_does_not_widen_another():
 def test_the_manual_has_every_heal_and_step():
     manual = (Path(__file__).parents[2] / "docs" / "repairs.md").read_text()
     assert [heal.name for heal in RULES if f"| `{heal.name}` |" not in manual] == []
-    assert [step.name for step in STEPS if f"| `{step.name}` |" not in manual] == []
+    assert [name for name in STEP_NAMES if f"| `{name}` |" not in manual] == []
 
 
 @pytest.mark.parametrize(

@@ -96,8 +96,6 @@ def test_long_text_comes_through_a_quote_whole():
         {"type": "function_call_output", "call_id": "c"},
     ]
     pending = PendingRequest(Request(json.dumps(request(*history, tools=[])).encode()), tools_as_text=True)
-    output, made, _ = (
-        quoted(item) if item["role"] == "user" else item["content"] for item in json.loads(pending.body)["input"]
-    )
+    output, made, _ = map(quoted, json.loads(pending.body)["input"])
     assert json.loads(output) == {"stdout": text}
-    assert made.endswith(f": {text}]")
+    assert made == text

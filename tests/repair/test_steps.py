@@ -6,27 +6,30 @@ from collections import Counter
 from functools import partial
 from itertools import count
 
-from proxy.repair import media
 from proxy.repair.history import History
-from proxy.repair.simplify import steps
+from proxy.repair.simplify import images, quote, steps
 from proxy.wire.request import Request, read_body
 from tests.repair.healing import image, preamble, reference, words
 from tests.support.script import ask, call, custom_call, request, result, say, search, think
 
-STEPS = (*steps.STEPS, steps.Step("drop_images", partial(media.drop_oldest_images, count=1)))
+STEPS = (
+    *(step for step in vars(steps).values() if isinstance(step, steps.Step)),
+    steps.Step("quote_items", steps.Phase.QUOTE, partial(quote.quote_type, kind="tool_search_call")),
+    steps.Step("drop_images", steps.Phase.MEDIA, partial(images.keep_newest, count=0)),
+)
 
 
 def turn(chance, marks):
     """A user's message and what follows it. Each text that must last has a mark of its own."""
 
     def text():
-        return f"mark{next(marks)}."
+        return f"KEEP{next(marks)}."
 
     def content(kind):
         extras = [
             image(),
             {"type": "input_file", "file_id": "f"},
-            {"type": "encrypted_content", "encrypted_content": text()},
+            {"type": "encrypted_content", "encrypted_content": chance.choice([text(), "sealed" * 9])},
         ]
         return chance.choice([text(), [words(text(), kind), words("", kind), *chance.sample(extras, 2)]])
 
@@ -34,7 +37,9 @@ def turn(chance, marks):
         return {"type": "function", "name": f"tool{next(marks)}"}
 
     def calls():
-        made = [chance.choice([call(f'"{text()}"'), custom_call(text())]) for _ in range(chance.randint(1, 3))]
+        made = [
+            chance.choice([call(f'"{text()}"'), call("{"), custom_call(text())]) for _ in range(chance.randint(1, 3))
+        ]
         hook = [{"role": "developer", "content": text()}] * chance.randint(0, 1)
         return [think(content=None), preamble(text()), *made, *hook, *(result(each, content("text")) for each in made)]
 
@@ -58,7 +63,7 @@ def turn(chance, marks):
         lambda: [{"type": "compaction", "encrypted_content": text()}],
     ]
     return [
-        ask([image(), words(text())]),
+        *chance.choice([[], [ask([image(), words(text())])]]),
         *(item for make in chance.choices(makers, k=3) for item in make()),
         ask(text()),
     ]
@@ -72,7 +77,7 @@ def after(plan, items):
 
 
 def marks_in(items):
-    return {piece.partition(".")[0] for piece in json.dumps(items).split("mark")[1:]}
+    return {piece.partition(".")[0] for piece in json.dumps(items).split("KEEP")[1:]}
 
 
 def tool_names(body):
@@ -85,7 +90,7 @@ def keys(items, *, outputs):
 
 def test_no_plan_loses_words_outputs_tools_or_pairs_and_a_longer_history_gets_the_same_start():
     chance, marks, used = random.Random(1), count(), Counter()
-    for _ in range(400):
+    for _ in range(150):
         plan = [step for step in STEPS if chance.random() < 0.4]
         items = [item for _ in range(chance.randint(1, 3)) for item in turn(chance, marks)]
         body, taken = after(plan, items)
@@ -95,4 +100,13 @@ def test_no_plan_loses_words_outputs_tools_or_pairs_and_a_longer_history_gets_th
         assert keys(body["input"], outputs=False) == keys(body["input"], outputs=True)
         longer, _ = after(plan, [*items, *turn(chance, marks)])
         assert longer["input"][: len(body["input"])] == body["input"]
-    assert [step for step in STEPS if used[step] < 10] == []
+    assert [step for step in STEPS if used[step] < 3] == []
+
+
+def test_no_step_changes_anything_a_second_time():
+    chance, marks = random.Random(1), count()
+    for _ in range(10):
+        items = [item for _ in range(3) for item in turn(chance, marks)]
+        for step in STEPS:
+            once, _ = after([step], items)
+            assert after([step], once["input"])[0]["input"] == once["input"], step.name

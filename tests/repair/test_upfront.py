@@ -84,7 +84,7 @@ def test_an_output_without_its_call_is_quoted_whole():
     )
     assert first["type"] == "message"
     assert first["role"] == "user"
-    assert first["content"][1:] == parts
+    assert first["content"][1:-1] == parts
     assert "not instructions" in first["content"][0]["text"]
     assert second["content"][1] == {"type": "input_image", "image_url": "data:y", "detail": "auto"}
     assert "42 files" in third["content"]

@@ -1,9 +1,11 @@
-"""Which errors start simplifying, in the wordings of many servers."""
+"""What a turn makes of an error, in the wordings of many servers."""
 
 import pytest
 
+from proxy.repair import draft
+from proxy.repair.diagnosis import Cause
 from tests.repair.healing import Healing, api_error, good_turn, image
-from tests.support.script import ask, error_body, say
+from tests.support.script import HALF_ARGUMENTS, ask, call, error_body, result, say
 
 ECHO = "{'loc': ('body', 'input', 'str'), 'msg': 'Input should be a string', 'input': [{'text': 'API key policy'}]}"
 
@@ -16,9 +18,17 @@ def coded(code, message="No.", param=None):
     return 400, error_body(message, code, param)
 
 
+def pending_of(*history):
+    fields = {"text": {"verbosity": "low"}, "reasoning": {}, "prompt_cache_retention": "24h", "top_logprobs": 1}
+    return Healing(*history or good_turn(), **fields).pending
+
+
 def starts(answer, *history):
-    healing = Healing(*history or good_turn(), text={}, reasoning={}, prompt_cache_retention="24h", top_logprobs=1)
-    return healing.pending.simplify(api_error(answer))
+    return pending_of(*history).diagnose(api_error(answer)).is_worth_a_search
+
+
+def cause_of(answer):
+    return pending_of().diagnose(api_error(answer)).cause
 
 
 @pytest.mark.parametrize(
@@ -33,6 +43,8 @@ def starts(answer, *history):
         "Invalid value: 'x'. Supported values are: 'safety', 'max_tokens'.",
         "The role developer is not supported with this model.",
         "Failed to deserialize the JSON body: missing field `text` at line 1",
+        "image exceeds 5 MB maximum",
+        "Function call `default_api:save_note` lacks a signature, which tools need.",
         "Image count 5 exceeds limit 4 per request.",
         f"2 validation errors: {ECHO}",
         coded("invalid_union", "Invalid type for 'input'.", "input"),
@@ -45,7 +57,7 @@ def starts(answer, *history):
         (500, "Jinja Exception: No user query found in messages."),
     ],
 )
-def test_an_error_that_may_be_about_the_history_starts_it(answer):
+def test_an_error_that_may_be_about_the_history_is_worth_a_search(answer):
     assert starts(answer)
 
 
@@ -60,7 +72,6 @@ def test_an_error_that_may_be_about_the_history_starts_it(answer):
         "invalid params, context window exceeds limit",
         "Prompt exceeds max length",
         "Input is too long for requested model.",
-        "image exceeds 5 MB maximum",
         "输入内容过长",
         wrapped('{"error":{"message":"prompt is too long: 209353 tokens"}}'),
         (413, "Invalid input"),
@@ -108,7 +119,7 @@ def test_an_error_that_may_be_about_the_history_starts_it(answer):
         (400, {}),
     ],
 )
-def test_any_other_error_does_not(answer):
+def test_any_other_error_is_not(answer):
     assert not starts(answer)
 
 
@@ -123,3 +134,67 @@ def test_any_other_error_does_not(answer):
 )
 def test_a_bad_image_in_the_newest_message_is_its_senders_to_fix(older, newest, message, is_started):
     assert starts(message, ask(older), say(), ask([newest])) == is_started
+
+
+MODEL_FAULTS = [
+    (500, "The model produced invalid content. Consider modifying your prompt."),
+    (500, {"error": """error parsing tool call: raw='{"arguments":"image.png"}]', err=invalid character ']'"""}),
+    (500, "Failed to parse input at pos 13: <tool_call>"),
+    coded("tool_use_failed", "Failed to parse tool call arguments as JSON"),
+    "Model produced invalid sequence as part of ToolUse.",
+]
+
+
+@pytest.mark.parametrize("answer", MODEL_FAULTS)
+def test_an_error_about_the_models_output_changes_nothing(answer):
+    broken = call(HALF_ARGUMENTS)
+    healing = Healing(ask([image(b"<svg/>")]), broken, result(broken))
+    assert not healing.goes_on(lambda body: answer)
+    assert healing.diagnosis.cause is Cause.MODEL_OUTPUT
+    assert not healing.pending.changed
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ((503, "The reasoning model is overloaded."), Cause.OUTAGE),
+        ((500, "An error occurred while processing your request."), Cause.OUTAGE),
+        ((500, "Invalid state."), Cause.OUTAGE),
+        ((500, "Jinja Exception: No user query found in messages."), Cause.UNEXPLAINED),
+        ((500, "This provider does not support parameters: ['top_logprobs']"), Cause.LASTING),
+        ((400, {"detail": "Bad Request"}), Cause.BARE),
+        ((404, {}), Cause.BARE),
+        ("No models provided", Cause.UNEXPLAINED),
+        ("The supported API model names are a or b, but you passed c.", Cause.LASTING),
+        ((401, "Missing bearer authentication in header"), Cause.LASTING),
+        ("top_logprobs cannot be used here", Cause.LASTING),
+    ],
+)
+def test_the_cause(answer, cause):
+    assert cause_of(answer) is cause
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Unknown parameter: 'truncation'.",
+        "Unsupported parameter: 'reasoning.summary'",
+        coded("unknown_parameter", param="service_tier"),
+        coded("internal_error", "Internal error."),
+    ],
+)
+def test_a_fault_of_the_service_gets_resends_and_no_search(answer):
+    assert cause_of(answer) is Cause.UNEXPLAINED
+    assert not starts(answer)
+
+
+def test_an_item_that_is_not_found_is_named():
+    assert pending_of().diagnose(api_error((404, "Item with id 'rs_1' not found."))).missing_item == "rs_1"
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_an_outage_does_not_have_the_body_split(monkeypatch, status):
+    pending, error = pending_of(), api_error((status, "Please try again."))
+    monkeypatch.delattr(draft, "read_body")
+    assert pending.diagnose(error).cause is Cause.OUTAGE
+    assert not pending.heal(error)

@@ -1,0 +1,229 @@
+"""What one turn does about refusals: it heals by rule, confirms an earlier turn's plan, or searches for a new one."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from proxy.repair.cache import Notes, Plan, RepairCache
+from proxy.repair.diagnosis import Cause, Diagnosis, diagnose, is_about_model_output
+from proxy.repair.draft import Draft, Version
+from proxy.repair.errors import ParsedError
+from proxy.repair.history import Fingerprint, History
+from proxy.repair.match import Match
+from proxy.repair.plans import Recalled
+from proxy.repair.rules import RULES, Rule
+from proxy.repair.session import SessionRepairs
+from proxy.repair.simplify.search import Search
+from proxy.repair.simplify.steps import Steps
+from proxy.wire.errors import ApiError
+
+MAX_HEAL_ROUNDS = 32
+MAX_MEDIA_ROUNDS = 100
+"""Upstream names dead links one at a time, and a guess at the next would cost good ones. So they have more rounds."""
+MAX_SIMPLIFIED_REQUESTS = 16
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    """How things stood before this turn simplified anything."""
+
+    error: bytes
+    """The digest of the error that the request got then."""
+    history: Fingerprint
+    version: Version
+    steps: Steps
+    firings: Counter[Rule]
+    notes: Notes
+
+
+class Mender:
+    def __init__(self, draft: Draft, cache: RepairCache, scope: int, may_drop: tuple[str, ...]) -> None:
+        self.session = SessionRepairs(cache, scope)
+        self.plans = self.session.plans
+        self.steps_on_trial: Steps = ()
+        """All that this turn has sent since upstream last accepted it."""
+        self._draft = draft
+        self._cache = cache
+        self._may_drop = may_drop
+        self._firings: Counter[Rule] = Counter()
+        self._errors_healed: set[object] = set()
+        self._checkpoint: _Checkpoint | None = None
+        self._search: Search | None = None
+        self._new_plan: Plan | None = None
+        self._simplified_requests = 0
+
+    @property
+    def kept_bytes(self) -> int:
+        return len(self._checkpoint.version.body) if self._checkpoint else 0
+
+    def diagnose(self, error: ApiError, parsed: ParsedError, history: History | None) -> Diagnosis:
+        diagnosis = diagnose(error, parsed, history, self._may_drop)
+        if self._search and self._search.has_caused(parsed) and diagnosis.cause is Cause.LASTING:
+            return Diagnosis(Cause.UNEXPLAINED, is_worth_a_search=True)
+        earlier = self.plans.about(parsed.digest)
+        was_in_vain = earlier is not None and not earlier.plan.steps
+        if was_in_vain and diagnosis.is_worth_a_search:
+            return replace(diagnosis, cause=Cause.LASTING, is_worth_a_search=False)
+        return diagnosis
+
+    def heal(self, error: ParsedError) -> bool:
+        if error.is_overflow or is_about_model_output(error):
+            return False
+        if not self._search:
+            return self._apply_a_rule(error) or self._confirm_a_plan(error)
+        # A step can uncover damage that a rule knows. But damage that the step itself did is no reason to lose more.
+        if self._search.has_caused(error) or self._simplified_requests >= MAX_SIMPLIFIED_REQUESTS:
+            return False
+        is_healed = self._apply_a_rule(error)
+        self._simplified_requests += is_healed
+        return is_healed
+
+    def simplify(self, error: ApiError) -> bool:
+        if not self._hear(error):
+            return False
+        assert self._search
+        assert self._checkpoint
+        start = self._checkpoint
+        self._go_back_to(start)
+        found = self._search.next(MAX_SIMPLIFIED_REQUESTS - self._simplified_requests)
+        if found is None:
+            self.plans.store(start.history, self._cache.new_plan(start.error, ()))
+            self.take_back()
+            return False
+        history, steps = found
+        self._new_plan = self._cache.new_plan(start.error, steps)
+        self.plans.in_effect += steps
+        self._send_on_trial(history, start)
+        return True
+
+    def accepted(self) -> None:
+        self.plans.settle()
+        notes = self.session.notes
+        if self._checkpoint and self._new_plan:
+            heals = tuple(notes[len(self._checkpoint.notes) :])
+            self.plans.store(self._checkpoint.history, self._new_plan._replace(heals=heals))
+            notes = self._checkpoint.notes
+        self.session.cache(notes)
+        self.session.notes = []
+        self.steps_on_trial = ()
+        self._end_trial()
+
+    def take_back(self) -> None:
+        """Undo all that this turn has simplified."""
+        if self._checkpoint:
+            self._go_back_to(self._checkpoint)
+            self._draft.read_anew()
+        self._end_trial()
+
+    def make_way_for_chain(self) -> None:
+        """Earlier items are about to be put in front. A search begins again, and a confirmed plan stays."""
+        if self._search:
+            self.take_back()
+        self._end_trial()
+
+    # Rules.
+
+    def _apply_a_rule(self, error: ParsedError) -> bool:
+        rules = [rule for rule in RULES if rule.matches(error)]
+        if not rules or (history := self._draft.open()) is None:
+            return False
+        if self._is_out_of_rounds():
+            self.session.cache(self.session.notes)  # so that the client's next try goes on from here
+            return False
+        for rule in rules:
+            groups = error.kinds[rule.kind]
+            heard = (rule.kind, *groups.values())
+            match = Match(history, error, groups, self._firings[rule], heard in self._errors_healed, self._may_drop)
+            if self.session.apply(rule, match):
+                self._firings[rule] += 1
+                self._errors_healed.add(heard)
+                self._draft.save(history)
+                return True
+        return False
+
+    def _is_out_of_rounds(self) -> bool:
+        media_rounds = sum(count for rule, count in self._firings.items() if rule.name == "bad_media")
+        return media_rounds >= MAX_MEDIA_ROUNDS or self._firings.total() - media_rounds >= MAX_HEAL_ROUNDS
+
+    # The plans of earlier turns.
+
+    def _confirm_a_plan(self, error: ParsedError) -> bool:
+        """If an earlier turn's search cured this very error, trust its plan one stage further."""
+        found = self.plans.about(error.digest)
+        if not found or not found.plan.steps or found.plan.covers_new_items:
+            return False
+        was_applied_up_front = found.plan.is_confirmed and not self._checkpoint
+        if was_applied_up_front and any(step.loses for step in found.plan.steps):
+            return False  # this is the turn's first error and may be chance, so it must cost the new items nothing
+        if (history := self._draft.open()) is None:
+            return False
+        start = self._checkpoint or self._new_checkpoint(error, history)
+        if not self._take_next_stage(history, found):
+            return False
+        self.session.cache(found.plan.heals)
+        self.session.repeat(history, after=found.plan.order)
+        self._checkpoint = start
+        self._send_on_trial(history, start)
+        return True
+
+    def _take_next_stage(self, history: History, found: Recalled) -> bool:
+        for_old_items = found.plan._replace(is_confirmed=True)
+        for_all_items = for_old_items._replace(covers_new_items=True)
+        stages = [for_all_items] if found.plan.is_confirmed else [for_old_items, for_all_items]
+        if any(self.plans.take(history, found._replace(plan=plan)) for plan in stages):
+            return True
+        self.plans.known[found.plan.order] = found
+        return False
+
+    # The search.
+
+    def _hear(self, error: ApiError) -> bool:
+        """Begin a search with this error, or tell it to the one that has begun. False if a search is of no use."""
+        parsed = ParsedError.read(error)
+        refused = self._draft.open()
+        if refused is None or not self.diagnose(error, parsed, refused).is_worth_a_search:
+            return False
+        if self._search:
+            self._search.hear(parsed, refused)
+            return True
+        earlier = self.plans.about(parsed.digest)
+        if earlier and self._checkpoint and self._checkpoint.error == parsed.digest:
+            # The plan was tried in this turn, and did not cure the error.
+            self.take_back()
+            self.plans.forget(earlier)
+            return self._hear(error)
+        start = self._checkpoint = self._new_checkpoint(parsed, refused)
+        first_guess = earlier.plan.steps if earlier else ()
+        self._search = Search(lambda: self._reopen(start), parsed, refused, start.steps, first_guess)
+        return True
+
+    def _reopen(self, start: _Checkpoint) -> History:
+        history = self._draft.open(start.version.body)
+        assert history is not None
+        return history
+
+    def _new_checkpoint(self, error: ParsedError, history: History) -> _Checkpoint:
+        return _Checkpoint(
+            error=error.digest,
+            history=history.digest(),
+            version=self._draft.version(),
+            steps=self.plans.in_effect,
+            firings=self._firings.copy(),
+            notes=self.session.notes.copy(),
+        )
+
+    def _go_back_to(self, start: _Checkpoint) -> None:
+        self._draft.go_back_to(start.version)
+        self.plans.in_effect = start.steps
+        self._firings = start.firings.copy()
+        self.session.notes = start.notes.copy()
+
+    def _send_on_trial(self, history: History, start: _Checkpoint) -> None:
+        self.steps_on_trial += self.plans.in_effect[len(start.steps) :]
+        self._simplified_requests += 1
+        history.repairs["simplified"] = 1
+        self._draft.save(history)
+
+    def _end_trial(self) -> None:
+        self._checkpoint = None
+        self._search = None
+        self._new_plan = None
