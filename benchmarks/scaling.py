@@ -1,5 +1,6 @@
 """What ten times the input costs, in one process and with no sockets: `python -m benchmarks.scaling`."""
 
+import asyncio
 import gc
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from benchmarks.upstream import MODEL, Orders, frames
 from proxy.guard.leaks.arguments import is_suspect
 from proxy.guard.leaks.scanner import Scanner
 from proxy.guard.policy import Policy
+from proxy.guard.verdict import Suspicion
 from proxy.guard.writer import ResponseWriter
 from proxy.repair.pending import PendingRequest
 from proxy.settings import Settings
@@ -18,22 +20,28 @@ from proxy.wire.codec import Json, encode
 from proxy.wire.request import Request
 
 Task = Callable[[], object]
-_POLICY = Policy(Settings.model_construct(max_retries=0), Request(encode({"model": MODEL})), on_socket=False)
+_POLICY = Policy(Settings.model_construct(max_retries=0), Request(encode({"model": MODEL})))
 _HOSTILE = ["to=a ", "to=functions.a is it. ", "`", '"to=a', "<|", "+#", "assistant ", "{ ", "\n", "t"]
 
 
 def guard_stream(data: bytes, read_size: int = 16_384) -> None:
     """Takes a stream through one attempt, as the turn's loop does."""
-    writer, framer, verdict = ResponseWriter(_POLICY), sse.Framer(), None
-    attempt = Attempt(_POLICY, writer, "turn", None)
+    asyncio.run(_guard_stream(data, read_size))  # an attempt reads its loop's clock
+
+
+async def _guard_stream(data: bytes, read_size: int) -> None:
+    writer = ResponseWriter(_POLICY.transport)
+    attempt = Attempt(_POLICY, writer, "turn")
+    framer = sse.Framer()
+    verdict = None
     for start in range(0, len(data), read_size):
         attempt.unread += map(events.from_sse, framer.feed(data[start : start + read_size]))
-        while (verdict := attempt.inspect()) and verdict.provisional:
+        while isinstance(verdict := attempt.inspect(), Suspicion):
             attempt.go_on()
         writer.take()
     assert verdict
     assert attempt.inspector.terminal
-    attempt.endings.of_stream(verdict, [])
+    attempt.finisher.end_stream(verdict)
 
 
 def scan(text: str, piece: int) -> None:

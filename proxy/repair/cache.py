@@ -6,7 +6,6 @@ It holds hashes, and nothing of what a request says. It is bounded, and threads 
 import itertools
 import math
 import threading
-import time
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -65,12 +64,15 @@ Entry = TypeVar("Entry", CachedRepair, Plan)
 class Shelf(Generic[Entry]):
     """Entries by fingerprint, within a scope."""
 
-    def __init__(self, capacity: int, timer: Callable[[], float]) -> None:
+    def __init__(self, capacity: int, **options: Any) -> None:
         self.was_used = False
         self._lock = threading.Lock()
-        self._now = timer
-        self._entries: TTLCache[tuple[int, Fingerprint], list[Entry]] = TTLCache(capacity, TTL_SECONDS, timer)
-        self._sizes: TTLCache[int, set[int]] = TTLCache(_MOST_SCOPES, TTL_SECONDS, timer)
+        self._entries: TTLCache[tuple[int, Fingerprint], list[Entry]] = TTLCache(capacity, TTL_SECONDS, **options)
+        self._sizes: TTLCache[int, set[int]] = TTLCache(_MOST_SCOPES, TTL_SECONDS, **options)
+
+    def now(self) -> float:
+        with self._lock:
+            return self._entries.timer()
 
     def knows(self, scope: int) -> bool:
         with self._lock:
@@ -84,7 +86,8 @@ class Shelf(Generic[Entry]):
 
     def get(self, scope: int, key: Fingerprint) -> list[Entry]:
         with self._lock:
-            return [entry for entry in self._entries.get((scope, key), ()) if entry.expires > self._now()]
+            now = self._entries.timer()
+            return [entry for entry in self._entries.get((scope, key), ()) if entry.expires > now]
 
     def put(self, scope: int, key: Fingerprint, entry: Entry) -> None:
         """This replaces any earlier state of the same entry."""
@@ -108,10 +111,10 @@ class Shelf(Generic[Entry]):
 class ShortenedCalls:
     """The calls that a model had to shorten, by a hash of the account and the `call_id`."""
 
-    def __init__(self, capacity: int, timer: Callable[[], float]) -> None:
+    def __init__(self, capacity: int, **options: Any) -> None:
         self.was_used = False
         self._lock = threading.Lock()
-        self._hashes: TTLCache[int, None] = TTLCache(capacity, _REMINDER_TTL_SECONDS, timer)
+        self._hashes: TTLCache[int, None] = TTLCache(capacity, _REMINDER_TTL_SECONDS, **options)
 
     def add(self, account: bytes, call_ids: Iterable[str]) -> None:
         with self._lock:
@@ -129,13 +132,13 @@ class ShortenedCalls:
 
 
 class RepairCache:
-    def __init__(self, capacity: int = MOST_PIECES, timer: Callable[[], float] = time.monotonic) -> None:
-        self.repairs = Shelf[CachedRepair](capacity, timer)
+    def __init__(self, capacity: int = MOST_PIECES, **options: Any) -> None:
+        """The options go to `TTLCache`, which takes a `timer`."""
+        self.repairs = Shelf[CachedRepair](capacity, **options)
         """By the damaged piece."""
-        self.plans = Shelf[Plan](capacity, timer)
+        self.plans = Shelf[Plan](capacity, **options)
         """By the refused history, and by each response that was made of it."""
-        self.shortened_calls = ShortenedCalls(capacity, timer)
-        self._now = timer
+        self.shortened_calls = ShortenedCalls(capacity, **options)
         self._orders = itertools.count()
 
     def knows(self, scope: int) -> bool:
@@ -144,9 +147,9 @@ class RepairCache:
         return was_used and (self.repairs.knows(scope) or self.plans.knows(scope))
 
     def new_repair(self, rule: Rule, detail: Any = None, chain: bytes | None = None) -> CachedRepair:
-        expires = self._now() + TTL_SECONDS if rule.expires else math.inf
+        expires = self.repairs.now() + TTL_SECONDS if rule.expires else math.inf
         return CachedRepair(next(self._orders), expires, rule, detail, chain)
 
     def new_plan(self, error: bytes, steps: Steps) -> Plan:
         lifetime = TTL_SECONDS if steps else FAILURE_TTL_SECONDS
-        return Plan(next(self._orders), self._now() + lifetime, error, steps)
+        return Plan(next(self._orders), self.plans.now() + lifetime, error, steps)

@@ -2,13 +2,10 @@
 
 import binascii
 import re
-import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from enum import IntEnum
 from functools import cached_property
-from urllib.parse import parse_qsl
 
 from proxy.repair import text, wording
 from proxy.repair.history import History
@@ -30,7 +27,6 @@ _NEVER_READ = re.compile(
     r"\.(?:svg|bmp|tiff?|heic|heif|avif|ico)$|^data:(?:video/|audio/|application/(?:octet-stream|zip))", re.IGNORECASE
 )
 _SAMPLED_CHARACTERS = 4096
-_EARLIEST_EXPIRY = 1_000_000_000  # a smaller number is a lifetime, and no date
 
 
 class Damage(IntEnum):
@@ -72,28 +68,9 @@ class Media:
         is_opaque = self.part.get("file_id") or self.part["type"] in ("input_audio", "input_video", "file")
         if is_opaque:
             return Damage.NONE
-        if self.is_link and _has_expired(self.address):
-            return Damage.CERTAIN
         if not self.is_link and (in_data := _damage_in_data(text.as_utf8(self.source), self.is_image)):
             return in_data
         return Damage.LIKELY if _NEVER_READ.search(self.address.partition("?")[0]) else Damage.NONE
-
-
-def _has_expired(link: str) -> bool:
-    """A signed link says when it ends: in seconds since 1970, as a date, or as a start and a lifetime."""
-    query = {name.lower(): value for name, value in parse_qsl(link.partition("?")[2])}
-    start = query.get("x-amz-date") or query.get("x-goog-date")
-    lifetime = query.get("x-amz-expires") or query.get("x-goog-expires")
-    try:
-        if start and lifetime:
-            end = datetime.fromisoformat(start).timestamp() + int(lifetime)
-        elif "se" in query and "sig" in query:
-            end = datetime.fromisoformat(query["se"]).timestamp()
-        else:
-            end = int(query.get("expires", ""))
-    except (ValueError, OverflowError):
-        return False
-    return _EARLIEST_EXPIRY < end < time.time()
 
 
 def _damage_in_data(source: bytearray, is_image: bool) -> Damage:

@@ -34,7 +34,6 @@ class PendingRequest(Draft):
         super().__init__(request, is_rehearsal=is_rehearsal)
         self.tried_steps: list[str] = []
         """The steps of simplifying that were sent and did not help. `give_up` fills it in."""
-        self._clients_request = request
         self._tools_as_text = tools_as_text
         self._may_drop = may_drop
         self._account = account
@@ -106,9 +105,7 @@ class PendingRequest(Draft):
         history.prepend(items)
         history.set(("previous_response_id",), parent or None)
         self.save(history)
-        whole = Request(self.body)
-        self._clients_request.become_whole(whole)
-        self._look_at(whole)
+        self._look_at(Request(self.body))
         if self.needs_preparing:
             self.prepare()
 

@@ -136,11 +136,6 @@ class Request:
         """Whether upstream itself may run a tool that changes something, such as code in a container."""
         self._refers_to_unseen_tool = _refers_to_unseen_tool(self.outline, declared)
 
-    def become_whole(self, whole: "Request") -> None:
-        """The chain's earlier items have been put before this request's own, and may declare more tools."""
-        self.previous_response_id, self.has_references = whole.previous_response_id, whole.has_references
-        self.tools, self.tool_names, self.declares_tools = whole.tools, whole.tool_names, whole.declares_tools
-
     @property
     def chained(self) -> bool:
         """Whether upstream holds the earlier part of the history."""

@@ -47,8 +47,9 @@ def test_a_server_that_takes_only_plain_items_answers_and_the_third_turn_costs_o
     assert "quote_items" in again.record["simplified"]
 
 
-def test_the_client_gets_the_first_error_if_no_step_helps(proxy, upstream):
+def test_the_client_gets_the_error_about_its_own_request_if_no_step_helps(proxy, upstream):
     upstream.answer = lambda received: plain(error_body(f"Invalid input, try {len(upstream.received)}"), 400)
     reply = proxy.turn(*good_turn(), ask())
-    assert len(upstream.received) > 1
-    assert reply.json == error_body("Invalid input, try 1")
+    own_tries = [number for number, each in enumerate(upstream.received, 1) if each.json == upstream.received[0].json]
+    assert len(upstream.received) > len(own_tries)
+    assert reply.json in [error_body(f"Invalid input, try {number}") for number in own_tries]

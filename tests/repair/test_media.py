@@ -120,8 +120,8 @@ def dead_link(item, at):
     return next((f"Error while downloading {link}. Status: 403." for link in links if "dead" in link), None)
 
 
-def shown(name, count, query=""):
-    return [ask([image(f"https://a.test/{name}{n}?{query}&v=1")]) for n in range(count)]
+def shown(name, count):
+    return [ask([image(f"https://a.test/{name}{n}")]) for n in range(count)]
 
 
 @pytest.mark.parametrize("dead", [1, 9, 40])
@@ -137,18 +137,6 @@ def test_more_dead_links_than_rounds_are_finished_by_the_next_try(monkeypatch):
     cache, history = RepairCache(), [*shown("dead", 6), ask()]
     assert Healing(*history, cache=cache).uploads_until_accepted(first(dead_link)) is None
     assert Healing(*history, cache=cache).uploads_until_accepted(first(dead_link)) == 3
-
-
-@pytest.mark.parametrize(
-    "signature",
-    ["Expires={year}000000", "X-Amz-Date={year}0101T000000Z&X-Amz-Expires=600", "sig=a&se={year}-01-01T00%3A00%3A00Z"],
-)
-def test_links_that_say_they_have_expired_go_together(signature):
-    past, future = ("1700", "9000") if signature.startswith("Expires") else ("2020", "2200")
-    good = shown("good", 3, signature.format(year=future))
-    healing = Healing(*shown("dead", 300, signature.format(year=past)), *good, ask())
-    assert healing.uploads_until_accepted(first(dead_link)) == 2
-    assert healing.items[300:-1] == good
 
 
 def test_a_broken_image_does_not_widen_to_files():
