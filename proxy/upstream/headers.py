@@ -8,7 +8,6 @@ from email.utils import formatdate
 from functools import lru_cache
 
 from proxy.upstream.encodings import DECODABLE
-from proxy.wire.delays import delay_in_headers
 from proxy.wire.errors import ApiError
 
 Headers = list[tuple[bytes, bytes]]
@@ -108,8 +107,3 @@ def account_of(headers: Headers, query: str) -> bytes:
 @lru_cache(maxsize=1024)
 def may_name_the_account(name: bytes) -> bool:
     return bool(_NAMES_A_SECRET.search(name)) or not _VARIES.search(name)
-
-
-def stated_delay(headers: Headers) -> float | None:
-    """The seconds that a reply's `Retry-After` asks to wait."""
-    return delay_in_headers(as_mapping(headers))

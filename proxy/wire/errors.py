@@ -202,10 +202,6 @@ class ApiError:
         return self.stated_status == status or str(status) in self._labels
 
 
-def forbids_retry(headers: Mapping[str, object]) -> bool:
-    return str(headers.get("x-should-retry")).lower() == "false"
-
-
 def _headers_in(part: Json) -> Json:
     """An error on a socket has `headers`, and OpenRouter's has them in its `metadata`."""
     return as_object(part.get("headers")) or as_object(as_object(part.get("metadata")).get("headers"))

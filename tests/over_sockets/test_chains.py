@@ -5,7 +5,20 @@ import threading
 import pytest
 
 from tests.support.running import wait_for
-from tests.support.script import LEAK, TEXT, ask, call, preamble, real_turn, result, say, stream, think, unfinished
+from tests.support.script import (
+    LEAK,
+    TEXT,
+    ask,
+    call,
+    cut_call,
+    preamble,
+    real_turn,
+    result,
+    say,
+    stream,
+    think,
+    unfinished,
+)
 from tests.support.socket_client import SocketClient
 from tests.support.socket_upstream import Close, error_frame, too_old
 from tests.support.upstream import HANG
@@ -58,6 +71,24 @@ def test_a_chain_that_begins_at_a_stored_response_keeps_that_parent(client, upst
     client.turn(**continuing(client.turn(**continuing(stored, ask("More.")))))
     assert upstream.creates[-1]["previous_response_id"] == stored.response["id"]
     assert upstream.creates[-1]["input"] == [ask("More."), made, result(made)]
+
+
+def test_a_warm_up_whose_parent_is_lost_is_sent_with_the_whole_history(client, upstream):
+    upstream.will_send(stream(said := say()))
+    parent = client.turn(store=False)
+    upstream.histories.clear()
+    assert client.turn(**continuing(parent, ask("More."), generate=False)).types[-1] == "response.completed"
+    assert upstream.creates[-1]["input"] == [ask(), said, ask("More.")]
+
+
+def test_the_output_of_a_shortened_call_has_its_reminder_once_even_in_a_chain_sent_whole(client, upstream):
+    cut = stream(cut_call(), cut_by="max_output_tokens")
+    upstream.will_send(cut, stream(think(), call()), stream(say()), FAULTS["leak"](), stream(say("Good.")))
+    second = client.turn(**continuing(client.turn(store=False)))
+    (reminded,) = upstream.creates[-1]["input"]
+    assert reminded["output"].startswith("saved\n[turnguard]")
+    assert client.turn(**continuing(second, ask("Thanks."))).text == "Good."
+    assert [item for item in upstream.creates[-1]["input"] if "[turnguard]" in str(item)] == [reminded]
 
 
 def test_an_interrupted_tool_does_not_wedge_the_chain(client, upstream):

@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from tests.support.running import COUNTING, KEY, RunningProxy, count_in, wait_for
-from tests.support.script import TEXT, ask, call, preamble, request, say, stream, unfinished
+from tests.support.script import LEAK, TEXT, ask, call, preamble, request, say, stream, unfinished
 from tests.support.socket_client import SocketClient, denial
 from tests.support.socket_upstream import Close
 from tests.support.upstream import HANG, RESET, Upstream, plain
@@ -98,6 +98,7 @@ def test_a_client_that_closes_ends_its_turns_and_upstreams_socket(proxy, upstrea
 
 def test_a_failure_of_the_proxy_closes_both_sockets(upstream, tmp_path):
     proxy = RunningProxy(tmp_path, upstream.url, launcher=[sys.executable, "-c", WITH_A_BUG])
+    upstream.will_send(stream(say(LEAK)))
     try:
         with SocketClient(proxy) as client:
             client.create()
@@ -131,6 +132,15 @@ def test_frames_past_their_limits(start_proxy, upstream):
         assert len(upstream.creates) == 3
 
 
+def test_a_create_past_its_profiles_limit_gets_413_and_the_socket_goes_on(start_proxy, upstream):
+    proxy = start_proxy(profiles__small__max_body_bytes=10_000)
+    upstream.will_send(stream(say()))
+    with SocketClient(proxy, "/profiles/small/v1/responses") as client:
+        assert client.turn(ask("x" * 10_000)).failure == (413, "request_too_large")
+        assert client.turn().text == TEXT
+    assert len(upstream.creates) == 1
+
+
 def test_sockets_count_towards_the_memory_of_all_turns(start_proxy, upstream):
     proxy, large, finish = start_proxy(max_buffered_bytes=3 * MIB), ask("x" * 2 * MIB), threading.Event()
     upstream.answer = lambda body: [*([finish] if len(upstream.creates) == 1 else []), *stream(say())]
@@ -144,6 +154,7 @@ def test_sockets_count_towards_the_memory_of_all_turns(start_proxy, upstream):
         assert second.turn(large).text == TEXT
 
 
+@pytest.mark.slow
 def test_idle_sockets_hold_no_conversation(start_proxy, upstream):
     proxy = start_proxy(environment={"MALLOC_MMAP_THRESHOLD_": 65536})
     upstream.answer = lambda body: upstream.received.clear() or upstream.histories.clear() or stream(say())
@@ -194,6 +205,7 @@ def test_sigterm_closes_idle_sockets_and_lets_turns_end(start_proxy, upstream):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_frames_that_arrive_together_stay_within_the_memory_of_all_turns(start_proxy, upstream):
     proxy = start_proxy(max_buffered_bytes=16 * MIB)
     upstream.answer = lambda body: upstream.received.clear() or upstream.histories.clear() or stream(say())
@@ -220,6 +232,7 @@ def test_frames_that_arrive_together_stay_within_the_memory_of_all_turns(start_p
     assert peak() - before < 100 * MIB
 
 
+@pytest.mark.slow
 def test_nothing_of_a_closed_socket_is_kept(start_proxy, upstream):
     proxy = start_proxy(launcher=COUNTING)
     upstream.will_send([*unfinished(preamble(), call()), Close(1011)], stream(call()), [*unfinished(call()), HANG])

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from tests.support.running import wait_for
-from tests.support.script import TEXT, ask, call, failed_event, preamble, real_turn, say, stream, unfinished
+from tests.support.script import LEAK, TEXT, ask, call, failed_event, preamble, real_turn, say, stream, unfinished
 from tests.support.socket_client import SocketClient
 from tests.support.socket_upstream import Close, error_frame, too_old
 from tests.support.upstream import HANG
@@ -42,7 +42,9 @@ def test_nor_is_it_the_next_turns_answer(client, upstream, opening):
     assert client.turn().events == good
 
 
-@pytest.mark.parametrize("opening", [2, 0], ids=["after-created", "as-first-frame"])
+@pytest.mark.parametrize(
+    "opening", [2, pytest.param(0, marks=pytest.mark.slow)], ids=["after-created", "as-first-frame"]
+)
 def test_a_lone_failure_after_an_earlier_error_ends_its_turn(client, upstream, opening):
     lone = failed_event(stream(), "invalid_prompt")
     upstream.will_send([*stream()[:opening], error_frame("No.", "invalid_prompt")], [lone])
@@ -84,8 +86,8 @@ def test_a_multi_agent_turn_gets_its_call_while_upstream_waits_for_the_output(cl
 @pytest.mark.parametrize("command", ["response.interrupt", "response.cancel"])
 def test_an_interrupt_ends_the_wait_for_a_retry(client, upstream, command):
     dead = unfinished(preamble(), call())
-    upstream.will_send([*dead, Close(1011)], [error_frame("Try again in 60s.", "rate_limit_exceeded", 429)])
-    client.create()
+    upstream.will_send([*dead, Close(1011)], [error_frame("Try again in 30s.", "rate_limit_exceeded", 429)])
+    client.create(model=f"waits-for-{command}")
     wait_for(lambda: len(upstream.creates) == 2)
     client.send(command, response_id=dead[0]["response"]["id"])
     assert client.read().record["not_retried"] == "interrupted"
@@ -103,6 +105,48 @@ def test_a_command_waits_for_the_id_of_the_retry(client, upstream, command):
     assert client.socket.ping().wait(20)
     was_sent.set()
     assert wait_for(lambda: commands(upstream)) == [{"type": command, "response_id": retry[0]["response"]["id"]}]
+
+
+def test_an_interrupt_that_names_nothing_stops_the_retries_of_a_named_lane(client, upstream):
+    was_heard = threading.Event()
+    upstream.will_send([*unfinished(preamble(), call()), was_heard, Close(1011)], stream(call()))
+    client.create(stream_id="a")
+    client.read(until=["response.output_item.done"])
+    client.send("response.interrupt")
+    wait_for(lambda: commands(upstream))
+    was_heard.set()
+    assert client.read().record["not_retried"] == "interrupted"
+    assert len(upstream.creates) == 1
+
+
+def test_an_interrupt_of_the_default_lane_leaves_other_lanes_their_retries(client, upstream):
+    was_heard, made = threading.Event(), call()
+    leak = stream(say(LEAK))
+    script(upstream, default=[[HANG]], a=[[was_heard, *leak], stream(made)])
+    client.create()
+    client.create(stream_id="a")
+    client.send("response.interrupt")
+    wait_for(lambda: commands(upstream))
+    was_heard.set()
+    assert client.read().calls == [made]
+
+
+def test_long_ids_are_mapped_whole_both_ways(client, upstream):
+    shown, real, was_heard = f"resp_{'x' * 300}1", f"resp_{'x' * 300}2", threading.Event()
+    retry = stream(say(), id=real)
+    news = {"type": "response.metadata", "response_id": real}
+    upstream.will_send(
+        [*unfinished(preamble(), call(), id=shown), Close(1011)], [*retry[:-1], was_heard, news, retry[-1]]
+    )
+    client.create()
+    client.read(until=["response.output_item.done"])
+    client.read(until=["response.output_item.done"])
+    client.send("response.interrupt", response_id=shown)
+    assert wait_for(lambda: commands(upstream)) == [{"type": "response.interrupt", "response_id": real}]
+    was_heard.set()
+    answer = client.read()
+    assert answer.of_type(news["type"]) == [news | {"response_id": shown}]
+    assert answer.events[-1]["response"]["id"] == shown
 
 
 def test_an_answer_that_comes_after_a_retried_turn_has_the_id_that_the_client_knows(client, upstream):
@@ -188,6 +232,7 @@ def test_text_that_names_its_response_goes_there_whatever_lane_it_names(client, 
     assert [event["type"] for event in client.read().events] == [event["type"] for event in good]
 
 
+@pytest.mark.slow
 def test_text_with_no_opening_shows_that_a_failure_was_not_its_turns(client, upstream):
     good, longer_than_the_doubt = stream(say()), 3.3
     deltas = [event for event in good if "delta" in event]

@@ -75,8 +75,53 @@ def test_a_fault_after_a_preamble_is_retried_on_a_new_socket_and_the_chain_goes_
     assert answer.calls == second[2:]
     assert len(upstream.handshakes) == 2
     assert answer.record["transport"] == "websocket"
-    assert answer.record["outcome"] == "saved"
+    assert answer.record["outcome"] == ("suspect" if answer.record["shortened_calls"] else "saved")
     assert client.turn(**continuing(answer, store=store)).text == TEXT
+
+
+def test_a_warm_up_is_healed(client, upstream):
+    upstream.will_send(stream(*real_turn()))
+    parent = client.turn().response["id"]
+    assert client.turn(ask("Stop."), previous_response_id=parent, generate=False).types[-1] == "response.completed"
+    assert [item["type"] for item in upstream.creates[-1]["input"][:2]] == ["function_call_output"] * 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "failure"),
+    [([error_frame("Busy.", "rate_limit_exceeded", 429)], 429), ([*stream()[:2], Close(1011)], 502)],
+    ids=["outage", "close"],
+)
+def test_a_warm_up_is_neither_waited_for_nor_retried(client, upstream, monkeypatch, fault, failure):
+    monkeypatch.setattr(upstream, "_reply_to", lambda *_: fault)
+    assert client.turn(generate=False).failure[0] == failure
+    assert len(upstream.creates) == 1
+
+
+def test_only_livekit_is_spared_a_wait_past_its_timeout(proxy, upstream):
+    upstream.will_send([error_frame("Try again in 6s.", "rate_limit_exceeded", 429)])
+    with SocketClient(proxy, user_agent_header="Python/3.12 aiohttp/3.12.1") as livekit:
+        assert livekit.turn(model="for-livekit").record["waited_ms"] == 0
+    with SocketClient(proxy, user_agent_header="my-agent aiohttp/3.12.1") as other:
+        other.create(model="for-another")
+        wait_for(lambda: "waiting_turns 1" in proxy.client.get("/_turnguard/metrics").text)
+
+
+def test_a_model_that_only_claims_to_have_made_its_cut_call_fails_the_turn(client, upstream):
+    upstream.will_send(stream(think(), cut_call(), cut_by="max_output_tokens"), stream(think(), say("I saved it all.")))
+    answer = client.turn()
+    assert answer.failure == (400, "invalid_prompt")
+    assert answer.record["dropped_calls"] == ["save_note"]
+    assert b"saved it all" not in answer.raw
+
+
+@pytest.mark.parametrize("store", [True, False])
+def test_an_unknown_tool_that_comes_back_is_delivered_as_it_first_came_and_can_be_continued(client, upstream, store):
+    first = stream(think(), made := call(name="no_such_tool"))
+    upstream.will_send(first, stream(think(), call(name="no_such_tool")), stream(say()))
+    answer = client.turn(store=store)
+    assert answer.events == first
+    assert client.turn(**continuing(answer, store=store)).text == TEXT
+    assert upstream.history_of(upstream.creates[-1])[-2:] == [made, result(made)]
 
 
 def test_a_stored_response_that_was_retried_can_be_chained_from_another_socket(proxy, client, upstream):
@@ -148,7 +193,7 @@ def test_what_the_proxy_writes_fits_the_sdks_types(start_proxy, upstream):
             {"type": "keepalive", "sequence_number": 0, "stream_id": "a"}
         ]
         heard.set()
-        seen = [*client.read().events, *client.turn(stream_id="a").events]
+        seen = [*client.read().events, *client.turn(stream_id="a").events, *client.turn(stream_id="a").events]
     assert {event["stream_id"] for event in seen} == {"a"}
     closings = [
         event
@@ -156,6 +201,7 @@ def test_what_the_proxy_writes_fits_the_sdks_types(start_proxy, upstream):
         if event["type"].endswith((".done", "error")) or "turnguard" in str(event.get("item_id"))
     ]
     assert len(closings) > 10
+    assert any("turnguard" in str(event.get("item_id")) for event in closings)
     for event in closings:
         TypeAdapter(ResponseStreamEvent).validate_python(event)
 

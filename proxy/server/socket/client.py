@@ -14,12 +14,12 @@ from proxy.upstream.socket.connection import Close, Frame
 from proxy.wire import events
 from proxy.wire.events import Event
 
-# uvicorn raises the last if it has begun to close the socket itself.
+# uvicorn raises RuntimeError if it has begun to close the socket itself.
 _GONE = (WebSocketDisconnect, OSError, RuntimeError)
 
 
 class ClientSocket:
-    """A frame for a client that has gone is dropped. Whoever is receiving learns of that, and ends the rest."""
+    """A frame for a client that has gone is dropped. Only `receive` reports that the client has gone."""
 
     def __init__(self, websocket: WebSocket) -> None:
         self.closed: Close | None = None
@@ -35,11 +35,13 @@ class ClientSocket:
         return frame
 
     async def send(self, frame: Frame) -> None:
-        if not self.closed:
-            try:
-                await self._websocket.send({"type": "websocket.send", "text" if type(frame) is str else "bytes": frame})
-            except _GONE:
-                return
+        if self.closed:
+            return
+        field = "text" if type(frame) is str else "bytes"
+        try:
+            await self._websocket.send({"type": "websocket.send", field: frame})
+        except _GONE:
+            return
 
     async def close(self, close: Close) -> None:
         if not self.closed:
@@ -68,11 +70,13 @@ class LaneClient:
             await self._socket.send(frame.decode())
 
     def status_after(self, last_part: LastPart | None) -> int | None:
-        """That of the error frame, or else 200, so that the records of both transports read alike."""
+        """The status of the error frame, or else 200, so that the records of both transports read alike."""
         if last_part is None:
             return None
         ending = _ending_of(last_part)
-        status = ending.payload().get("status") if ending and ending.type in events.ERRORS else 200
+        if ending is None or ending.type not in events.ERRORS:
+            return 200
+        status = ending.payload().get("status")
         return status if isinstance(status, int) else None
 
     async def end(self, last_part: LastPart, record: Record | None) -> None:

@@ -19,7 +19,8 @@ http11.MAX_LINE_LENGTH = 64 * 1024
 class SocketProtocol(WebSocketsSansIOProtocol):
     """A frame counts towards MAX_BUFFERED_BYTES while it arrives.
 
-    One that finds no room cannot be refused until it has been read, so such frames are read one at a time.
+    A frame that finds no room cannot be refused until it has been read. So it waits for the *overdraft*, a lock that
+    lets one such frame at a time be read beyond the limit.
     """
 
     def __init__(self, memory: MemoryBudget, **options: Any) -> None:
@@ -47,15 +48,16 @@ class SocketProtocol(WebSocketsSansIOProtocol):
             self._waiting_for_room = self.loop.create_task(self._wait_for_room())
 
     def send_receive_event_to_app(self) -> None:
-        was_large, self._arrived_bytes = self._arrived_bytes > _LARGE_FRAME_BYTES, 0
+        was_large = self._arrived_bytes > _LARGE_FRAME_BYTES
+        self._arrived_bytes = 0
         super().send_receive_event_to_app()
         if was_large and self.conn.state is State.OPEN:
-            # The parser keeps its last frame until another comes, and a pong will do.
+            # The parser keeps its last frame until another comes. The pong to this ping frees the large one.
             self.conn.send_ping(b"")
             self.transport.write(b"".join(self.conn.data_to_send()))
 
     async def receive(self) -> Any:
-        """By now the session has dealt with the frame before."""
+        """The session asks for a frame only when it has dealt with the last, so that one's memory is free by now."""
         if self._arrived_bytes <= _LARGE_FRAME_BYTES and self.queue.empty():
             self._return_overdraft()
         message = await super().receive()

@@ -23,6 +23,8 @@ def response_ids_in(frame: bytes) -> set[str]:
 
 
 def with_ids(frame: bytes, new_by_old: Mapping[str, str]) -> bytes:
+    """Replaces response ids, and keeps every other byte."""
+
     def renamed(found: re.Match[bytes]) -> bytes:
         new = new_by_old.get(found[2].decode())
         return found[1] + encode(new)[1:-1] if new else found[0]
@@ -36,6 +38,7 @@ class Responses:
         """By the id that the client was shown."""
         self._services = services
         self._chains: dict[str, Chain] = {}
+        """By lane. Upstream too keeps only each lane's newest response."""
 
     def chain_of(self, response_id: str) -> Chain | None:
         return next((chain for chain in self._chains.values() if chain.response_id == response_id), None)
@@ -62,9 +65,11 @@ class Responses:
             chain.forget()
 
     async def _history_of(self, outgoing: Outgoing, response: Response) -> tuple[bytes, ...] | None:
+        """The chain's earlier items, this turn's input and its output. None if the earlier ones were lost."""
         earlier = outgoing.chain.pieces if outgoing.chain else ()
         body = outgoing.pending.body
         if earlier is None:
             return None
         sent = await self._services.read(len(body), lambda: b",".join(items_of(body)))
-        return (*earlier, sent, encode(objects_in(response.output))[1:-1])
+        output = encode(objects_in(response.output))[1:-1]  # without the list's brackets
+        return (*earlier, sent, output)

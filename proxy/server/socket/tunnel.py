@@ -28,6 +28,7 @@ async def tunnel(services: Services, client: ClientSocket, upstream: ClientConne
 
 
 async def _to_upstream(client: ClientSocket, upstream: ClientConnection) -> bool:
+    """Passes one frame. False once the client's socket is closed."""
     frame = await client.receive()
     if frame is not None:
         with suppress(ConnectionClosed):  # `_to_client` passes the close on, behind the last frames

@@ -36,7 +36,19 @@ class SocketTurn:
 
     @property
     def real_id(self) -> str:
+        """Upstream's id for the latest attempt."""
         return self.upstream.exchange.response_id if self.upstream.exchange else ""
+
+    def refuse(self, problem: Problem) -> None:
+        """The turn still waits for its lane, so that answers keep their order. Its request is freed now."""
+        self.refusal = problem
+        self.request.body = b""
+        self.request.outline = []
+
+    def interrupt(self, *, adds_input: bool) -> None:
+        """The request no longer says all that the client wants, so it must not be sent again."""
+        self.client.interrupted.set()
+        self.has_more_input |= adds_input
 
     async def run(self, services: Services, head: RequestHead, responses: Responses, lane: asyncio.Lock) -> None:
         request = self.request

@@ -10,7 +10,7 @@ from proxy.guard.failures import inviting_a_retry
 from proxy.guard.policy import read_limit
 from proxy.server.http.connection import response_of
 from proxy.server.socket.client import ClientSocket
-from proxy.server.socket.session import Session
+from proxy.server.socket.session import MODES, Session
 from proxy.server.socket.tunnel import tunnel
 from proxy.turn.admission import chosen
 from proxy.turn.services import Services
@@ -33,8 +33,8 @@ def no_websocket(cause: str) -> Problem:
 async def upgrade(services: Services, endpoint: Endpoint, head: RequestHead, websocket: WebSocket) -> None:
     connect = partial(open_socket, endpoint, head, read_limit(services.settings))
     try:
-        chosen("hold", services, head.headers)
-        is_observing = chosen("mode", services, head.headers) == "observe"
+        chosen("hold", services, head.headers)  # a bad value is refused now, and not at every turn
+        mode = MODES[chosen("mode", services, head.headers)]
         upstream = await connect()
     except (Refused, UpstreamError) as error:
         with suppress(OSError, WebSocketDisconnect):
@@ -45,7 +45,7 @@ async def upgrade(services: Services, endpoint: Endpoint, head: RequestHead, web
         await websocket.accept(upstream.subprotocol, without_own(headers_of(upstream.response)))
     client = ClientSocket(websocket)
     if head.path.rstrip("/").endswith("/responses"):
-        await Session(services, head, client, is_observing=is_observing).run(upstream, connect)
+        await Session(services, head, client, mode).run(upstream, connect)
     else:
         services.recorder.count_unguarded("tunnel")
         await tunnel(services, client, upstream)

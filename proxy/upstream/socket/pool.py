@@ -10,7 +10,6 @@ from websockets.asyncio.client import ClientConnection
 from proxy.upstream.errors import Stopped
 from proxy.upstream.socket.connection import Close, send_text
 from proxy.upstream.socket.exchange import Exchange
-from proxy.upstream.socket.modes import GuardedSocket, ObservedSocket
 from proxy.upstream.socket.reader import Listener, UpstreamSocket
 from proxy.wire.codec import Bytes
 from proxy.wire.request import Request
@@ -21,12 +20,13 @@ class SocketPool:
         self,
         first: ClientConnection,
         connect: Callable[[], Awaitable[ClientConnection]],
+        new_socket: Callable[[ClientConnection, Listener], UpstreamSocket],
         listener: Listener,
         tasks: asyncio.TaskGroup,
     ) -> None:
         self._connect = connect
         self._listener = listener
-        self._new_socket = ObservedSocket if listener.is_observing else GuardedSocket
+        self._new_socket = new_socket
         self._tasks = tasks
         self._connecting = asyncio.Lock()
         self._is_stopped = False

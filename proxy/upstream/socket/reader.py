@@ -29,9 +29,6 @@ _READ_AHEAD_FRAMES = 64
 class Listener(Protocol):
     """The client's side, which hears of all that belongs to no turn."""
 
-    @property
-    def is_observing(self) -> bool: ...
-
     async def pass_on(self, frame: Frame) -> None:
         """The frame belongs to no turn."""
 
