@@ -83,7 +83,7 @@ def _evidence_of(result: Result) -> Evidence:
     return Evidence(
         was_accepted=was_accepted,
         fails=calls is None,
-        has_output=bool(calls) or any(map(_is_output, output.items)),
+        has_output=attempt.passes_untouched or bool(calls) or any(map(_is_output, output.items)),
         has_whole_call=bool(calls),
         has_only_declared_calls=all(is_declared(call, attempt.policy) for call in calls or ()),
         owes_an_answer=attempt.is_resuming,

@@ -205,6 +205,15 @@ def test_a_browser_at_the_root_is_sent_to_the_page(proxy, upstream):
     assert upstream.received == []
 
 
+@pytest.fixture
+def hangups_are_heard():
+    """Under nohup the tests ignore SIGHUP, and a process that they start would inherit that."""
+    before = signal.signal(signal.SIGHUP, lambda *_: None)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+@pytest.mark.usefixtures("hangups_are_heard")
 def test_sighup_ends_open_turns_as_sigterm_does(start_proxy, upstream):
     proxy = start_proxy(shutdown_grace_seconds=0.1)
     upstream.will_send([*unfinished(preamble(), call()), HANG])

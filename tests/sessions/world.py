@@ -28,7 +28,7 @@ _CHANCE_ERRORS = [
     (504, "Gateway timeout.", None),
     (408, "Request timeout.", None),
 ]
-_WORDS = "invalid content reasoning role item message input tool call upstream failed parse provider backend".split()
+_WORDS = ["invalid", "content", "reasoning", "role", "item", "message", "input", "tool", "call", "failed", "parse"]
 _TURNED_AWAY = (400, 429, 503)
 
 

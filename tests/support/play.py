@@ -166,7 +166,7 @@ class Playbook:
 
     def open(self, form="stream", status=200, **headers):
         """Upstream's headers arrive. If the turn is waiting to send its request again, that time passes first."""
-        self._until_sent()
+        self.until_sent()
         pairs = [(name.replace("_", "-").encode(), value.encode()) for name, value in headers.items()]
         self._replies.append(FakeReply(status, pairs, form, self._on_socket))
         self._replies[-1].seconds_since_upload = loop().time() - self.sent_at[-1]
@@ -186,7 +186,7 @@ class Playbook:
         if self._is_open:
             self._replies[-1].inbox.put_nowait(error)
         else:
-            self._until_sent()
+            self.until_sent()
             self._replies.append(FakeReply(0, [], "whole", False))
             self._replies[-1].close()
             self._answer.set_exception(error)
@@ -227,7 +227,7 @@ class Playbook:
     def _is_open(self):
         return bool(self._replies) and not self._replies[-1].closed_at
 
-    def _until_sent(self):
+    def until_sent(self):
         while self._answer.done():
             assert not self.finish, "the turn has ended"
             self._settle(0.25)

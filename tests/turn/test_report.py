@@ -102,3 +102,51 @@ def test_the_memory_that_held_deltas_are_counted_for_is_what_they_take():
 def test_heartbeats_during_a_wait_do_not_end_its_count():
     played = Played(unfinished(preamble()), (503, error_body("Busy."), {"retry_after": "30"}), stream(*real_turn()))
     assert played.record.waited_ms == pytest.approx(played.delays[1] * 1000, abs=5)
+
+
+def test_a_healthy_turn_costs_nothing_extra():
+    record = Played(stream(*real_turn())).record
+    assert (record.extra_usage, record.unmetered_attempts, record.extra_ms) == (None, 0, 0)
+
+
+def test_an_attempt_that_was_given_up_is_extra():
+    turn = Playbook()
+    turn.wait(3)
+    turn.reply(stream(call("{")))
+    turn.wait(5)
+    turn.reply(stream(call()))
+    assert turn.record.usage["total_tokens"] == 58
+    assert turn.record.extra_usage["total_tokens"] == 29
+    assert turn.record.extra_ms == 3000
+
+
+def test_a_retry_that_gives_way_is_the_extra_one():
+    turn = Playbook()
+    turn.wait(3)
+    turn.reply(stream(call(name="post")))
+    turn.wait(5)
+    turn.reply(stream(say(), usage={"total_tokens": 7}))
+    assert turn.record.usage["total_tokens"] == 36
+    assert turn.record.extra_usage == {"total_tokens": 7}
+    assert turn.record.extra_ms == 5000
+
+
+def test_a_cut_attempt_is_unmetered_and_a_refusal_is_not():
+    assert Played((429, b""), unfinished(call()), stream(call())).record.unmetered_attempts == 1
+
+
+def test_the_ids_of_earlier_attempts_are_kept():
+    turn, first = Playbook(), unfinished(call())
+    turn.open(x_request_id="req_1")
+    turn.reply(first)
+    turn.open(x_request_id="req_2")
+    turn.reply(stream(call()))
+    assert turn.record.earlier_request_ids == ["req_1"]
+    assert turn.record.earlier_response_ids == [first[0]["response"]["id"]]
+
+
+def test_each_of_upstreams_errors_is_counted():
+    turn = Playbook()
+    for reply in [(429, b""), unfinished(call()), stream(call())]:
+        turn.reply(reply)
+    assert turn.services.recorder.errors == [429, "stream_cut"]

@@ -8,7 +8,20 @@ import pytest
 from proxy.upstream.errors import Cut, Unreachable
 from tests.support.play import FakeServices, Playbook, Played, pass_time
 from tests.support.promises import Seen
-from tests.support.script import ask, call, error_body, error_event, preamble, real_turn, sse, stream, unfinished
+from tests.support.script import (
+    ask,
+    call,
+    error_body,
+    error_event,
+    preamble,
+    real_turn,
+    result,
+    say,
+    sse,
+    stream,
+    think,
+    unfinished,
+)
 from tests.support.socket_upstream import error_frame
 
 BUSY = (503, error_body("Overloaded.", "server_is_overloaded"))
@@ -271,3 +284,114 @@ def test_a_delay_that_never_fitted_does_not_start_the_clock():
 def test_a_connection_that_is_dropped_during_an_outage_is_part_of_it():
     dropped = Cut("the connection failed before a reply came")
     assert Played(BUSY, dropped, dropped, stream(call()), max_retries=0).record.outcome == "saved"
+
+
+def test_a_request_gets_no_second_wait_though_a_neighbour_has_succeeded():
+    services = FakeServices()
+    Played(BUSY, services=services)
+    Played(stream(call()), services=services, fields={"input": "A neighbour's."})
+    assert len(Played(BUSY, services=services).sent) == 1
+
+
+def test_it_gets_another_after_five_minutes():
+    services = FakeServices()
+    Played(BUSY, services=services)
+    pass_time(301)
+    assert Played(BUSY, stream(call()), services=services).record.outcome == "saved"
+
+
+def test_a_wait_that_has_helped_is_not_held_against_the_same_request():
+    services = FakeServices()
+    Played(BUSY, stream(call()), services=services)
+    assert Played(BUSY, stream(call()), services=services).record.outcome == "saved"
+
+
+def test_a_client_that_hung_up_during_the_wait_gets_the_error_on_its_retry():
+    services = FakeServices()
+    turn = Playbook(services=services)
+    turn.reply(limited(retry_after="20"))
+    turn.hang_up()
+    assert Played(limited(), stream(call()), services=services).status == 429
+
+
+def test_the_wait_counts_upstreams_time():
+    turn = Playbook()
+    while not turn.finish:
+        turn.until_sent()
+        turn.wait(9)
+        turn.reply(BUSY)
+        Played(stream(call()), services=turn.services, fields={"input": "A neighbour's."})
+    assert turn.sent_at[-1] - turn.sent_at[0] <= 9 + 60.01
+
+
+def test_two_outages_in_one_turn_share_its_wait():
+    played = Played(limited(retry_after="40"), unfinished(call()), limited(retry_after="40"), stream(call()))
+    assert played.record.not_retried == "outage"
+
+
+def test_one_status_does_not_use_up_the_wait_of_another(worn_out):
+    assert Played(limited(), stream(call()), services=worn_out).record.outcome == "saved"
+
+
+def test_an_outage_that_goes_on_is_not_forgotten(worn_out):
+    for number in range(3):
+        pass_time(200)
+        played = Played(BUSY, services=worn_out, fields={"input": f"Request {number}."})
+    assert len(played.sent) == 1
+
+
+def test_observing_starts_no_clock():
+    services = FakeServices()
+    Played(BUSY, services=services, headers={"x-turnguard-mode": "observe"})
+    pass_time(100)
+    assert Played(BUSY, stream(call()), services=services).record.outcome == "saved"
+
+
+def test_a_first_stated_delay_of_the_whole_wait_fits():
+    assert Played(limited(retry_after="60"), stream(call())).delays == [60]
+
+
+@pytest.mark.parametrize(("agent", "most"), [("Python/3.12 aiohttp/3.13.2", 5), ("codex_cli_rs/0.177.4", 61)])
+def test_livekits_socket_hears_of_an_outage_before_its_fallback_is_due(agent, most):
+    played = Played([error_frame("Busy.", status=503)], on_socket=True, headers={"user-agent": agent})
+    assert most * 0.7 < played.record.duration_ms / 1000 < most
+
+
+def test_each_cause_of_a_wait_is_recorded_once():
+    causes = Played(limited(), BUSY, limited(), stream(call())).record.wait_causes
+    assert causes == ["429 rate_limit_exceeded", "503 server_is_overloaded"]
+
+
+def after_a_stored_turn(services, **fields):
+    """A request that refers to that turn's reasoning, and the error of an upstream that cannot find it."""
+    thought, made = think(), call()
+    Played(stream(thought, made, **fields), services=services)
+    history = [ask(), {"type": "item_reference", "id": thought["id"]}, made, result(made)]
+    return {"input": history}, (404, error_body(f"Item with id '{thought['id']}' not found."))
+
+
+def seconds_until_dropped(services, **fields):
+    request, missing = after_a_stored_turn(services, **fields)
+    turn = Playbook(request, services=services)
+    while turn.sent[-1] == turn.sent[0]:
+        turn.reply(missing)
+        turn.until_sent()
+    turn.reply(stream(say()))
+    return turn.sent_at[-1] - turn.sent_at[0]
+
+
+def test_an_item_that_was_just_stored_is_waited_for():
+    services = FakeServices()
+    request, missing = after_a_stored_turn(services)
+    played = Played(missing, missing, stream(say()), services=services, fields=request)
+    assert played.sent == [played.sent[0]] * 3
+
+
+def test_a_server_that_loses_every_item_is_waited_for_only_once():
+    services = FakeServices()
+    assert seconds_until_dropped(services) > 50
+    assert seconds_until_dropped(services) < 1
+
+
+def test_an_item_of_a_response_that_says_it_was_not_stored_is_not_waited_for():
+    assert seconds_until_dropped(FakeServices(), store=False) < 1

@@ -48,7 +48,7 @@ def simplify(situation: Situation) -> Retry | None:
         return None
     is_searching = situation.count(_SIMPLIFIED) > 0
     if situation.cause is Cause.UNEXPLAINED or situation.cause is Cause.BARE or is_searching:
-        return Retry(Kind.HEAL, _SIMPLIFIED, repair="simplify", proofs=(ACCEPTED,))
+        return Retry(Kind.HEAL, _SIMPLIFIED, repair="simplify", proofs=(ACCEPTED, NOT_QUIET))
     return None
 
 

@@ -13,5 +13,6 @@ def as_resume(retry: Retry, answer: Answer) -> Retry:
     so_far = {"type": "message", "role": "assistant", "content": answer.text}
     if answer.phase:
         so_far["phase"] = answer.phase
-    shown = (so_far, as_note(NOTE))
+    # If the client has only the opening of the message, any answer can follow, and its own request is the best.
+    shown = (so_far, as_note(NOTE)) if answer.text else ()
     return replace(retry, kind=Kind.RESUME, answer=answer.message, shown=shown, proofs=(*retry.proofs, RESUMED))
