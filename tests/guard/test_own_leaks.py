@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from proxy.guard.leaks.recipients import leaked_tools
 from proxy.guard.leaks.scanner import Scanner, find_leak
+from proxy.repair.wording import QUOTE_OPENINGS, quoted
 from tests.guard.foreign_samples import HERMES, TOOL_NAMES
 from tests.guard.leak_samples import PARAGRAPH
+from tests.support.script import call
 
 OWN = ("[Earlier call to the tool ", "[The result of an earlier tool call", "[turnguard]")
 CALL = '[Earlier call to the tool get_rate (call_1): {"pairs":["EURNOK"], "note":"a] b"}]'
@@ -61,8 +63,9 @@ def test_an_imitation_is_caught_before_any_of_it_is_cleared(imitation, others):
 
 
 @pytest.mark.parametrize("preamble", ["I will do it now: ", "Steps\n1. ", "- "])
-def test_a_call_with_arguments_is_caught_after_a_colon_or_a_bullet(preamble):
-    assert scan(preamble + CALL, False).leak == len(preamble)
+@pytest.mark.parametrize("imitation", [CALL, '[Earlier call to the tool read. Its arguments follow.]\n{"path":"a"}'])
+def test_a_call_with_arguments_is_caught_after_a_colon_or_a_bullet(preamble, imitation):
+    assert scan(preamble + imitation, False).leak == len(preamble)
 
 
 @with_any_other_search
@@ -71,6 +74,12 @@ def test_talk_is_cleared(talk, others):
     scanner = scan(talk, others)
     assert scanner.leak is None
     assert scanner.clean == len(talk)
+
+
+def test_the_quote_that_a_repair_writes_is_caught_and_its_tool_is_named():
+    text = "I will do it now: " + quoted(call(name="get_rate"))["content"]
+    assert find_leak(text, harmony=False, own=QUOTE_OPENINGS) == text.index("[")
+    assert leaked_tools(text, TOOL_NAMES) == ["get_rate"]
 
 
 def test_only_what_the_model_was_shown_is_looked_for():

@@ -16,7 +16,8 @@ _ARTICLE = re.compile(r"(?<= )(?:the|an?) ")
 _EMPHASIS = "*_"
 _AFTER_A_TAG = re.compile(r"</?\w+>\s*\Z")
 _AFTER_A_COLON_OR_BULLET = re.compile(r"(?:[:：]\**|(?:\A|\n)\s*(?:[-*+]|\d+[.)]))\s*\Z")
-_ARGUMENTS = re.compile(r"""[^\]\n]*(?:\{\s*["'}]|\*\*\* Begin)""")
+# A quote has its arguments on the line after its bracket. A model may also put them inside it.
+_ARGUMENTS = re.compile(r"""[^\]\n]*(?:\]\s*)?(?:\{\s*["'}]|\*\*\* Begin)""")
 # An echo of a note may have lost its capital. These words start a note, and never go on from a sentence's subject.
 _STARTS_A_NOTE = r"(?:the|an?|this|that|there|your?|i|it|no|write|make)\b"
 _LINK = r"\([^\s)]*[/.#]"
