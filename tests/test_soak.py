@@ -1,4 +1,7 @@
-"""Real turns with faults, many at once, on both transports. The long run: `SOAK_TURNS=30000 pytest -s -k soak`."""
+"""Real turns with faults, many at once, on both transports.
+
+The long run: `SOAK_TURNS=30000 pytest -s -m slow tests/test_soak.py`.
+"""
 
 import asyncio
 import gc
@@ -166,7 +169,10 @@ class Plan:
         last_fault, is_hurried = self.fault_of(attempts - 1), "x-stainless-read-timeout" in self.headers
         # A repeat that adds nothing is no proof, so an answer that was cut behind its last word may fail.
         is_resumable = self.repeats and not seen.text.endswith(TEXT)
-        if last_fault is None and (attempts == 1 or is_resumable or not self.answers):
+        was_told_of_a_cut = "max_output_tokens" in record["retried"]
+        if was_told_of_a_cut and self.answers:
+            assert record["outcome"] == "lost", "an answer has taken the place of a cut call"
+        elif last_fault is None and (attempts == 1 or is_resumable or not self.answers):
             assert record["finish_reason"] in ("stop", "tool_calls")
         elif record["outcome"] in ("failed", "lost"):
             assert record["not_retried"], "the task was lost with no reason given"
@@ -247,6 +253,7 @@ async def send_all(client, proxy, plans):
     return replies
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("server", "client"), [(Upstream, over_http), (SocketUpstream, over_a_socket)])
 def test_soak(start_proxy, server, client):
     upstream, on_socket = server(), server is SocketUpstream

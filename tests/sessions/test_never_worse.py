@@ -93,13 +93,14 @@ def test_a_call_of_an_unknown_tool_is_not_traded_for_less(sessions):
     )
 
 
-def without_reminders(body):
-    return json.loads(re.sub(r'\\n\[turnguard\][^"]*', "", json.dumps(body)))
+def without_routine(body):
+    """The reminder of a shortened call is added on purpose, and the id of a notice is taken away."""
+    return re.sub(r'\\n\[turnguard\][^"]*|"id": "msg_turnguard_\w+", ', "", json.dumps(body, sort_keys=True))
 
 
 def test_chance_errors_leave_no_repair_behind(sessions):
     check(
-        (place, [without_reminders(sent) for sent in each.sent] == [each.body])
+        (place, [without_routine(sent) for sent in each.sent] == [without_routine(each.body)])
         for place, agent, each in guarded_tries(sessions)
         if place[1] >= STORMY_TURNS and agent.world.error_rate and not agent.world.dislike
     )
