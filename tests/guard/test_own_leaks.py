@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from proxy.guard.leaks.recipients import leaked_tools
 from proxy.guard.leaks.scanner import Scanner, find_leak
 from proxy.repair.wording import QUOTE_OPENINGS, quoted
+from proxy.wire.codec import encode, read_object
 from tests.guard.foreign_samples import HERMES, TOOL_NAMES
 from tests.guard.leak_samples import PARAGRAPH
 from tests.support.script import call
@@ -77,7 +78,7 @@ def test_talk_is_cleared(talk, others):
 
 
 def test_the_quote_that_a_repair_writes_is_caught_and_its_tool_is_named():
-    text = "I will do it now: " + quoted(call(name="get_rate"))["content"]
+    text = "I will do it now: " + read_object(encode(quoted(call(name="get_rate"))))["content"]
     assert find_leak(text, harmony=False, own=QUOTE_OPENINGS) == text.index("[")
     assert leaked_tools(text, TOOL_NAMES) == ["get_rate"]
 
