@@ -47,7 +47,7 @@ def summary(record: Record) -> str:
         "waited": _wait_briefly(record),
         "retried because": tally(map(in_words, record.retried)),
         "resumed": "the answer" if record.resumed else "",
-        "failed to resume": "the answer" if record.failed_resumes and not record.resumed else "",
+        "failed to resume": "the answer" if _resumed_in_vain(record) and not record.resumed else "",
         "salvaged": "what was whole" if record.salvaged else "",
         "repaired": tally({words.repair(kind).defect: count for kind, count in repaired.items()}),
         "simplified by": tally(words.step(name).change for name in _steps_in_effect(record)),
@@ -119,7 +119,7 @@ def _further_tries(record: Record) -> Iterator[str]:
         yield f"It waited {_seconds(record.waited_ms)} for upstream to recover{errors and f' from {errors}'}."
     for number, reason in enumerate(record.retried, 1):
         yield f"Attempt {number} was followed by another, because {_because(reason)}."
-    if record.failed_resumes:
+    if _resumed_in_vain(record):
         yield (
             f"The model was asked to resume its answer, and {_times(record.failed_resumes)} that did not help: "
             "it did not both repeat what the client had and finish it."
@@ -127,7 +127,7 @@ def _further_tries(record: Record) -> Iterator[str]:
     if record.resumed:
         yield "The answer was resumed: the model repeated what the client had, word for word, and went on from there."
     if record.retried_calls:
-        yield f"Calls in discarded attempts, which the client never saw: {tally(record.retried_calls)}."
+        yield f"Calls in the attempts that were retried: {tally(record.retried_calls)}."
 
 
 def _so_far(record: Record) -> Iterator[str]:
@@ -237,6 +237,11 @@ def _steps_in_vain(record: Record) -> list[str]:
     was_refused = record.finish_reason == Reason.UPSTREAM_ERROR and "simplified" not in record.repairs
     older = record.simplified if was_refused and record.mode != "observe" else []
     return list(dict.fromkeys(record.simplified_in_vain or older))
+
+
+def _resumed_in_vain(record: Record) -> bool:
+    """A resume counts as failed until it has proved itself, so an open turn's count says nothing yet."""
+    return record.failed_resumes > 0 and record.finish_reason != Reason.PENDING
 
 
 def _wait_briefly(record: Record) -> str:

@@ -17,7 +17,7 @@ from proxy.record.ledger import Ledger
 from proxy.record.record import Record, timestamp
 from proxy.wire.reasons import Reason
 from tests.support.running import wait_for
-from tests.support.script import TEXT, call, cut_call, say, stream, think, whole
+from tests.support.script import LEAK, TEXT, call, cut_call, paced, say, stream, think, whole
 from tests.support.upstream import plain
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -633,3 +633,28 @@ def test_rows_are_in_plain_and_unbroken_words(proxy_with, visit, width):
     expect(rows(page)).not_to_contain_text("_")
     assert page.locator("td").evaluate_all(BROKEN_WORDS) == []
     assert page.evaluate(SPILLING) == []
+
+
+@pytest.mark.parametrize("piece", [1, 7, 1000])
+def test_an_observed_leak_counts_every_call_however_it_was_split(start_proxy, upstream, visit, piece):
+    proxy = start_proxy(mode="observe")
+    leak = "\n".join([LEAK, LEAK.replace("save_note", "deploy"), LEAK])
+    upstream.will_send(paced(stream(think(), say(leak), piece=piece)) if piece == 7 else stream(say(leak), piece=piece))
+    proxy.turn()
+    page = visit(proxy)
+    expect(page.locator("#by-tool td")).to_have_text(["save_note", "2", "2", "deploy", "1", "1"])
+
+
+def test_a_wait_shows_a_rising_figure_and_each_cause(start_proxy, upstream, visit):
+    proxy = start_proxy()
+    upstream.will_send(plain(b"{}", 429, [("retry-after-ms", "10")]), plain(b"{}", 503, [("retry-after", "40")]))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(proxy.turn)
+        try:
+            what = visit(proxy).locator("#open td.what")
+            expect(what).to_contain_text(re.compile(r"rate limit.*\(429\), then .* \(503\)"), **SOON)
+            first = float(re.search(r"waited (\S+) s", what.inner_text())[1])
+            expect(what).not_to_contain_text(f"waited {first} s", **SOON)
+            assert float(re.search(r"waited (\S+) s", what.inner_text())[1]) > first
+        finally:
+            proxy.kill()

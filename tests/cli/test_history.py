@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from contextlib import closing
 
@@ -8,7 +9,9 @@ import pytest
 
 from proxy.record.ledger import Ledger
 from proxy.record.record import Record
-from tests.support.running import TURNGUARD, RunningProxy
+from tests.support.running import TURNGUARD, RunningProxy, wait_for
+from tests.support.script import ask, call, error_body
+from tests.support.upstream import plain
 
 HOSTILE = "[bold]x\x1b]0;title\x07\x9b"
 OLD = Record(time="2020-01-01T00:00:00.000Z", model="old-model", finish_reason="stop", session="s1")
@@ -96,3 +99,14 @@ def test_the_servers_log_is_plain_on_a_terminal(environment):
 def test_show_gives_a_setting_on_a_line_of_its_own(ledger, turnguard):
     ledger.write([refused := Record(finish_reason="upstream_error", status=400, may_drop=["metadata", "[b]$x"])])
     assert "    TURNGUARD_MAY_DROP='metadata,[b]$x'" in turnguard("show", refused.id).stdout.splitlines()
+
+
+def test_show_adds_upstreams_error_and_the_repair_from_a_capture(start_proxy, upstream, tmp_path):
+    proxy = start_proxy(capture=tmp_path / "captures")
+    upstream.will_send(plain(error_body("That key has [b]expired.", "invalid_api_key"), 401))
+    turn_id = proxy.turn(ask(), call(), ask()).told("id")
+    wait_for((tmp_path / "captures" / f"{turn_id}.har").exists)
+    proxy.records()  # this waits for the ledger
+    shown = proxy.command("show", turn_id).stdout
+    assert "That key has [b]expired." in shown
+    assert re.search(r"(?m)^ +\+ .*function_call_output", shown)

@@ -255,3 +255,8 @@ def test_a_turn_says_what_its_recovery_cost():
         == "2.5 s, 1,200 input tokens and 7 output tokens; 1 attempt reported no usage"
     )
     assert "Extra cost" not in particulars(Record())
+
+
+def test_a_resume_that_is_under_way_is_not_called_failed():
+    record = Record(failed_resumes=1)
+    assert "resume" not in " ".join([summary(record), *story(record)])
