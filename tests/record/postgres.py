@@ -50,6 +50,12 @@ class Postgres:
             connection.execute(f"CREATE DATABASE {name} ENCODING '{encoding}' TEMPLATE template0")
         return self.url(name)
 
+    def empty_database(self):
+        """The same one each time, since making and removing a database copies hundreds of files."""
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return self.url()
+
     def start(self):
         self._process = self._run("postgres", "-D", "data", "-F", "-k", "", "-h", "127.0.0.1", "-p", str(self.port))
         wait_for(self._answers)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from proxy.record import writer
+from proxy.record import sqlite, writer
 from proxy.record.ledger import Ledger
 from proxy.record.record import Record
 from proxy.turn.ids import IdMapping
@@ -96,7 +96,9 @@ def test_an_id_that_no_database_takes_harms_no_other(ledger, ledger_setting, odd
     with_ids(ledger_setting, use)
 
 
-def test_a_mapping_works_while_the_ledger_is_locked_and_is_written_by_itself_afterwards(tmp_path):
+def test_a_mapping_works_while_the_ledger_is_locked_and_is_written_by_itself_afterwards(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.05)
+    monkeypatch.setattr(writer, "_RETRY_SECONDS", 0.05)
     path = tmp_path / "turns.db"
 
     async def use(ids, recorder):

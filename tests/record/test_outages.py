@@ -53,7 +53,7 @@ def test_an_id_that_was_unknown_is_looked_up_again(start_proxy, upstream, ledger
 
 
 def test_a_mapping_is_found_straight_after_the_database_restarts(start_proxy, upstream, postgres):
-    url = postgres.new_database()
+    url = postgres.empty_database()
     one, other = (start_proxy(ledger=url) for _ in range(2))
     answer, _ = retried_turn(one, upstream)
     assert chain_to(answer, other, upstream).status == 200
@@ -62,11 +62,11 @@ def test_a_mapping_is_found_straight_after_the_database_restarts(start_proxy, up
     assert chain_to(answer, other, upstream).status == 200
 
 
-@pytest.mark.parametrize("outage", ["stopped", "frozen"])
+@pytest.mark.parametrize("outage", ["stopped", pytest.param("frozen", marks=pytest.mark.slow)])
 def test_a_turn_is_retried_during_an_outage_and_its_mapping_is_written_after_it(
     start_proxy, upstream, postgres, outage
 ):
-    url = postgres.new_database()
+    url = postgres.empty_database()
     one, other = (start_proxy(ledger=url) for _ in range(2))
     with getattr(postgres, outage)():
         answer, real_id = retried_turn(one, upstream)
@@ -77,9 +77,12 @@ def test_a_turn_is_retried_during_an_outage_and_its_mapping_is_written_after_it(
     assert upstream.received[-1].json["previous_response_id"] == real_id
 
 
-@pytest.mark.parametrize(("outage", "cause"), [("stopped", "Connection refused"), ("frozen", "does not answer")])
+@pytest.mark.parametrize(
+    ("outage", "cause"),
+    [("stopped", "Connection refused"), pytest.param("frozen", "does not answer", marks=pytest.mark.slow)],
+)
 def test_turns_go_on_through_an_outage_and_are_recorded_after_it(start_proxy, upstream, postgres, outage, cause):
-    url = postgres.new_database()
+    url = postgres.empty_database()
     one, other = (start_proxy(ledger=url, on_cut_call="notice") for _ in range(2))
     with getattr(postgres, outage)():
         upstream.will_send(stream(say()), stream(say()), stream(cut_call(), cut_by="max_output_tokens"))
@@ -102,8 +105,9 @@ def test_turns_go_on_through_an_outage_and_are_recorded_after_it(start_proxy, up
     assert PASSWORD not in one.log + other.log + page.text + told
 
 
+@pytest.mark.slow
 def test_a_frozen_database_does_not_keep_the_proxy_from_stopping(start_proxy, upstream, postgres):
-    proxy = start_proxy(ledger=postgres.new_database())
+    proxy = start_proxy(ledger=postgres.empty_database())
     with postgres.frozen():
         upstream.will_send(whole(say()))
         proxy.turn(stream=False)
@@ -113,8 +117,9 @@ def test_a_frozen_database_does_not_keep_the_proxy_from_stopping(start_proxy, up
     assert "1 records could not be written" in proxy.log
 
 
+@pytest.mark.slow
 def test_following_the_log_waits_out_an_outage(start_proxy, upstream, postgres):
-    proxy = start_proxy(ledger=postgres.new_database())
+    proxy = start_proxy(ledger=postgres.empty_database())
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([*TURNGUARD, "log", "--follow"], env=proxy.environment, **pipes) as follower:
         try:
@@ -129,7 +134,7 @@ def test_following_the_log_waits_out_an_outage(start_proxy, upstream, postgres):
 
 
 def test_a_proxy_starts_before_its_database(start_proxy, upstream, postgres):
-    url = postgres.new_database()
+    url = postgres.empty_database()
     with postgres.stopped():
         proxy = start_proxy(ledger=url)
         upstream.will_send(whole(say()))

@@ -42,7 +42,7 @@ def test_a_wrong_password_is_named_and_not_shown(postgres):
     ],
 )
 def test_a_database_that_is_not_ours_to_write_is_left_untouched(postgres, script, cause):
-    url = postgres.new_database()
+    url = postgres.empty_database()
     with psycopg.connect(url, autocommit=True) as connection, closing(Ledger(SecretStr(url))) as ledger:
         connection.execute(script)
         for use in (lambda: ledger.write([Record()]), lambda: ledger.turns(limit=1)):
@@ -52,7 +52,7 @@ def test_a_database_that_is_not_ours_to_write_is_left_untouched(postgres, script
 
 
 def test_a_ledger_may_have_a_schema_beside_another_programs_tables(postgres):
-    url, record = postgres.new_database(), Record()
+    url, record = postgres.empty_database(), Record()
     with psycopg.connect(url, autocommit=True) as connection:
         connection.execute("CREATE TABLE turns (player text); CREATE SCHEMA guard")
     with closing(Ledger(SecretStr(f"{url}?options=-csearch_path%3Dguard"))) as ledger:
@@ -62,7 +62,7 @@ def test_a_ledger_may_have_a_schema_beside_another_programs_tables(postgres):
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_a_ledger_of_any_format_is_whole(postgres, version):
-    url = postgres.new_database()
+    url = postgres.empty_database()
     with psycopg.connect(url) as connection, closing(Ledger(SecretStr(url))) as ledger:
         connection.execute(Path(__file__).with_name(f"postgres_{version}.sql").read_text())
         stored = connection.execute("SELECT record FROM turns ORDER BY position DESC").fetchall()
@@ -89,7 +89,7 @@ def test_a_database_of_any_encoding_keeps_every_name(postgres, encoding):
 
 
 def test_a_writer_that_waited_for_another_succeeds_whatever_the_default_isolation(postgres):
-    url = postgres.new_database()
+    url = postgres.empty_database()
     strict = SecretStr(f"{url}?options=-cdefault_transaction_isolation%3Dserializable")
     with closing(Ledger(strict)) as ledger, psycopg.connect(url) as rival, ThreadPoolExecutor() as threads:
         ledger.write([Record(time="2026-01-01T00:00:00.000Z")])

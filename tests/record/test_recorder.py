@@ -38,7 +38,7 @@ def test_a_backlog_of_many_batches_is_written_in_order_by_the_end(ledger, ledger
 
 
 def test_a_migration_holds_up_no_turn_and_is_finished_before_the_end(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "LONGEST_WAIT_SECONDS", 0.5)
+    monkeypatch.setattr(writer, "LONGEST_WAIT_SECONDS", 0.3)
     go_on = threading.Event()
     monkeypatch.setattr(SQLite, "_migrate", lambda *both, migrate=SQLite._migrate: go_on.wait() and migrate(*both))
     record = Record()
@@ -47,7 +47,7 @@ def test_a_migration_holds_up_no_turn_and_is_finished_before_the_end(tmp_path, m
         recorder.add(record)
         await recorder.flush()
         assert recorder.in_memory() == [record]
-        asyncio.get_running_loop().call_later(1.5, go_on.set)  # later than closing waits for a write
+        asyncio.get_running_loop().call_later(0.9, go_on.set)  # later than closing waits for a write
 
     with_recorder(tmp_path / "turns.db", use)
     assert Ledger(tmp_path / "turns.db").find(record.id)
