@@ -252,3 +252,10 @@ def test_resumed_text_keeps_its_logprobs():
     played = Played(cut_after_the_start(answer()), [scored(event) for event in stream(answer(), piece=4)])
     deltas = played.of_type("response.output_text.delta")[1:]
     assert "".join(each["token"] for delta in deltas for each in delta["logprobs"]) == ANSWER[len(START) :]
+
+
+@pytest.mark.parametrize("first", [stream(call(name="post")), stream(think())])
+def test_a_response_that_could_be_delivered_is_not_kept_back_for_a_whole_outage(first):
+    played = Played(first, (503, b""))
+    assert played.raw == sse(first)
+    assert 1 < sum(played.delays) <= 3

@@ -30,7 +30,7 @@ def resend_after_unknown_tool(situation: Situation) -> Retry | NotRetried | None
         return None
     if situation.count(Reason.UNKNOWN_TOOL):
         return NotRetried.LASTING
-    return Retry(Kind.RETRY, Reason.UNKNOWN_TOOL, uses_budget=True, proofs=(DECLARED_CALLS,))
+    return Retry(Kind.RETRY, Reason.UNKNOWN_TOOL, uses_budget=True, proofs=(NOT_FAILED, DECLARED_CALLS))
 
 
 def regenerate(situation: Situation) -> Retry | NotRetried | None:

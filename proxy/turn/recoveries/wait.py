@@ -4,6 +4,7 @@ import random
 
 from proxy.guard.verdict import BrokeOff, Errored, Unreached, UpstreamFailure, Verdict
 from proxy.repair.diagnosis import Cause
+from proxy.turn.proofs import NOT_FAILED
 from proxy.turn.retry import Kind, Retry
 from proxy.turn.situation import Situation
 from proxy.wire.reasons import UNREACHABLE, NotRetried
@@ -12,6 +13,7 @@ _FIRST_DELAY_SECONDS = 0.5
 _LONGEST_DELAY_SECONDS = 10
 _MOST_DOUBLINGS = 16
 _JITTER = 0.25
+_SECONDS_WITH_A_RESPONSE_IN_HAND = 3
 # A stated delay that keeps proving too short grows too, but this many times more slowly than an unstated one.
 _SLOWER_IF_STATED = 5
 
@@ -28,7 +30,7 @@ def wait_out(situation: Situation) -> Retry | NotRetried | None:
         return None
     if situation.settings.max_wait_seconds == 0 and isinstance(situation.verdict, Errored):
         return None  # with waiting off, an error inside a stream still gets a retry, as any broken stream does
-    return _wait(situation, situation.leeway.of_outage) or NotRetried.OUTAGE
+    return _wait(situation, _seconds_for_an_outage(situation)) or NotRetried.OUTAGE
 
 
 def cause_of(verdict: Verdict) -> str:
@@ -56,6 +58,15 @@ def _is_outage(situation: Situation) -> bool:
             return bool(situation.retries) and situation.retries[-1].kind is Kind.WAIT
         case _:
             return False
+
+
+def _seconds_for_an_outage(situation: Situation) -> float:
+    """If an earlier attempt can be delivered, the client would have had that at once without the proxy."""
+    proofs = [proof for retry in situation.retries for proof in retry.proofs]
+    if NOT_FAILED not in proofs:
+        return situation.leeway.of_outage
+    waited = sum(retry.delay for retry in situation.retries if retry.kind is Kind.WAIT)
+    return min(situation.leeway.of_outage, _SECONDS_WITH_A_RESPONSE_IN_HAND - waited)
 
 
 def _wait(situation: Situation, seconds_left: float) -> Retry | None:
