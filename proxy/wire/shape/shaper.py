@@ -1,5 +1,6 @@
 """The step itself: upstream's events go in, and those of a well-formed stream come out."""
 
+from collections.abc import Iterator
 from operator import attrgetter
 
 from proxy.wire import events, sse
@@ -64,19 +65,11 @@ class Shaper:
         return self._waiting.size
 
     def feed(self, read: list[Event]) -> list[Event]:
-        outbox = self._outbox
-        outbox.events = shaped = []
-        for event in read:
-            # The short way for nearly every token: one more delta in the same place.
-            number = event.sequence_number
-            is_in_order = number is None or number > outbox.last_number
-            if is_in_order and event.delta and _place_of(event) == self._flowing_place:
-                self._flowing_text.add(event.delta)
-                outbox.last_number = number or outbox.last_number
-                shaped.append(event)
-            else:
-                self._take(event)
-        return shaped
+        self._outbox.events = []
+        rest = iter(read)
+        while event := self._pass_flowing_deltas(rest):
+            self._take(event)
+        return self._outbox.events
 
     def flush(self) -> list[Event]:
         """The stream has broken off. Gives what was waiting, so that the guards see what is lost. Closes nothing."""
@@ -97,6 +90,26 @@ class Shaper:
         # That every other event was missing goes without saying.
         self._outbox.defects -= {Defect.OPENING_EVENTS, Defect.CLOSING_EVENTS, Defect.DELTAS, Defect.SEQUENCE_NUMBERS}
         return shaped
+
+    def _pass_flowing_deltas(self, rest: Iterator[Event]) -> Event | None:
+        """The short way for nearly every token: more deltas in the same place. Gives the first other event."""
+        outbox, place = self._outbox, self._flowing_place
+        if place is None:
+            return next(rest, None)
+        shaped, last_number = outbox.events, outbox.last_number
+        text = ""
+        other = None
+        for event in rest:
+            number = event.sequence_number
+            if _place_of(event) != place or not event.delta or (number is not None and number <= last_number):
+                other = event
+                break
+            text += event.delta
+            last_number = number or last_number
+            shaped.append(event)
+        outbox.last_number = last_number
+        self._flowing_text.add(text)
+        return other
 
     def _take(self, event: Event) -> None:
         self._flowing_place = None
