@@ -1,4 +1,9 @@
-"""An assistant message as it streams: how much of its text is clean, and what is left of it after a leak."""
+"""An assistant message as it streams: how much of its text is clean, and what is left of it after a leak.
+
+Each part of the message has a scanner of its own. `text_end` and `cleared` count through all the parts, and a
+scanner's figures count from `_part_start`. A message may begin to leave once it has a *clean head*: it starts as prose
+does, or enough of it has been cleared.
+"""
 
 import re
 
@@ -21,15 +26,17 @@ class AssistantMessage(Item):
     def __init__(self, body: Json, policy: Policy, *, position: int, scanned: bool) -> None:
         super().__init__(body, policy, position=position, scanned=scanned)
         self.blank = True
+        """Whether it has nothing but whitespace so far."""
         self.has_clean_head = False
         self.has_refusal = False
         self.leaked_text = ""
         """The start of the text from its leak on, if it has one."""
-        self._looks_for_other_families = policy.scans_other_families
         self.part_index = 0
+        self._looks_for_other_families = policy.scans_other_families
         self._part_start = 0
         self._clean_parts: dict[int, str] = {}
-        self._head = max(policy.settings.leak_head_chars, 1) if scanned else 1
+        """The text of each part that has ended with no leak."""
+        self._head_length = max(policy.settings.leak_head_chars, 1) if scanned else 1
         self._scanner = self._new_scanner()
 
     @property
@@ -38,7 +45,7 @@ class AssistantMessage(Item):
 
     @property
     def is_answer(self) -> bool:
-        """Rather than a preamble. Without a `phase` it could be either."""
+        """Whether it has text and is not marked as a preamble. One with no `phase` counts as an answer."""
         return not self.blank and self.body.get("phase") != "commentary"
 
     @property
@@ -50,32 +57,27 @@ class AssistantMessage(Item):
         return leaked_tools(self.leaked_text, self.policy.tool_names) if self.leaked_text else []
 
     def take(self, event: Event) -> None:
-        kind = event.type
-        if kind == events.TEXT_DELTA:
-            if self.leaked_text and len(self.leaked_text) < _MOST_LEAKED_CHARS:
-                self.leaked_text += event.delta or ""
-            if not self.fault:
-                self.part_index = event.content_index or 0
-                self._add(event.delta or "")
+        match event.type:
+            case events.TEXT_DELTA:
+                self._take_delta(event)
                 return
-        if kind == events.TEXT_DONE:
-            self._end_part(event.content_index or 0, as_text(event.text))
-        elif kind == events.PART_DONE:
-            self._end_part(event.content_index or 0, as_text(as_object(event.part).get("text")))
-        elif kind == events.REFUSAL_DELTA:
-            self._note_refusal()
-        elif kind in (events.ITEM_ADDED, events.PART_ADDED) and not self.fault:
-            parts = [event.part] if event.item is None else event.item.get("content")
-            self._add("".join(as_text(part.get("text")) for part in objects_in(parts)))
+            case events.TEXT_DONE:
+                self._end_part(event.content_index or 0, as_text(event.text))
+            case events.PART_DONE:
+                self._end_part(event.content_index or 0, as_text(as_object(event.part).get("text")))
+            case events.REFUSAL_DELTA:
+                self._note_refusal()
         super().take(event)
         if self.fault is LEAKED:
             self.text_end = NEVER_CLEARED
 
     def take_if_clean(self, text: str) -> bool:
         """Takes more text of the open part, but only if all of it may be shown at once."""
-        if self.fault or self.text_end > self.cleared or not self._scanner.feed_if_clean(text):
+        is_all_cleared = not self.fault and self.text_end <= self.cleared
+        if not (is_all_cleared and self._scanner.feed_if_clean(text)):
             return False
-        self.text_end = self.cleared = self.text_end + len(text)
+        self.text_end += len(text)
+        self.cleared = self.text_end
         return True
 
     def let_leak_pass(self) -> None:
@@ -100,19 +102,23 @@ class AssistantMessage(Item):
             self._end_part(index, as_text(part.get("text")))
             if part.get("refusal"):
                 self._note_refusal()
+        # Text may have been streamed in a part that the finished message does not have.
         if self._scanner.length:
             self._end_part(max(self.part_index, len(self._clean_parts)), "")
         if not self.fault and not self.blank:
             self._clear(self._part_start)
 
     def clean_text(self, start: int = 0) -> str:
-        """Of the open part, from this character of the message on."""
+        """The open part's text that may be shown, from this character of the message on."""
         scanner = self._scanner
         end = scanner.clean if scanner.leak is None else min(scanner.clean, scanner.leak)
-        return scanner.text(min(max(0, start - self._part_start), end), end)
+        start_in_part = max(0, start - self._part_start)
+        return scanner.text(min(start_in_part, end), end)
 
     def clean_body(self) -> Json:
-        texts = self._clean_parts | {self.part_index: self._clean_parts.get(self.part_index) or self.clean_text()}
+        """The finished message, with the text that came before its leak."""
+        texts = dict(self._clean_parts)
+        texts[self.part_index] = texts.get(self.part_index) or self.clean_text()
         return self.body | {"status": "completed", "content": [text_part(text) for _, text in sorted(texts.items())]}
 
     def _new_scanner(self) -> Scanner:
@@ -120,8 +126,19 @@ class AssistantMessage(Item):
         families = self._looks_for_other_families
         return Scanner(policy.tool_names, harmony=self.scanned, families=families, own=policy.own_syntax)
 
+    def _take_delta(self, delta: Event) -> None:
+        text = delta.delta or ""
+        if self.leaked_text and len(self.leaked_text) < _MOST_LEAKED_CHARS:
+            self.leaked_text += text
+        if not self.fault:
+            self.part_index = delta.content_index or 0
+            self._add(text)
+        elif self.fault is LEAKED:
+            self.text_end = NEVER_CLEARED
+
     def _clear(self, characters: int) -> None:
-        self.blank, self.has_clean_head = False, True
+        self.blank = False
+        self.has_clean_head = True
         self.cleared = max(self.cleared, characters)
 
     def _note_refusal(self) -> None:
@@ -130,45 +147,54 @@ class AssistantMessage(Item):
 
     def _add(self, text: str, *, last: bool = False) -> None:
         if self.blank:
+            # Leading whitespace proves nothing, so it does not count towards the head.
             leading_whitespace = len(text) - len(text.lstrip())
-            self._head += leading_whitespace
+            self._head_length += leading_whitespace
             self.blank = leading_whitespace == len(text)
         scanner = self._scanner
         scanner.feed(text, last=last)
-        self.text_end, self.cleared = self._part_start + scanner.length, self._part_start + scanner.clean
+        self.text_end = self._part_start + scanner.length
+        self.cleared = self._part_start + scanner.clean
         if scanner.leak is not None:
             self._note_leak(FOREIGN_LEAK if scanner.leak_is_foreign else LEAKED, scanner.text(scanner.leak))
         if not self.has_clean_head and not self.blank:
-            self.has_clean_head = self.cleared >= self._head or self._starts_as_prose()
+            self.has_clean_head = self.cleared >= self._head_length or self._starts_as_prose()
 
     def _starts_as_prose(self) -> bool:
         """A leak starts with a role, a channel or junk. So text that starts with a capitalised word need not wait."""
-        found = _FIRST_WORD.match(self.clean_text())
-        if self.fault or not found or not found[1].istitle() or not self.policy.may_retry_after_text:
+        if self.fault or not self.policy.may_retry_after_text:
             return False
-        word, may_grow = found[1].lower(), found.end(1) == found.end()
-        return not any(word.startswith(role) or (may_grow and role.startswith(word)) for role in _ROLES_AND_CHANNELS)
+        found = _FIRST_WORD.match(self.clean_text())
+        if found is None or not found[1].istitle():
+            return False
+        word = found[1].lower()
+        may_grow = found.end(1) == found.end()
+        may_become_a_role = may_grow and any(role.startswith(word) for role in _ROLES_AND_CHANNELS)
+        return not (word.startswith(_ROLES_AND_CHANNELS) or may_become_a_role)
 
     def _end_part(self, index: int, text: str) -> None:
-        """Most servers repeat here what they streamed, but the text may also be longer, or all new."""
+        """Takes a part's whole text. It comes several times, and nearly always repeats what was streamed."""
         if self.fault or self._clean_parts.get(index) == text:
             return
-        streamed = self._scanner.text()
-        if index not in self._clean_parts:
-            self.part_index = index
-            self._add(text[len(streamed) :] if text.startswith(streamed) else "", last=True)
-        if self.fault:
+        if index in self._clean_parts:
+            self._scan_whole(text)
             return
-        is_new_text = index in self._clean_parts or not text.startswith(streamed)
-        if is_new_text and (leak := self._find_leak(text)) is not None:
-            self._note_leak(LEAKED, text[leak:])
-        elif index not in self._clean_parts:
+        streamed = self._scanner.text()
+        continues = text.startswith(streamed)
+        self.part_index = index
+        self._add(text[len(streamed) :] if continues else "", last=True)
+        if not (self.fault or continues):
+            self._scan_whole(text)
+        if not self.fault:
             self._clean_parts[index] = text or streamed
             self._part_start += self._scanner.length
             self._scanner = self._new_scanner()
 
-    def _find_leak(self, text: str) -> int | None:
-        return find_leak(text, self.policy.tool_names, harmony=self.scanned, own=self.policy.own_syntax)
+    def _scan_whole(self, text: str) -> None:
+        """For a text that differs from what the scanner has seen."""
+        leak = find_leak(text, self.policy.tool_names, harmony=self.scanned, own=self.policy.own_syntax)
+        if leak is not None:
+            self._note_leak(LEAKED, text[leak:])
 
     def _note_leak(self, fault: Fault, text: str) -> None:
         self.fault = fault

@@ -2,9 +2,10 @@
 
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.inspector import Inspector
-from proxy.guard.items import Item
+from proxy.guard.items import Call, Item
 from proxy.guard.writer import ResponseWriter
-from proxy.wire.codec import Json
+from proxy.wire.codec import Json, as_object
+from proxy.wire.shape import with_call_status
 
 _Entry = tuple[object, Item | None]
 """An entry of `output`, and its item. An entry that is not a JSON object has none."""
@@ -44,6 +45,8 @@ def _as_shown(entry: object, item: Item | None, writer: ResponseWriter) -> objec
     sent = writer.items.get(item) if item else None
     if sent and sent.closed_by_proxy:
         return sent.body
+    if sent and isinstance(item, Call):
+        return with_call_status(as_object(entry))
     if isinstance(item, AssistantMessage) and item.fault:
         return item.clean_body()
     return entry

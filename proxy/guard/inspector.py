@@ -57,7 +57,7 @@ class Inspector:
         if item.text_end and event.delta:
             self.memory += _CHARACTER_COST * len(event.delta)
         if event.item is not None:
-            size = len(event.frame) + _ITEM_COST
+            size = len(event.data) + _ITEM_COST
             self._item_bytes += size
             self.memory += 2 * size
             if item.done and isinstance(item, Call):

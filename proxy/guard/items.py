@@ -14,9 +14,12 @@ from proxy.wire.reasons import Reason
 
 MAX_WHITESPACE = 16 * 1024
 NEVER_CLEARED = sys.maxsize
+"""The `text_end` of a message that has leaked, so that none of its later events can leave."""
 
+# A run of that much whitespace. The lookbehind starts a match only at the start of a run, to keep the search linear.
 _RUNAWAY = re.compile(rf"\s(?<!\s\s)\s{{{MAX_WHITESPACE - 1}}}")
 NAMED_CALL_TYPES = ("function_call", "custom_tool_call")
+# What OpenAI's models call the wrapper of parallel calls, which is no tool.
 _WRAPPER_NAMES = ("multi_tool_use.parallel", "parallel")
 
 
@@ -44,6 +47,7 @@ class Item:
         self.policy = policy
         self.position = position
         self.scanned = scanned
+        """Whether the model is one whose text is scanned for Harmony."""
         self.done = False
         self.was_streamed = False
         """Whether an event of its own said that it is done, and not only the final `output`."""
@@ -68,10 +72,16 @@ class Item:
                 self.finish(event.item)
 
     def finish(self, body: Json) -> None:
-        self.body, self.done = body, True
+        self.body = body
+        self.done = True
 
     def confirm(self, body: Json | None) -> None:
         """The response has ended, and its `output` has the item like this, if at all."""
+
+
+def is_inert(hosted: Json) -> bool:
+    """Whether it changes nothing. That holds for a hosted custom call, which can only be a search of xAI's."""
+    return type_of(hosted) in INERT_TYPES or type_of(hosted) == "custom_tool_call"
 
 
 class Hosted(Item):
@@ -79,8 +89,7 @@ class Hosted(Item):
 
     @property
     def is_inert(self) -> bool:
-        """The only custom calls that upstream runs itself are xAI's searches."""
-        return type_of(self.body) in INERT_TYPES or type_of(self.body) == "custom_tool_call"
+        return is_inert(self.body)
 
     @property
     def may_have_acted(self) -> bool:
@@ -93,7 +102,8 @@ class Reasoning(Item):
         return True
 
     def take(self, event: Event) -> None:
-        self.text_end = self.cleared = self.text_end + len(event.delta or "")
+        self.text_end += len(event.delta or "")
+        self.cleared = self.text_end
         super().take(event)
 
 
@@ -101,8 +111,10 @@ class Call(Item):
     """A call that the client is to run."""
 
     size = 0
+    """The bytes of its events so far."""
     whole = False
     suspect = False
+    """Whether its arguments hold what looks like the model's call syntax."""
     retracted = False
     """Whether the terminal event says that it is incomplete after all."""
     is_followed = False
@@ -120,29 +132,51 @@ class Call(Item):
         return self.whole and (self.body.get("async") is True or self.policy.request.is_multi_agent)
 
     def take(self, event: Event) -> None:
-        self.size += len(event.frame)
-        if delta := event.delta:
-            trailing = len(delta) - len(delta.rstrip())
-            self._trailing_whitespace = trailing + (self._trailing_whitespace if trailing == len(delta) else 0)
+        self.size += len(event.frame or event.data)
+        if event.delta:
+            self._count_whitespace(event.delta)
         super().take(event)
-        self._check_growth(self.size, self._trailing_whitespace >= MAX_WHITESPACE)
+        self._check_growth(self.size, is_endless=self._trailing_whitespace >= MAX_WHITESPACE)
 
     def finish(self, body: Json) -> None:
         super().finish(body)
         given = arguments_of(body)
         arguments = given if isinstance(given, str) else encode(given).decode()
-        name = as_text(body.get("name"))
-        if (name in _WRAPPER_NAMES or "<|" in name) and name not in self.policy.tool_names:
-            self.fault = _GARBLED_NAME
-        elif not name.strip() and type_of(body) in NAMED_CALL_TYPES:
-            self.fault = _NO_NAME
-        self._check_growth(len(arguments), len(arguments) >= MAX_WHITESPACE and bool(_RUNAWAY.search(arguments)))
+        self._check_name(as_text(body.get("name")))
+        is_endless = len(arguments) >= MAX_WHITESPACE and _RUNAWAY.search(arguments) is not None
+        self._check_growth(len(arguments), is_endless=is_endless)
         self.whole = is_whole(body) and not self.fault
-        self.suspect = self.whole and self.scanned and is_suspect(arguments)
+        if self.whole and self.scanned:
+            self.suspect = is_suspect(arguments)
 
     def confirm(self, body: Json | None) -> None:
         self.retracted = body is not None and body.get("status") == "incomplete"
 
-    def _check_growth(self, size: int, endless_whitespace: bool) -> None:
-        if endless_whitespace or size > self.policy.settings.max_held_bytes:
-            self.fault, self.whole = _ENDLESS if endless_whitespace else OVERGROWN, False
+    def reject(self, fault: Fault) -> None:
+        self.fault = fault
+        self.whole = False
+
+    def omit(self) -> None:
+        """It is a copy of another call, so nothing that is wrong with it matters."""
+        self.is_omitted = True
+        self.fault = None
+        self.suspect = False
+
+    def _count_whitespace(self, delta: str) -> None:
+        if delta.isspace():
+            self._trailing_whitespace += len(delta)
+        else:
+            self._trailing_whitespace = len(delta) - len(delta.rstrip())
+
+    def _check_name(self, name: str) -> None:
+        looks_like_syntax = name in _WRAPPER_NAMES or "<|" in name
+        if looks_like_syntax and name not in self.policy.tool_names:
+            self.reject(_GARBLED_NAME)
+        elif not name.strip() and type_of(self.body) in NAMED_CALL_TYPES:
+            self.reject(_NO_NAME)
+
+    def _check_growth(self, size: int, *, is_endless: bool) -> None:
+        if is_endless:
+            self.reject(_ENDLESS)
+        elif size > self.policy.settings.max_held_bytes:
+            self.reject(OVERGROWN)

@@ -1,99 +1,112 @@
 """What a client has of a message or of reasoning that has not ended, and the events that would end it there.
 
-Strict clients need every step: the text's end, its part's end, and the item's.
+Strict clients need every step: the end of the text, the end of its part, and the end of the item.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from proxy.wire import events
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.events import Event
+from proxy.wire.shape.kinds import CONTENT, OUTPUT_TEXT, PART_EVENTS, PART_KINDS, SUMMARY, TEXT_EVENTS, PartList
 from proxy.wire.text import GrowingText
 
-# By the kind of text: the type of its part, and the field that holds it.
-_PARTS = {
-    "response.output_text": ("output_text", "text"),
-    "response.refusal": ("refusal", "refusal"),
-    "response.reasoning_text": ("reasoning_text", "text"),
-    "response.reasoning_summary_text": ("summary_text", "text"),
-}
-_PART_EVENTS = ("response.content_part", "response.reasoning_summary_part")
-_PLACE = ("item_id", "output_index", "content_index", "summary_index")
+
+@dataclass(slots=True)
+class SentPart:
+    part_list: PartList
+    index: int
+    body: Json
+    """As it was opened, and then as it was closed."""
+    text: GrowingText = field(default_factory=GrowingText)
+    annotations: list[Json] = field(default_factory=list)
+    logprobs: list[Json] = field(default_factory=list)
+    """Those of the whole part, if they are known."""
+    text_has_ended: bool = False
+    is_closed: bool = False
+
+    @property
+    def body_so_far(self) -> Json:
+        kind = PART_KINDS.get(as_text(self.body.get("type")))
+        if self.is_closed or kind is None:
+            return self.body
+        body = self.body | {kind.field: as_text(self.body.get(kind.field)) + self.text.slice()}
+        if kind is OUTPUT_TEXT:
+            body["annotations"] = list(self.annotations)
+        if self.logprobs:
+            body["logprobs"] = self.logprobs
+        return body
+
+    def closing_events(self, item_place: Json) -> Iterator[tuple[str, Json]]:
+        place = item_place | {self.part_list.index_field: self.index}
+        body = self.body_so_far
+        kind = PART_KINDS.get(as_text(body.get("type")))
+        if kind and not self.text_has_ended:
+            scores = {"logprobs": self.logprobs} if kind is OUTPUT_TEXT else {}
+            yield f"{kind.family}.done", place | {kind.field: body[kind.field]} | scores
+        yield f"{self.part_list.family}.done", place | {"part": body}
 
 
 class OpenText:
     def __init__(self) -> None:
-        self._ended_parts: list[Json] = []
-        self._begin_part(None)
-
-    def _begin_part(self, announcement: Event | None) -> None:
-        self._announcement = announcement
         self.latest_delta: Event | None = None
-        self.annotations: list[Json] = []
-        self.logprobs: list[Json] = []
-        """Those of the whole part, if they are known."""
-        self._text_has_ended = False
-        self._text = GrowingText()
+        """The last one, if no other event of the item has come since."""
+        self._latest_part: SentPart | None = None
+        self._parts: dict[tuple[PartList, int | None], SentPart] = {}
 
     @property
-    def content_index(self) -> int | None:
-        """Of the part that can still take text, if there is one."""
-        latest = self.latest_delta or self._announcement
-        return None if latest is None or self._text_has_ended else latest.content_index or 0
+    def growing_part(self) -> SentPart | None:
+        """The last part, if it can still take text."""
+        part = next(reversed(self._parts.values()), None)
+        return part if part and not (part.text_has_ended or part.is_closed) else None
 
     def add(self, delta: Event, text: str) -> None:
+        """Takes more deltas in the place of `latest_delta`. This is the last of them, and that is all their text."""
+        assert self._latest_part
         self.latest_delta = delta
-        self._text.add(text)
+        self._latest_part.text.add(text)
 
-    def note(self, event: Event) -> None:
-        """Take an event that is not a delta."""
-        kind, _, step = event.type.rpartition(".")
-        if kind in _PART_EVENTS:
-            if step == "done":
-                self._ended_parts.append(as_object(event.part))
-            elif self.latest_delta:  # the part before was never ended
-                self._ended_parts.append(self._open_part()[1])
-            self._begin_part(event if step == "added" else None)
-        elif kind in _PARTS and step == "done":
-            self._text_has_ended = True
+    def take(self, event: Event) -> None:
+        self.latest_delta = None
+        part_list = _part_list_of(event)
+        index = event.summary_index if part_list is SUMMARY else event.content_index
+        if event.type in PART_EVENTS and event.type.endswith(".added"):
+            self._parts[part_list, index] = SentPart(part_list, index or 0, as_object(event.part))
+            return
+        part = self._parts.get((part_list, index))
+        if part is None:
+            return
+        if event.type in PART_EVENTS:
+            part.body = as_object(event.part)
+            part.is_closed = True
         elif event.type == events.ANNOTATION_ADDED:
-            self.annotations.append(as_object(event.payload().get("annotation")))
+            part.annotations.append(as_object(event.payload().get("annotation")))
+        elif event.type in TEXT_EVENTS and event.delta is None:
+            part.text_has_ended = True
+        elif event.type in TEXT_EVENTS:
+            self._latest_part = part
+            self.add(event, event.delta or "")
 
     def body_so_far(self, item: Json) -> Json:
-        has_open_part = self.latest_delta or self._announcement
-        parts = [*self._ended_parts, *([self._open_part()[1]] if has_open_part else [])]
-        summary = [part for part in parts if part.get("type") == "summary_text"]
-        content = [part for part in parts if part.get("type") != "summary_text"]
-        return item | {name: value for name, value in (("summary", summary), ("content", content)) if value}
+        lists: dict[str, list[Json]] = {}
+        for part in self._parts.values():
+            lists.setdefault(part.part_list.name, []).append(part.body_so_far)
+        return item | lists
 
-    def closing_events(self, item: Json, output_index: int | None, status: str) -> Iterator[tuple[str, Json]]:
-        """The type and fields of each."""
-        closed = _closed(self.body_so_far(item), status)
-        if latest := self.latest_delta or self._announcement:
-            place = {name: value for name, value in latest.payload().items() if name in _PLACE}
-            kind, part = self._open_part()
-            if not self._text_has_ended:
-                field = _PARTS[kind][1]
-                extra: Json = {"logprobs": self.logprobs} if kind == "response.output_text" else {}
-                yield f"{kind}.done", place | {field: part[field]} | extra
-            if self._announcement:
-                yield self._announcement.type.replace(".added", ".done"), place | {"part": part}
-        index = {} if output_index is None else {"output_index": output_index}
-        yield events.ITEM_DONE, index | {"item": closed}
-
-    def _open_part(self) -> tuple[str, Json]:
-        announced = as_object(self._announcement and self._announcement.part)
-        streamed = self.latest_delta.type.removesuffix(".delta") if self.latest_delta else ""
-        by_part = (kind for kind, (part_type, _) in _PARTS.items() if part_type == announced.get("type"))
-        kind = streamed if streamed in _PARTS else next(by_part, "response.output_text")
-        part_type, field = _PARTS[kind]
-        bare: Json = {"type": part_type} | announced
-        cited: Json = {"annotations": list(self.annotations)} if part_type == "output_text" else {}
-        scored: Json = {"logprobs": self.logprobs} if self.logprobs else {}
-        return kind, bare | cited | scored | {field: as_text(announced.get(field)) + self._text.slice()}
+    def closing_events(self, item: Json, output_index: int, status: str) -> Iterator[tuple[str, Json]]:
+        """The type and the fields of each."""
+        closed = self.body_so_far(item)
+        # Encrypted content is partial until the item's real end, and upstream would refuse it in a later turn.
+        closed.pop("encrypted_content", None)
+        if "status" in closed:
+            closed["status"] = status
+        for part in self._parts.values():
+            if not part.is_closed:
+                yield from part.closing_events({"item_id": item.get("id"), "output_index": output_index})
+        yield events.ITEM_DONE, {"output_index": output_index, "item": closed}
 
 
-def _closed(item: Json, status: str) -> Json:
-    # Encrypted content is partial until the item's real end, and upstream would refuse it in a later turn.
-    closed = {name: value for name, value in item.items() if name != "encrypted_content"}
-    return closed | {"status": status} if "status" in closed or closed.get("type") == "message" else closed
+def _part_list_of(event: Event) -> PartList:
+    kind = TEXT_EVENTS.get(event.type)
+    return (kind.part_list if kind else PART_EVENTS.get(event.type)) or CONTENT

@@ -1,30 +1,18 @@
 """The items of one attempt, in order, and which of them an event belongs to."""
 
-from collections import defaultdict, deque
 from collections.abc import Container
 
 from msgspec.structs import replace
 
 from proxy.guard.assistant_message import AssistantMessage
-from proxy.guard.items import FOREIGN_LEAK, REUSED_CALL_ID, Call, Hosted, Item, Reasoning
+from proxy.guard.items import FOREIGN_LEAK, REUSED_CALL_ID, Call, Hosted, Item, Reasoning, is_inert
 from proxy.guard.policy import Policy
 from proxy.wire import events
-from proxy.wire.codec import Json, as_text
+from proxy.wire.codec import Json, as_text, objects_in
 from proxy.wire.events import Event
 from proxy.wire.items import arguments_of, is_client_call, is_emptied, type_of
+from proxy.wire.shape import match_listing
 
-# For gateways that send a delta before its item.
-_TYPE_BY_EVENT = {
-    "function_call_arguments": "function_call",
-    "custom_tool_call_input": "custom_tool_call",
-    "apply_patch_call_operation_diff": "apply_patch_call",
-    "content_part": "message",
-    "output_text": "message",
-    "refusal": "message",
-    "reasoning_text": "reasoning",
-    "reasoning_summary_part": "reasoning",
-    "reasoning_summary_text": "reasoning",
-}
 _KINDS: dict[str, type[Item]] = {"message": AssistantMessage, "reasoning": Reasoning}
 
 
@@ -38,8 +26,10 @@ class OutputItems:
         self._scanned = policy.scans(policy.request.model)
         self._released = released
         self._just_done: list[Call] = []
+        """The calls that have ended since the last item began."""
+        self._has_effects_ahead = False
         self._by_call_id: dict[str, Call] = {}
-        self._by_key: dict[int | str, Item] = {}
+        self._by_index: dict[int | None, Item] = {}
 
     @property
     def last(self) -> Item | None:
@@ -48,7 +38,9 @@ class OutputItems:
     @property
     def has_effects(self) -> bool:
         """Whether generating the response again could do something again."""
-        return self._policy.has_effects or any(isinstance(item, Hosted) and item.may_have_acted for item in self.items)
+        if self._policy.has_effects or self._has_effects_ahead:
+            return True
+        return any(isinstance(item, Hosted) and item.may_have_acted for item in self.items)
 
     @property
     def messages(self) -> list[AssistantMessage]:
@@ -75,101 +67,83 @@ class OutputItems:
         """A deployment's name can hide the model, so the one that upstream reports counts too."""
         self._scanned = self._scanned or self._policy.scans(model)
 
+    def note_ahead(self, body: Json) -> None:
+        """This item came behind the verdict, and will not be inspected. If it is a hosted tool's, that has run."""
+        if self._kind_of(body) is Hosted and not is_inert(body):
+            self._has_effects_ahead = True
+
     def item_of(self, event: Event) -> Item | None:
-        # `output_index` comes first, as some gateways change `item_id` on every event.
-        if event.item is None and (item := self._by_key.get(event.output_index)):  # type: ignore[arg-type]
-            return item
-        body = event.item or {}
-        ids = [key for key in (as_text(body.get("id")), event.item_id, as_text(body.get("call_id"))) if key]
-        keys: list[int | str] = [*ids] if event.output_index is None else [event.output_index]
-        item = next((self._by_key[key] for key in keys if key in self._by_key), None)
-        if item and not (event.type == events.ITEM_ADDED and _is_another(item, body)):
-            return item
-        implied_type = _TYPE_BY_EVENT.get(event.type.removeprefix("response.").partition(".")[0])
-        if not keys and event.type != events.ITEM_ADDED:
-            return self.last if implied_type or body else None
-        item = self._add(body or {"type": implied_type} | ({"role": "assistant"} if implied_type == "message" else {}))
-        self._by_key |= dict.fromkeys([*keys, *ids], item)
-        return item
+        if event.type == events.ITEM_ADDED and event.item is not None:
+            self._by_index[event.output_index] = self._add(event.item)
+        return self._by_index.get(event.output_index)
 
     def note_done(self, call: Call) -> None:
-        """Of two finished calls with one id, a copy is left out. If they differ, their outputs could not be paired."""
+        """Of two finished calls with one `call_id`, a copy is left out. If they differ, the later one is a fault."""
         self._just_done.append(call)
         call_id = as_text(call.body.get("call_id"))
-        first = self._by_call_id.setdefault(call_id, call) if call_id else call
-        if first is call or call.is_omitted:
+        if not call_id or call.is_omitted:
             return
-        same_tool = call.body.get("name") in (first.body.get("name"), "", None)
-        if same_tool and (is_emptied(call.body) or arguments_of(call.body) == arguments_of(first.body)):
-            copy = call
-        elif same_tool and is_emptied(first.body) and first not in self._released:
-            copy, self._by_call_id[call_id] = first, call
+        first = self._by_call_id.setdefault(call_id, call)
+        if first is call:
+            return
+        is_same_tool = call.body.get("name") in (first.body.get("name"), "", None)
+        adds_nothing = is_emptied(call.body) or arguments_of(call.body) == arguments_of(first.body)
+        can_replace_first = is_emptied(first.body) and first not in self._released
+        if is_same_tool and adds_nothing:
+            self._omit(call)
+        elif is_same_tool and can_replace_first:
+            self._omit(first)
+            self._by_call_id[call_id] = call
         else:
-            call.fault, call.whole = REUSED_CALL_ID, False
-            return
-        copy.is_omitted, copy.fault, copy.suspect = True, None, False
-        self.calls.remove(copy)
+            call.reject(REUSED_CALL_ID)
 
     def reconcile(self, final_output: object) -> None:
-        """Match the final `output` to what was streamed. A reply in one piece has all its items adopted here."""
-        entries = final_output if isinstance(final_output, list) else []
-        streamed, self.listed = list(self.items), self._match(entries)
-        for position, (entry, item) in enumerate(zip(entries, self.listed, strict=True)):
-            if item:
+        """Matches the final `output` to what was streamed. A reply in one piece has all its items adopted here."""
+        streamed = {item: item.body for item in self.items}
+        matches = iter(match_listing(objects_in(final_output), streamed))
+        self.listed = []
+        for entry in final_output if isinstance(final_output, list) else []:
+            if not isinstance(entry, dict):
+                self.listed.append(None)
+            elif item := next(matches):
                 item.confirm(entry)
-            elif isinstance(entry, dict):
-                item = self.listed[position] = self._add(entry)
-                item.finish(entry)
-                if isinstance(item, Call):
-                    self.note_done(item)
-        listed = dict.fromkeys(filter(None, self.listed))
-        unlisted = [item for item in streamed if item not in listed]
-        for item in unlisted:
-            item.confirm(None)
-        if len(self.items) > len(streamed):
-            self.items = [*listed, *unlisted]
-            for position, item in enumerate(self.items):
-                item.position = position
+                del streamed[item]
+                self.listed.append(item)
+            else:
+                self.listed.append(self._adopt(entry))
+        for unlisted in streamed:
+            unlisted.confirm(None)
 
-    def _match(self, entries: list[object]) -> list[Item | None]:
-        """By id; and where ids are missing or rotate, by order within a type."""
-        if not self.items:
-            return [None] * len(entries)
-        by_id = {_identity(item.body): item for item in self.items if _identity(item.body)}
-        matches = [by_id.pop(_identity(entry), None) if isinstance(entry, dict) else None for entry in entries]
-        matched = set(matches)
-        spare: defaultdict[str, deque[Item]] = defaultdict(deque)
-        for item in self.items:
-            if item not in matched:
-                spare[type_of(item.body)].append(item)
-        for position, entry in enumerate(entries):
-            if not matches[position] and isinstance(entry, dict) and (candidates := spare[type_of(entry)]):
-                matches[position] = candidates.popleft()
-        return matches
+    def _adopt(self, entry: Json) -> Item:
+        item = self._add(entry)
+        item.finish(entry)
+        if isinstance(item, Call):
+            self.note_done(item)
+        return item
+
+    def _omit(self, copy: Call) -> None:
+        copy.omit()
+        self.calls.remove(copy)
 
     def _add(self, body: Json) -> Item:
         while self._just_done:
             self._just_done.pop().is_followed = True
-        kind = Call if is_client_call(body) and not self._is_search_of_xai(body) else _KINDS.get(type_of(body), Hosted)
-        item = kind(body, self._policy, position=len(self.items), scanned=self._scanned)
-        if isinstance(item, Call) or (isinstance(item, Hosted) and not item.is_inert):
-            self._policy = replace(self._policy, may_retry_after_text=False)
+        item = self._kind_of(body)(body, self._policy, position=len(self.items), scanned=self._scanned)
         self.items.append(item)
         if isinstance(item, Call):
             self.calls.append(item)
+        # Once the client may have a call, or a tool may have acted, a later leak cannot be retried.
+        if isinstance(item, Call) or (isinstance(item, Hosted) and not item.is_inert):
+            self._policy = replace(self._policy, may_retry_after_text=False)
         return item
 
+    def _kind_of(self, body: Json) -> type[Item]:
+        if is_client_call(body) and not self._is_search_of_xai(body):
+            return Call
+        return _KINDS.get(type_of(body), Hosted)
+
     def _is_search_of_xai(self, body: Json) -> bool:
-        """xAI reports those as custom calls, under names that the request does not have."""
+        """xAI reports the searches that it runs itself as custom calls, under names that the request does not have."""
         request = self._policy.request
         is_undeclared = type_of(body) == "custom_tool_call" and as_text(body.get("name")) not in request.tool_names
         return is_undeclared and any(tool.get("type") == "x_search" for tool in request.tools)
-
-
-def _identity(body: Json) -> str:
-    return as_text(body.get("id")) or as_text(body.get("call_id"))
-
-
-def _is_another(item: Item, added: Json) -> bool:
-    """Some gateways give every item the same index."""
-    return item.done or type_of(added) != type_of(item.body)

@@ -41,6 +41,11 @@ class Policy(Struct, frozen=True):
         return self.request.tool_names
 
     @property
+    def is_observed(self) -> bool:
+        """Whether the client gets upstream's own bytes, whatever is made of them here."""
+        return not self.keeps_deltas
+
+    @property
     def is_streamed(self) -> bool:
         return self.request.stream or not self.transport.has_status
 

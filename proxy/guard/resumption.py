@@ -36,9 +36,9 @@ def can_be_resumed(answer: AssistantMessage, sent: SentItem, verdict: Verdict) -
     """Text that upstream ended before it was whole can take no more, and a repeat of it would prove nothing."""
     if answer.has_refusal:
         return False
-    if sent.open_text and sent.open_text.content_index is not None:
+    if sent.open_text and sent.open_text.growing_part:
         return True
-    was_closed_as_cut = sent.done and sent.body.get("status", "completed") != "completed"
+    was_closed_as_cut = sent.done and sent.body.get("status") != "completed"
     return not (was_closed_as_cut or closes_cut_text(verdict))
 
 
@@ -57,8 +57,8 @@ class Resumption:
         self._is_json = answer.policy.request.asks_for_json
         self._sent = writer.items[answer]
         self._known = text_of(self._sent.body_so_far)
-        self._content_index = self._sent.open_text.content_index if self._sent.open_text else None
-        """None if the client's text has ended, so that it can only be repeated."""
+        self._part = self._sent.open_text.growing_part if self._sent.open_text else None
+        """Where the rest of the text goes. None if the client's text has ended, so that it can only be repeated."""
         self._texts: defaultdict[Item, GrowingText] = defaultdict(GrowingText)
         self._logprobs: deque[tuple[int, Json]] = deque()
         """Those of the new tokens that the client has not had yet, each with the place where its token ends."""
@@ -105,7 +105,7 @@ class Resumption:
 
     def _pass_on(self, rewrite: AssistantMessage) -> Verdict | None:
         """Gives the client as much of the growing text as is sure to stand."""
-        if self._is_json or self._content_index is None:
+        if self._is_json or self._part is None:
             return None
         text = self._texts[rewrite]
         uncleared = rewrite.text_end - rewrite.cleared
@@ -124,7 +124,7 @@ class Resumption:
         added = whole[len(sent) :]
         if not whole.startswith(sent) or _ECHOES.has_echo(added):
             return DIFFERENT
-        if self._content_index is None and added.strip():
+        if self._part is None and added.strip():
             return DIFFERENT
         if self.is_proved or has_call or self._proves(whole, added):
             self._write(added)
@@ -134,19 +134,19 @@ class Resumption:
     def _proves(self, whole: str, added: str) -> bool:
         if self._is_json:
             return is_json(whole)
-        if self._content_index is None:
+        if self._part is None:
             return True
         return _says_something(added) and not _ECHOES.is_all_echo(added)
 
     def _write(self, text: str) -> None:
         self.is_proved = True
-        if self._content_index is None:
+        if self._part is None:
             return
         self._written += len(text)
         logprobs = []
         while self._logprobs and self._logprobs[0][0] <= self._written:
             logprobs.append(self._logprobs.popleft()[1])
-        self._writer.write_text(self.answer, text, self._content_index, logprobs)
+        self._writer.write_text(self.answer, text, self._part.index, logprobs)
 
     def _note_logprobs(self, delta: Event, start: int) -> None:
         if b'"logprob"' not in delta.data:
@@ -160,15 +160,15 @@ class Resumption:
                 self._logprobs.append((end, scored))
 
     def _close(self, rewrite: AssistantMessage) -> None:
-        open_text = self._sent.open_text
-        if open_text and self._content_index is not None:
+        part = self._part
+        if part and not part.is_closed:
             part_start = sum(map(len, _texts_of(self._sent.body_so_far)[:-1]))
             for annotation in _annotations_from(part_start, rewrite.body):
-                if annotation not in open_text.annotations:
-                    fields = {"annotation_index": len(open_text.annotations), "annotation": annotation}
-                    self._writer.write_in_part(self.answer, events.ANNOTATION_ADDED, self._content_index, fields)
+                if annotation not in part.annotations:
+                    fields = {"annotation_index": len(part.annotations), "annotation": annotation}
+                    self._writer.write_in_part(self.answer, events.ANNOTATION_ADDED, part.index, fields)
             if part_start == 0:
-                open_text.logprobs = _logprobs_of(rewrite.body)
+                part.logprobs = _logprobs_of(rewrite.body)
         self._writer.close(self.answer, as_text(rewrite.body.get("status")) or "completed")
 
 

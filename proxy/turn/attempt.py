@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections import deque
 from operator import attrgetter
 
@@ -9,7 +10,6 @@ from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.buffer import Buffer
 from proxy.guard.finisher import Finisher
 from proxy.guard.inspector import Inspector
-from proxy.guard.items import Call
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.resumption import Resumption
 from proxy.guard.verdict import (
@@ -26,6 +26,7 @@ from proxy.guard.verdict import (
     of_excess,
 )
 from proxy.guard.writer import ResponseWriter
+from proxy.turn.json_stream import JsonAsStream
 from proxy.upstream.errors import Cut, TooLarge, Unreachable, UpgradeRefused
 from proxy.upstream.headers import Headers, as_mapping, header
 from proxy.upstream.interface import Reply, Upstream
@@ -34,6 +35,7 @@ from proxy.wire.codec import Bytes, as_text
 from proxy.wire.errors import ApiError
 from proxy.wire.events import Event
 from proxy.wire.reasons import Reason
+from proxy.wire.shape import Shaper
 
 # How long upstream may keep a stream open after its last word: for the rest of a failure, or for `[DONE]`.
 LINGER_SECONDS = 2
@@ -69,7 +71,7 @@ class Attempt:
         self.passes_untouched = False
         """Whether the reply is an HTTP error, or something else that is not a response to judge."""
         self.unread: deque[Event] = deque()
-        """The events that have not been through the guards yet."""
+        """The events that have been made well-formed, and have not been through the guards yet."""
         self.body = bytearray()
         """The reply, if it is in one piece."""
         self.has_whole_body = False
@@ -77,6 +79,14 @@ class Attempt:
         """Set only while upstream is waited for, so that time spent on a slow client does not count."""
         self._now = asyncio.get_running_loop().time
         self._writer = writer
+        self._shaper = Shaper(
+            model=policy.request.model,
+            now=int(time.time()),
+            seed=f"{turn_id}_{number}",
+            most_held_bytes=policy.settings.max_held_bytes,
+            on_socket=not policy.transport.has_status,
+            reasoning_is_live=policy.settings.reasoning == "live",
+        )
         self._latest_read: list[Event] = []
         self._next_verdict: Verdict | None = None
         self._began_at = self._uploaded_at = self._now()
@@ -84,12 +94,24 @@ class Attempt:
 
     @property
     def response_id(self) -> str:
-        return as_text(self.inspector.response.id) if self.inspector.response else ""
+        """Upstream's own id for the response."""
+        return self._shaper.response_id if self.is_stream else self._inspected_id
 
     @property
     def shown_id(self) -> str:
         """The client knows a response by the id of the first attempt that it had anything of."""
-        return (self._writer.is_spliced and self._writer.response_id) or self.response_id
+        if self.policy.is_observed:
+            return self.response_id
+        return (self._writer.is_spliced and self._writer.response_id) or self._inspected_id
+
+    @property
+    def filled_in(self) -> list[str]:
+        """The kinds of defect in upstream's stream. They were mended, unless the turn is observed."""
+        return [defect.value for defect in self._shaper.defects]
+
+    @property
+    def _inspected_id(self) -> str:
+        return as_text(self.inspector.response.id) if self.inspector.response else ""
 
     @property
     def request_id(self) -> str:
@@ -121,14 +143,18 @@ class Attempt:
     @property
     def memory(self) -> int:
         unfinished = self.reply.unfinished_bytes if self.reply else 0
-        return self.buffer.memory + self.inspector.memory + len(self.body) + unfinished
+        return self._shaper.memory + self.buffer.memory + self.inspector.memory + len(self.body) + unfinished
 
     def real_ids(self) -> dict[str, str]:
         """Upstream's id for each that the client was shown in its place."""
-        real_ids = {self.shown_id: self.response_id}
+        of_items = self._shaper.real_ids
+        # Of the items that a request refers to, only messages are looked up.
+        real_ids = {shown: real for shown, real in of_items.items() if shown.startswith("msg_")}
+        real_ids[self.shown_id] = self.response_id
         if self.resumption and self.resumption.rewrite:
             shown_message = as_text(self._writer.items[self.resumption.answer].body.get("id"))
-            real_ids[shown_message] = as_text(self.resumption.rewrite.body.get("id"))
+            rewrite_id = as_text(self.resumption.rewrite.body.get("id"))
+            real_ids[shown_message] = of_items.get(rewrite_id, rewrite_id)
         return {shown: real for shown, real in real_ids.items() if shown and real not in ("", shown)}
 
     def stated_delay(self, verdict: Verdict) -> float | None:
@@ -160,12 +186,12 @@ class Attempt:
         self.stalls_at = self._now() + patience
         if self.is_stream:
             self._latest_read = await self.reply.read_events()
-            self.unread += self._latest_read
+            self.unread += self._shaper.feed(self._latest_read)
         elif piece := await self.reply.read_bytes():
             self.body += piece
             if len(self.body) > read_limit(self.policy.settings):
                 raise TooLarge
-        else:
+        elif not self._becomes_a_stream(self.reply):
             self.has_whole_body = True
             self._next_verdict = self._judge_whole(self.reply)
         self.stalls_at = math.inf
@@ -187,6 +213,9 @@ class Attempt:
         if verdict is None:
             unfinished = self.reply and self.reply.unfinished_bytes
             return self.inspector.unfinished_frame(unfinished) if unfinished else None
+        for event in self.unread:
+            if event.item is not None:
+                self.output.note_ahead(event.item)
         if self.resumption and self.inspector.terminal and isinstance(verdict, Ended):
             return self.resumption.conclude(self.output) or verdict
         return verdict
@@ -213,6 +242,9 @@ class Attempt:
     def broke(self, error: Exception) -> Verdict:
         """Nothing more will come of this attempt."""
         self.stalls_at = math.inf
+        # What was waiting may be a call that is now lost. The break is the verdict, whatever else the guards find.
+        for event in self._shaper.flush():
+            self._feed(event)
         return self.inspector.broke(self._verdict_on(error))
 
     def drop_held_items(self) -> None:
@@ -234,7 +266,8 @@ class Attempt:
 
     def passes_clean_deltas(self, message: AssistantMessage, place: object) -> bool:
         """The short way for nearly every token: more text for that place, if it is plainly clean."""
-        unread, text = self.unread, ""
+        unread = self.unread
+        text = ""
         run: list[Event] = []
         while unread and len(run) < _RUN and _place_of(unread[0]) == place:
             run.append(delta := unread.popleft())
@@ -248,8 +281,6 @@ class Attempt:
     def _feed(self, event: Event) -> Verdict | None:
         inspector = self.inspector
         item = inspector.item_of(event)
-        if isinstance(item, Call) and item.was_streamed and event.type == events.ITEM_DONE:
-            return None  # a client would run the call again
         finding = inspector.feed(event, item)
         # The ending is the finisher's to write.
         if item is None and (event.type in events.ENDINGS or inspector.has_heard_an_ending or finding):
@@ -290,6 +321,19 @@ class Attempt:
         if reply.status < 300:
             return None
         return _rejected(reply.status, reply.headers, self.body, f"upstream answered {reply.status}")
+
+    def _becomes_a_stream(self, reply: Reply) -> bool:
+        """Some servers answer a streaming request with JSON, which no streaming client can read."""
+        policy = self.policy
+        wants_a_stream = policy.is_streamed and policy.is_generation and not policy.request.background
+        shaped = self._shaper.stream_of(self.body) if wants_a_stream and reply.status == 200 else None
+        if shaped is None or policy.is_observed:
+            return False
+        self.reply = JsonAsStream(reply)
+        self.is_stream = True
+        self.body = bytearray()
+        self.unread += shaped
+        return True
 
     def _judge_whole(self, reply: Reply) -> Verdict:
         if rejection := self._rejection(reply):

@@ -41,7 +41,7 @@ class Delivery:
         return attempt.finisher.abandon()
 
     async def flush_clean_text(self, attempt: Attempt) -> None:
-        """The same, and shorter, after a read of nothing but text that has passed as it came."""
+        """The same, and shorter, after a read of nothing but clean text."""
         attempt.take_latest_read()
         self.heartbeat.after_read([])
         await self._books.send(attempt.reply, self.writer.take())
@@ -69,6 +69,9 @@ class Passthrough(Delivery):
         frames = self.take_frames(attempt)
         if attempt.is_stream:
             await self._books.send(attempt.reply, frames)
+
+    async def flush_clean_text(self, attempt: Attempt) -> None:
+        await self.flush(attempt)
 
     def take_frames(self, attempt: Attempt) -> list[bytes]:
         self.writer.take()

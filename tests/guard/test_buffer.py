@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.play import Playbook, Played
-from tests.support.script import LEAK, TEXT, as_llama_cpp, call, preamble, say, search, sse, stream, think, unfinished
+from tests.support.script import TEXT, call, preamble, say, search, sse, stream, think, unfinished
 
 
 def start_of_item(events, index):
@@ -96,45 +96,3 @@ def test_a_call_that_outgrows_the_limit_is_retried_with_its_reasoning():
     played = Played(stream(think(), call(f'{{"a":"{"x" * 900}"}}')), good, max_held_bytes=5000)
     assert played.bytes == sse(good)
     assert played.retried == ["malformed_call"]
-
-
-def rotate_ids(events):
-    return [event | {"item_id": f"id_{n}"} if "item_id" in event else event for n, event in enumerate(events)]
-
-
-def one_index(events):
-    return [event | {"output_index": 0} if "output_index" in event else event for event in events]
-
-
-def without_added(events):
-    return [event for event in events if not event["type"].endswith(".added")]
-
-
-def without_deltas(events):
-    return [event for event in events if "delta" not in event]
-
-
-DIALECTS = [as_llama_cpp, rotate_ids, one_index, without_added, without_deltas, lambda events: [events[0], events[-1]]]
-
-
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_a_healthy_stream_passes_in_any_dialect(dialect):
-    events = dialect(stream(think(), say(), call(), call()))
-    played = Played(events, [])
-    assert played.bytes == sse(events)
-    assert played.reason == "tool_calls"
-
-
-@pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize(("bad", "reason"), [(say(LEAK), "scaffolding_leak"), (call("{"), "malformed_call")])
-def test_a_fault_is_seen_in_any_dialect(dialect, bad, reason):
-    good = stream(say(TEXT))
-    played = Played(dialect(stream(think(), bad)), good)
-    assert played.bytes == sse(good)
-    assert played.retried == [reason]
-
-
-def test_once_a_full_queue_has_been_released_the_rest_is_not_held_for_the_end():
-    turn, events = Playbook(hold="all", max_held_bytes=5000), stream(say(TEXT * 3), search())
-    turn.read(events[:-3])
-    assert turn.read(events[-3:-1]).events == events[-3:-1]

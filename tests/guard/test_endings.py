@@ -268,7 +268,7 @@ def test_final_text_that_differs_from_the_deltas_is_scanned(place):
 def test_a_refusal_streams_like_text():
     opening = stream(say())[:3]
     events = [*opening, {"type": "response.refusal.delta", "output_index": 0, "content_index": 0, "delta": "No"}]
-    assert Played(events).of_type("response.refusal.delta") == events[-1:]
+    assert [event["delta"] for event in Played(events).of_type("response.refusal.delta")] == ["No"]
 
 
 def test_a_compaction_is_no_effect():

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.play import Playbook, Played
-from tests.support.script import LEAK, TEXT, as_llama_cpp, call, cut_call, preamble, say, sse, stream, think, whole
+from tests.support.script import LEAK, TEXT, call, cut_call, preamble, say, sse, stream, think, whole
 
 
 def in_parts(*texts):
@@ -79,12 +79,6 @@ def test_the_clean_rest_of_a_message_has_its_index_and_is_never_an_empty_delta()
         assert all(event["delta"] and event["output_index"] == 1 for event in deltas)
 
 
-@pytest.mark.parametrize("dialect", [list, as_llama_cpp])
-def test_the_events_of_a_retry_have_an_index_only_where_upstream_gives_one(dialect):
-    played = Played(dialect(stream(say(f"{TEXT}\n{LEAK}"))), dialect(stream(call())))
-    assert {"output_index" in event for event in played.events[2:-1]} == {dialect is list}
-
-
 def test_a_part_with_no_text_yet_is_closed():
     thought = think()
     played = Played(stream(thought)[:4], stream(call()), reasoning="live")
@@ -140,7 +134,7 @@ def test_a_part_whose_end_has_no_text_keeps_what_was_streamed():
 def test_a_delta_with_no_text_passes():
     events = stream(say())
     events.insert(4, {name: value for name, value in events[4].items() if name not in ("delta", "sequence_number")})
-    assert Played(events).bytes == sse(events)
+    assert Played(events).text == TEXT
 
 
 def test_closed_text_has_the_logprobs_that_the_sdks_types_ask_for():

@@ -44,11 +44,11 @@ def test_an_output_with_other_ids_is_matched_by_order():
     assert Played(events).dropped == ["save_note"]
 
 
-def test_a_leak_that_only_the_output_has_takes_its_place_among_the_items():
+def test_a_leak_that_only_the_output_has_is_left_out():
     leak, made = say(LEAK), call()
-    played = Played([*stream()[:2], *stream(made, output=[leak, made])[2:]])
-    assert played.calls == []
-    assert played.response["status"] == "failed"
+    played = Played(stream(made, output=[leak, made]))
+    assert played.response["output"] == [made]
+    assert played.reason == "scaffolding_leak"
 
 
 def test_an_event_of_no_item_does_not_wait_with_a_call():
@@ -102,6 +102,7 @@ def test_nothing_after_a_failed_event_with_no_cause_undoes_it():
     turn, (*events, last) = Playbook(), stream(call(), search())
     failed = {"type": "response.failed", "response": events[0]["response"] | {"status": "failed"}}
     turn.read([*events[:-2], failed, *events[-2:], last])
+    turn.wait(2)
     assert turn.record.finish_reason == "upstream_error"
     assert b"web_search" not in turn.raw
 

@@ -9,7 +9,6 @@ from tests.support.play import Played
 from tests.support.script import (
     LEAK,
     TEXT,
-    as_llama_cpp,
     call,
     custom_call,
     cut_call,
@@ -20,6 +19,7 @@ from tests.support.script import (
     think,
     whole,
 )
+from tests.wire.shape.damage import SERVERS, bare_opening, damaged, no_closings, no_item_openings, no_status
 
 HEALTHY = [
     think,
@@ -37,7 +37,9 @@ any_items = st.lists(st.sampled_from(HEALTHY + FAULTY), max_size=5).map(lambda m
 settings = st.fixed_dictionaries(
     {"hold": st.sampled_from(["head", "all"]), "reasoning": st.sampled_from(["hold", "live"])}
 )
-dialects = st.sampled_from([list, as_llama_cpp])
+dialects = st.sampled_from([[], *SERVERS.values(), [no_item_openings], [bare_opening, no_closings], [no_status]]).map(
+    lambda damages: lambda events: damaged(events, *damages)
+)
 limits = st.sampled_from([None, None, "max_output_tokens"])
 pieces = st.integers(1, 60)
 
@@ -50,12 +52,11 @@ def split(data, draw):
 @given(
     healthy_items.filter(lambda items: any(item["type"] != "reasoning" for item in items)),
     pieces,
-    dialects,
     settings,
     st.data(),
 )
-def test_a_healthy_stream_passes_byte_for_byte(items, piece, dialect, settings, data):
-    sent = sse(dialect(stream(*items, piece=piece)))
+def test_a_healthy_stream_passes_byte_for_byte(items, piece, settings, data):
+    sent = sse(stream(*items, piece=piece))
     played = Played(split(sent, data.draw), [], **settings)
     assert played.raw == sent
     assert played.retried == []

@@ -275,6 +275,9 @@ class Played(Seen):
     """A whole turn, which may retry once for each reply after the first. The last reply is repeated if need be."""
 
     def __init__(self, *replies, **options):
+        kinds = set(map(type, replies))
+        if dict in kinds and list not in kinds:  # a response in one piece answers a request that is not streamed
+            options["fields"] = {"stream": False} | (options.get("fields") or {})
         playbook = Playbook(**({} if "services" in options else {"max_retries": len(replies) - 1}) | options)
         for reply in [*replies, *[replies[-1]] * _MOST_FREE_REQUESTS]:
             if not playbook.finish:

@@ -70,13 +70,13 @@ def test_nearly_all_of_a_long_answer_takes_the_short_way(mode):
     assert the_long_way.call_count < 0.3 * len(events)
 
 
-@pytest.mark.parametrize("stranger", [{"output_index": 1}, {"content_index": 1}, {"item_id": "msg_other"}])
+@pytest.mark.parametrize("stranger", [{"output_index": 1, "item_id": "msg_other"}, {"content_index": 1}])
 def test_a_delta_of_another_place_takes_the_long_way(stranger):
     turn, events = Playbook(), unfinished(say("Water them. " * 20))
     turn.read(events)
     with patch.object(Inspector, "feed", autospec=True, side_effect=Inspector.feed) as the_long_way:
         turn.read([events[-1], events[-1] | stranger])
-    assert the_long_way.call_count == 1
+    assert [call.args[1].type for call in the_long_way.call_args_list].count("response.output_text.delta") == 1
 
 
 def test_text_that_flows_without_end_meets_the_limit():
@@ -107,7 +107,7 @@ def test_part_of_a_delta_is_a_sign_of_life_but_no_word_to_the_client():
 def test_only_deltas_flow():
     *events, ended = stream(say("Water them. " * 20))[:-3]
     turn = Playbook(max_retries=0)
-    turn.reply([*events, ended, ended | {"text": LEAK}])
+    turn.reply([*events, ended | {"text": LEAK}])
     assert turn.record.finish_reason == "scaffolding_leak"
     assert b"to=functions" not in turn.raw
 

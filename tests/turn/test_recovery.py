@@ -299,11 +299,10 @@ def test_the_ending_of_a_cut_follows_the_envelope_of_an_attempt_that_was_then_re
     assert response["status"] == "incomplete"
 
 
-def test_a_stream_fails_if_its_retry_comes_in_one_piece():
-    played = Played(unfinished(preamble(), call()), whole(call()))
-    assert played.response["status"] == "failed"
-    assert played.reason == "upstream_error"
-    assert played.aliases == {}
+def test_a_stream_goes_on_with_a_retry_that_comes_in_one_piece():
+    played = Played(unfinished(preamble(), call()), whole(made := call()))
+    assert played.response["status"] == "completed"
+    assert played.calls == [made]
 
 
 def test_a_retry_that_fails_maps_no_id():

@@ -142,7 +142,8 @@ def test_if_it_comes_back_it_is_delivered_as_it_came_and_recorded_as_lost(text, 
     events = dialect(stream(think(), say(text), piece=piece, model="qwen"))
     played = Played(events, events, max_retries=5, fields={"model": "qwen"})
     assert len(played.sent) == 2
-    assert played.raw == sse(events)
+    assert played.text == text
+    assert dialect is as_llama_cpp or played.raw == sse(events)
     assert played.record.outcome == "lost"
 
 

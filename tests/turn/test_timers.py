@@ -1,5 +1,7 @@
 """Heartbeats, stalls and the time that events are held."""
 
+import pytest
+
 from tests.support.play import Playbook
 from tests.support.promises import Seen
 from tests.support.script import (
@@ -46,14 +48,18 @@ def test_a_heartbeat_inside_a_message_has_its_text_so_far():
     assert beat["response"]["output"] == [said | {"status": "in_progress"}]
 
 
-def test_a_heartbeat_inside_a_hosted_item_or_on_a_socket_is_a_keepalive():
-    for turn, events in (
-        (Playbook(), as_llama_cpp(stream(search(), call()))[:-3]),
-        (Playbook(on_socket=True), unfinished(call())),
-    ):
-        turn.read(events[:-1])
-        turn.read(events[-1:])
-        assert turn.wait(30).types == ["keepalive"]
+@pytest.mark.parametrize(("kind", "beats"), [("web_search_call", ["response.in_progress"]), ("shell_call_output", [])])
+def test_a_heartbeat_inside_a_hosted_item_is_never_a_keepalive(kind, beats):
+    turn, events = Playbook(), as_llama_cpp(stream(search() | {"type": kind}, call()))[:-4]
+    turn.read(events[:-1])
+    turn.read(events[-1:])
+    assert turn.wait(30).types == beats
+
+
+def test_a_heartbeat_on_a_socket_is_a_keepalive():
+    turn = Playbook(on_socket=True)
+    turn.read(unfinished(call()))
+    assert turn.wait(30).types == ["keepalive"]
 
 
 def test_a_silent_upstream_gives_a_silent_proxy_and_then_a_retry():
@@ -149,14 +155,14 @@ def test_upstreams_comments_are_answered_with_one_once_the_silence_is_long():
     assert turn.read([b"ng\n\n"]).raw == b": keep-alive\n"
 
 
-def test_after_a_comment_has_left_a_reply_in_one_piece_comes_too_late():
+def test_after_a_comment_has_left_a_json_reply_still_makes_a_stream():
     turn = Playbook()
     turn.wait(30)
     turn.read([b": ping\n\n"])
     turn.reply([])
     turn.reply(whole(call()))
     assert turn.finish.body is None
-    assert Seen(turn.raw).types[-1] == "response.failed"
+    assert Seen(turn.raw).types[-1] == "response.completed"
 
 
 def test_an_error_that_waits_for_its_failed_response_does_not_leave_with_a_heartbeat():
@@ -173,7 +179,7 @@ def test_on_a_socket_a_heartbeat_is_still_owed_after_a_retry():
 
 def test_with_no_envelope_to_send_a_heartbeat_is_a_comment():
     turn = Playbook()
-    turn.read(unfinished(call())[2:])
+    turn.read([{"type": "response.metadata"}])
     assert turn.wait(30).raw == b": keep-alive\n"
 
 

@@ -28,6 +28,7 @@ Three rules are easy to break:
 
 from proxy.wire.shape.bodies import with_call_status
 from proxy.wire.shape.defects import Defect
+from proxy.wire.shape.listing import match_listing
 from proxy.wire.shape.shaper import Shaper
 
-__all__ = ["Defect", "Shaper", "with_call_status"]
+__all__ = ["Defect", "Shaper", "match_listing", "with_call_status"]

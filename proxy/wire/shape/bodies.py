@@ -6,6 +6,8 @@ from proxy.wire.shape.kinds import CALL_KINDS, PART_KINDS, text_of
 
 
 def filled_part(part: Json, text: str = "") -> Json:
+    if part.get("type") in (None, "text") and "text" in part:
+        part = part | {"type": "output_text"}
     kind = PART_KINDS.get(as_text(part.get("type")))
     if kind is None:
         return part

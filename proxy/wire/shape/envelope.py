@@ -26,6 +26,7 @@ class Envelope:
     def __init__(self, outbox: Outbox, ids: Ids, model: str, now: int) -> None:
         self.id = ""
         """As the client knows it. Empty until the response has been opened."""
+        self.real_id = ""
         self.id_is_steady = False
         self.id_changes = False
         self._outbox = outbox
@@ -64,7 +65,7 @@ class Envelope:
         fields = self._missing_fields(response, event_type)
         if fields:
             self._outbox.note(Defect.RESPONSE_FIELDS)
-        self._ids.note_real(self.id, response.id)
+        self.real_id = as_text(response.id) or self.real_id
         if response.id != self.id:
             self._outbox.note(Defect.IDS)
             fields["id"] = self.id

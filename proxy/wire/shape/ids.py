@@ -6,7 +6,7 @@ from proxy.wire.codec import as_text
 class Ids:
     def __init__(self, seed: str) -> None:
         self.real: dict[str, str] = {}
-        """For an id that was minted or steadied, the last one that upstream gave."""
+        """For an item's id that was minted or steadied, the last one that upstream gave."""
         self._seed = seed
         self._taken: set[str] = set()
 

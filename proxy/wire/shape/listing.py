@@ -2,11 +2,13 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable
+from typing import TypeVar
 
 from proxy.wire.codec import Json, as_text
 from proxy.wire.items import type_of
 from proxy.wire.shape.kinds import text_of
-from proxy.wire.shape.routing import UpstreamItem
+
+T = TypeVar("T")
 
 # The surest first. Ids can be new in the final output, and then only content or order is left to go by.
 _KEYS: tuple[Callable[[Json], Hashable], ...] = (
@@ -17,29 +19,24 @@ _KEYS: tuple[Callable[[Json], Hashable], ...] = (
 )
 
 
-def match(
-    entries: list[Json], items: list[UpstreamItem], body_of: Callable[[UpstreamItem], Json]
-) -> list[UpstreamItem | None]:
-    """The item for each entry, or None for one that was never streamed."""
-    if len(entries) == len(items) and all(map(_is_plainly, entries, items)):
-        return list(items)
-    matches: list[UpstreamItem | None] = [None] * len(entries)
-    spare = {item: {"id": item.id} | body_of(item) for item in items}
+def match_listing(entries: list[Json], streamed: dict[T, Json]) -> list[T | None]:
+    """The item for each entry, or None for one that was never streamed. `streamed` has each item with its body."""
+    if entries == list(streamed.values()):
+        return list(streamed)
+    matches: list[T | None] = [None] * len(entries)
+    spare = dict(streamed)
     for key_of in _KEYS:
-        candidates: defaultdict[Hashable, deque[UpstreamItem]] = defaultdict(deque)
+        if not spare:
+            break
+        candidates: defaultdict[Hashable, deque[T]] = defaultdict(deque)
         for item, body in spare.items():
             if (key := key_of(body)) is not None:
-                candidates[item.type, key].append(item)
+                candidates[type_of(body), key].append(item)
         for position, entry in enumerate(entries):
-            if matches[position]:
+            if matches[position] is not None:
                 continue
             # A call whose deltas were all that came has no name, and so could be any.
-            found = candidates[type_of(entry), key_of(entry)] or candidates[type_of(entry), ""]
-            if found:
+            if found := candidates[type_of(entry), key_of(entry)] or candidates[type_of(entry), ""]:
                 matches[position] = item = found.popleft()
                 del spare[item]
     return matches
-
-
-def _is_plainly(entry: Json, item: UpstreamItem) -> bool:
-    return item.final is not None and entry.get("id") == item.id and entry.get("type") == item.type

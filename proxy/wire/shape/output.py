@@ -45,8 +45,7 @@ class Output:
         was_streamed = [source for _, source in listing if source]
         unlisted = self._unlisted(set(was_streamed))
         has_all_text = self._has_all_text(listing, unlisted)
-        # What is missing from an unfinished response breaks no client, and nor does a hosted item that is left open.
-        if is_completed and any(self._is_owed(entry, source) for entry, source in listing):
+        if any(self._is_owed(entry, source, is_completed=is_completed) for entry, source in listing):
             self._outbox.note(Defect.CLOSING_EVENTS)
         if is_completed:
             self._close_as_streamed(unlisted, lists_nothing=not listing)
@@ -63,8 +62,11 @@ class Output:
 
     def body_of(self, source: UpstreamItem) -> Json:
         """The most that is known of an item."""
+        if source.final and "type" in source.final:
+            return source.final
         item = self.shown.get(source)
-        return source.final or (item.as_streamed() if item else source.opening) or {}
+        body = source.final or (item.as_streamed() if item else source.opening) or {}
+        return {"id": source.id} | body | {"type": source.type}
 
     def _open(self, source: UpstreamItem, event: Event | None) -> ShownItem:
         displaced = self.shown.get(source.displaced) if source.displaced and source.type in CALL_KINDS else None
@@ -95,9 +97,11 @@ class Output:
         listed = [entry for entry, _ in listing if type_of(entry) == "message"]
         return "".join(map(text_of, streamed)) == "".join(map(text_of, listed))
 
-    def _is_owed(self, entry: Json, source: UpstreamItem | None) -> bool:
-        has_ended = source is not None and self.shown[source].is_closed
-        return not has_ended and (type_of(entry) in KNOWN_TYPES or is_client_call(entry))
+    def _is_owed(self, entry: Json, source: UpstreamItem | None, *, is_completed: bool) -> bool:
+        """Whether the client lacks an item or its end. It can do without a hosted one, or an unfinished response's."""
+        if source and (self.shown[source].is_closed or not is_completed):
+            return False
+        return type_of(entry) in KNOWN_TYPES or is_client_call(entry)
 
     def _finish_listed(self, entry: Json, source: UpstreamItem | None, *, is_repeat: bool) -> ShownItem | None:
         if source:

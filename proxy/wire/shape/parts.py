@@ -53,6 +53,8 @@ class Parts:
     def __init__(self, outbox: Outbox, item_type: str, place: Json) -> None:
         self.latest: Part | None = None
         """The part of the last delta."""
+        self.has_other_deltas = False
+        """Whether the item has streamed text in events of a kind that is not known here."""
         self._outbox = outbox
         self._item_type = item_type
         self._place = place
@@ -86,7 +88,7 @@ class Parts:
         kind = self._kind_of(given, part_list)
         index = _given_index(event, part_list)
         earlier = self._by_given_index.get((part_list, index))
-        is_repeated = earlier is not None and earlier.kind is kind and earlier.final_text is None
+        is_repeated = earlier is not None and earlier.kind == kind and earlier.final_text is None
         if kind is None or (is_repeated and index is not None):
             return None
         body = filled_part(given)
@@ -100,7 +102,7 @@ class Parts:
         part = self._find(event, part_list)
         if part is None and kind:
             part = self._open(kind, _given_index(event, part_list))
-        if part is None or part.kind is not kind or part.is_closed:
+        if part is None or part.kind != kind or part.is_closed:
             return None
         self._write_text_end(part, text_of_part(given))
         part.is_closed = True
@@ -149,17 +151,22 @@ class Parts:
             return
         for body in listed[len(parts) :]:
             kind = self._kind_of(body, part_list)
-            if kind and (text_of_part(body) or self._outbox.is_mended):
+            if kind and kind.family and (text_of_part(body) or self._outbox.is_mended):
                 self._write_closing(self._open(kind, None), body)
 
     def _wants_deltas(self) -> bool:
         """Clients show a message and run a call from the deltas. They do without those of reasoning."""
+        if self.has_other_deltas:
+            return False
         return self._item_type != "reasoning" or self._outbox.is_mended
 
     def _kind_of(self, part: Json, part_list: PartList) -> TextKind | None:
-        """None for a part that this item cannot hold."""
-        kind = PART_KINDS.get(as_text(part.get("type")))
-        return kind if kind and kind.item_type == self._item_type and kind.part_list is part_list else None
+        """None for a part that this item cannot hold. One of an unknown type has a place, but no text to mend."""
+        part_type = as_text(filled_part(part).get("type"))
+        kind = PART_KINDS.get(part_type)
+        if kind is None:
+            return TextKind("", self._item_type, "", part_list, part_type) if part_type else None
+        return kind if kind.item_type == self._item_type and kind.part_list is part_list else None
 
     def _find(self, event: Event, part_list: PartList | None) -> Part | None:
         index = _given_index(event, part_list)
@@ -204,6 +211,8 @@ class Parts:
         self._write(Defect.DELTAS, f"{part.kind.family}.delta", part, {"delta": rest} | _logprobs(part))
 
     def _write_text_end(self, part: Part, text: str, **fields: object) -> None:
+        if not part.kind.family:
+            return
         if part.final_text is not None:
             self._end_text(part, text or part.final_text)
             return

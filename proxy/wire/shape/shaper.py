@@ -10,7 +10,7 @@ from proxy.wire.shape.defects import Defect
 from proxy.wire.shape.envelope import Envelope, status_of
 from proxy.wire.shape.ids import Ids
 from proxy.wire.shape.kinds import TEXT_EVENTS
-from proxy.wire.shape.listing import match
+from proxy.wire.shape.listing import match_listing
 from proxy.wire.shape.outbox import Outbox
 from proxy.wire.shape.output import Output
 from proxy.wire.shape.routing import Router, UpstreamItem
@@ -22,6 +22,8 @@ _PINGS = frozenset(
 ) | {"response.keepalive"}
 _RIGHT_NAMES = {"response.reasoning_part.added": events.PART_ADDED, "response.reasoning_part.done": events.PART_DONE}
 _ENDING_BY_STATUS = {"completed": events.COMPLETED, "incomplete": events.INCOMPLETE, "failed": events.FAILED}
+# How many times its own size an event takes once it is parsed.
+_PARSED_SIZE = 5
 _place_of = attrgetter("type", "output_index", "content_index", "summary_index", "item_id")
 
 
@@ -56,13 +58,19 @@ class Shaper:
         return sorted(self._outbox.defects)
 
     @property
+    def response_id(self) -> str:
+        """Upstream's own latest id for the response. Empty if it has given none."""
+        return self._envelope.real_id
+
+    @property
     def real_ids(self) -> dict[str, str]:
-        """Upstream's last id for each one of a response or an item that the client knows by another."""
+        """Upstream's last id for each item that the client knows by another."""
         return self._ids.real
 
     @property
-    def held_bytes(self) -> int:
-        return self._waiting.size
+    def memory(self) -> int:
+        """The bytes that the events which are waiting take up."""
+        return _PARSED_SIZE * self._waiting.size
 
     def feed(self, read: list[Event]) -> list[Event]:
         self._outbox.events = []
@@ -191,7 +199,8 @@ class Shaper:
     def _finish_items(self, response: Response, *, is_completed: bool) -> list[Json] | None:
         """The final `output`, or None if upstream's stands."""
         entries = objects_in(response.output)
-        listing = list(zip(entries, match(entries, self._router.items, self._output.body_of), strict=True))
+        streamed = {item: self._output.body_of(item) for item in self._router.items}
+        listing = list(zip(entries, match_listing(entries, streamed), strict=True))
         for entry, item in listing:
             if item and item.final is None:
                 item.final = entry

@@ -69,7 +69,7 @@ class ShownItem:
 
     def as_streamed(self) -> Json:
         """The finished item, where upstream gives none. The opening's status and encrypted content are outdated."""
-        opening = (self.source.opening or {}) | self.body
+        opening = self.body | (self.source.opening or {})
         kept = {name: value for name, value in opening.items() if name not in ("status", "encrypted_content")}
         return kept | self.parts.streamed_fields()
 
@@ -105,6 +105,7 @@ class ShownItem:
             return parts.take_opening(event, part_list) if is_opening else parts.take_closing(event, part_list)
         if event.type == events.ANNOTATION_ADDED and self.source.type == "message":
             return parts.take_annotation(event)
+        parts.has_other_deltas |= bool(event.delta)
         return {}
 
     def _changes_to_late(self, event: Event) -> Json | None:

@@ -92,16 +92,15 @@ def test_a_response_with_no_opening_gets_the_time_the_model_and_a_minted_id():
     shaped = Shaped(events)
     opening = shaped.events[0]["response"]
     assert (opening["created_at"], opening["model"]) == (NOW, MODEL)
-    assert shaped.shaper.real_ids == {opening["id"]: events[-1]["response"]["id"]}
+    assert opening["id"] != shaped.shaper.response_id == events[-1]["response"]["id"]
 
 
 def test_a_steadied_id_leads_to_the_last_one_that_upstream_gave():
     events = damaged(stream(say()), damage.new_ids_each_time)
     final = events[-1]["response"]
-    assert Shaped(events).shaper.real_ids == {
-        events[0]["response"]["id"]: final["id"],
-        events[2]["item"]["id"]: final["output"][0]["id"],
-    }
+    shaper = Shaped(events).shaper
+    assert shaper.response_id == final["id"]
+    assert shaper.real_ids == {events[2]["item"]["id"]: final["output"][0]["id"]}
 
 
 @pytest.mark.parametrize("is_live", [False, True])
@@ -220,7 +219,7 @@ def test_arguments_with_no_call_are_shown_as_an_open_call_with_no_name(ending):
 def test_no_more_than_the_limit_waits():
     shaper = new_shaper(most_held_bytes=500)
     shaper.feed(read(without(unfinished(call(ARGUMENTS * 20)), ".added")))
-    assert shaper.held_bytes == 0
+    assert shaper.memory == 0
 
 
 def test_an_end_that_forgets_the_arguments_has_those_that_were_streamed():
@@ -245,6 +244,19 @@ def test_unknown_events_and_items_survive():
     shaped = Shaped([*events[:4], news, *events[4:]])
     assert shaped.items[0] == novelty
     assert news in shaped.events
+
+
+def test_a_part_of_an_unknown_type_keeps_its_bytes():
+    events = without(stream(say()), "text.delta", "text.done")
+    for part in [*(event["part"] for event in events if "part" in event), *damage.items(events)[1]["content"]]:
+        part["type"] = "output_hologram"
+    assert Shaped(events).bytes == sse(events)
+
+
+def test_reasoning_that_streams_under_another_name_is_not_given_twice():
+    events = damaged(stream(think()), damage.reasoning_as_content)
+    events = [event | {"type": event["type"].replace("reasoning_text", "reasoning")} for event in events]
+    assert "".join(Shaped(events).deltas) == "A note will do."
 
 
 def test_a_hosted_tools_progress_waits_for_its_item():
