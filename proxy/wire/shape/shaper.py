@@ -189,12 +189,15 @@ class Shaper:
         is_completed = status not in ("incomplete", "cancelled", "failed")
         if not is_completed:
             self._output.cut_item = self._router.latest
-        self._envelope.open(event)
-        if status == "failed":
-            self._release(everything=True)
-            self._envelope.forward(event, self._empty_list_for(response))
-        else:
+        if status != "failed":
+            self._envelope.open(event)
             self._envelope.forward(event, self._finish_items(response, is_completed=is_completed))
+            return
+        self._release(everything=True)
+        if self._on_socket and not self._envelope.id:
+            self._outbox.forward(event)  # on a socket, one frame may be the whole of a failure
+        else:
+            self._envelope.forward(event, self._empty_list_for(response))
 
     def _finish_items(self, response: Response, *, is_completed: bool) -> list[Json] | None:
         """The final `output`, or None if upstream's stands."""
