@@ -190,7 +190,6 @@ def test_a_model_that_calls_no_tool_is_reported_as_that(trial, model, name):
     assert trial(name).reason == "the model did not call the tool"
 
 
-@pytest.mark.xfail(reason="failed_resumes is not recorded yet")
 def test_a_resume_that_failed_is_reported_as_that(trial, model):
     model.generate = lambda body: stream(say(f"Answer {len(model.upstream.received)} is this. " * 9))
     row = trial("cut-answer")

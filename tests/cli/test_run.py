@@ -63,14 +63,14 @@ def run_agent(turnguard, *requests, flags=()):
 def test_the_summary_comes_after_the_commands_own_output(turnguard, upstream):
     upstream.will_send(LOSES_A_CALL, whole(call("{", name="edit")), whole(say()))
     result = run_agent(turnguard, request(), request(call()))
-    own, turns, repaired, retried, lost = result.stderr.splitlines()
+    own, turns, repaired, retried, *_, lost = result.stderr.splitlines()
     assert result.returncode == 0
     assert result.stdout == "out\n"
     assert own == "err"
     assert turns == "turnguard: 2 turns"
     assert repaired == "turnguard: repaired: orphan_call (save_note)"
     assert retried == "turnguard: retried: malformed_call (edit)"
-    assert lost.startswith("turnguard: lost: deploy (content_filter), but the client went on")
+    assert lost.startswith("turnguard: lost: deploy (content_filter); a later turn ended well")
     assert "deploy" in turnguard("show", lost.split()[-1]).stdout
 
 

@@ -11,5 +11,6 @@
   chained. On a socket, all chain with `previous_response_id`, except LiveKit with `store: false`.
 - In "Orphan", the Agents SDK, Pydantic AI and the AI SDK have the call behind `previous_response_id`. opencode does not
   run that case.
+- Where a row has several cases, Codex, pi and opencode run only the first alone, and all of them guarded.
 - For openai-go, a stand-in for its decoder up to 3.42 reads the streams. It fails on a blank line that ends no data.
 """

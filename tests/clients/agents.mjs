@@ -18,6 +18,7 @@ function sdkLoop(respond) {
       const calls = output.filter((item) => item.type === "function_call");
       if (!calls.length) return output.flatMap((item) => item.content ?? []).map((part) => part.text).join("");
       for (const call of calls) {
+        if (call.name !== "save_note") throw new Error(`There is no tool ${call.name}`);
         input.push({ type: "function_call_output", call_id: call.call_id, output: "saved" });
         job.saved.push(JSON.parse(call.arguments).text);
       }

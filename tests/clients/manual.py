@@ -46,10 +46,10 @@ def assert_no_harm(alone, guarded):
 
 
 def compare(alone, guarded, expected):
-    assert_no_harm(alone, guarded)
     assert_results(alone, guarded, expected)
+    assert_no_harm(alone, guarded)
 
 
 def assert_results(alone, guarded, expected):
-    assert in_words(alone) == expected[0], alone
-    assert in_words(guarded) == expected[1], guarded
+    found = in_words(alone), in_words(guarded)
+    assert found == expected, f"{found} for {alone} and {guarded}"

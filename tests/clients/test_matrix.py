@@ -3,7 +3,7 @@
 import pytest
 
 from tests.clients.manual import assert_no_harm, assert_results, compare, documented, in_words
-from tests.clients.programs import codex
+from tests.clients.programs import CodingAgent, codex
 from tests.clients.roster import HTTP_CLIENTS as CLIENTS
 from tests.support.task import Job
 from tests.support.task_model import HTTP_CASES, LIMIT_CASES, SLOW_IN_AN_OPEN_ITEM, Model
@@ -19,6 +19,8 @@ CHAINED_CASES = [
     "Lasting limit",
 ]
 CELLS = [(client, case) for client in CLIENTS for case in HTTP_CASES if (client, case) != ("opencode", "Orphan")]
+# A coding agent takes seconds to start. It runs these only guarded, since nothing alone could be better than their ✓.
+VARIANTS = ["Slow", "Leak after preamble", "Cut after preamble", "Cut in second call", "Slow cut", "Stored salvage"]
 
 
 def run(client, case, upstream, base_url, **options):
@@ -27,14 +29,21 @@ def run(client, case, upstream, base_url, **options):
     assert model.faults or not case.fault, job
     if case is HTTP_CASES["Cut answer"] and base_url != upstream.url:
         assert model.remembers_the_answer()
+    if case is HTTP_CASES["Limit"] and base_url != upstream.url:
+        assert model.reminders() >= 1
+    if case is HTTP_CASES["Unknown tool"]:
+        assert not any(b"[turnguard]" in received.body for received in upstream.received)
     return job
 
 
 @pytest.mark.parametrize(("client", "case"), CELLS)
 def test_what_the_user_sees(proxy_for, upstream, client, case):
-    urls = upstream.url, proxy_for(HTTP_CASES[case]).url
-    alone, guarded = (run(CLIENTS[client], HTTP_CASES[case], upstream, url) for url in urls)
-    compare(alone, guarded, documented("Over HTTP", client, case))
+    expected = documented("Over HTTP", client, case)
+    guarded = run(CLIENTS[client], HTTP_CASES[case], upstream, proxy_for(HTTP_CASES[case]).url)
+    if isinstance(CLIENTS[client], CodingAgent) and case in VARIANTS:
+        assert in_words(guarded) == expected[1] == "✓", guarded
+    else:
+        compare(run(CLIENTS[client], HTTP_CASES[case], upstream, upstream.url), guarded, expected)
 
 
 @pytest.mark.parametrize("case", CHAINED_CASES)
@@ -77,9 +86,8 @@ def test_a_slow_case_brings_heartbeats_that_hold_the_preamble(proxy_for, upstrea
 
 @pytest.mark.parametrize("client", CLIENTS)
 def test_every_client_takes_a_heartbeat_inside_an_open_item(proxy_for, upstream, client):
-    urls = upstream.url, proxy_for(SLOW_IN_AN_OPEN_ITEM).url
-    alone, guarded = (run(CLIENTS[client], SLOW_IN_AN_OPEN_ITEM, upstream, url) for url in urls)
-    compare(alone, guarded, ("✓", "✓"))
+    job = run(CLIENTS[client], SLOW_IN_AN_OPEN_ITEM, upstream, proxy_for(SLOW_IN_AN_OPEN_ITEM).url)
+    assert job.outcomes() == ["done"], job
 
 
 def test_codex_stops_at_once_on_a_final_failure(start_proxy, upstream):

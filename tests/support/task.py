@@ -100,6 +100,8 @@ def plain_loop(job, respond):
             if not calls:
                 return "".join(part["text"] for item in output for part in item.get("content") or [])
             for each in calls:
+                if each["name"] != "save_note":
+                    raise KeyError(each["name"])
                 history.append({"type": "function_call_output", "call_id": each["call_id"], "output": "saved"})
                 job.saved.append(json.loads(each["arguments"])["text"])
             time.sleep(job.tool_seconds)

@@ -73,6 +73,8 @@ class Case:
     """Makes the reply to a round, from the calls that were due."""
     times: float = 1
     """How often it comes. The second prompt ends it."""
+    claims_success_when_told: bool = False
+    """Once a request has more in it than the one that met the fault, the model answers as if the notes were saved."""
     round: int | None = None
     """In which round it comes, if not the transport's usual one. The third is the answer."""
     slow: bool = False
@@ -97,6 +99,8 @@ HTTP_CASES = {
     "Cut in second call": Case(lambda a, b: _cut(*_opening(), a, b)),
     "Slow cut": Case(lambda a, b: _slowly(_cut(think(), a)), slow=True),
     "Limit": Case(lambda a, b: _limited(*_opening(), a)),
+    "False claim": Case(lambda a, b: _limited(*_opening(), a), times=math.inf, claims_success_when_told=True),
+    "Unknown tool": Case(lambda a, b: _events(*_opening(), a | {"name": "take_note"})),
     "Cut answer": Case(lambda: _cut(*_answer()), round=3, asks=_TWO_PROMPTS),
     "Salvage": Case(lambda a, b: _cut(*_opening(), a, b), times=math.inf, asks={"store": False}),
     "Stored salvage": Case(lambda a, b: _cut(*_opening(), a, b), times=math.inf),
@@ -158,6 +162,10 @@ class Model:
         texts = [each if isinstance(each, str) else "".join(part["text"] for part in each) for each in contents]
         return ANSWER in texts
 
+    def reminders(self):
+        """How many outputs in the last request's history have the proxy's line about a shortened call."""
+        return sum("[turnguard]" in json.dumps(item.get("output")) for item in self._history)
+
     def _answer_http(self, received):
         body = received.json
         if refusal := self._refusal_of_items(body):
@@ -198,7 +206,10 @@ class Model:
             self._stored.pop(self._last_fault[1], None)
             self._upstream.histories.pop(self._last_fault[1], None)
         fault_is_due = self._case.fault and len(due) == len(NOTES) - 2 * ((self._case.round or faulty_round) - 1)
-        if fault_is_due and self.faults < self._case.times and SECOND_PROMPT not in json.dumps(history):
+        was_told = self.faults and len(body["input"]) > len(self._last_fault[0]["input"])
+        if was_told and self._case.claims_success_when_told:
+            reply = _events(*_answer())
+        elif fault_is_due and self.faults < self._case.times and SECOND_PROMPT not in json.dumps(history):
             self.faults += 1
             if self.faults > MOST_FAULTS:
                 return None

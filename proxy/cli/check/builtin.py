@@ -19,7 +19,7 @@ from proxy.wire.codec import Json
 from proxy.wire.items import message, text_part
 
 _ANSWER = "A lighthouse warns ships away from the rocks, and shows them the way into the harbour."
-_UNSUPPORTED = ("temperature",)
+_UNSUPPORTED = ("temperature", "prompt_cache_retention")
 
 app = FastAPI()
 
