@@ -167,6 +167,9 @@ class SQLite:
                 log.info("migrating the ledger %s from format %d to %d", self.name, version, VERSION)
             if version < VERSION:
                 self._migrate(database)
+            if 0 < version < VERSION:
+                # Until a proxy opens the ledger, every query would otherwise read through the migration's log.
+                database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         except BaseException:
             database.close()
             raise

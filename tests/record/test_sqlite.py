@@ -86,6 +86,12 @@ def test_a_ledger_of_any_format_is_whole_for_a_reader_and_a_writer(path, dump):
         assert [position for position, _ in reader.turns(Selection(label="new"), limit=5)] == [2]
 
 
+def test_a_reader_that_migrates_leaves_no_log_to_read_through(path):
+    run_script(path, DUMPS[0].read_text() + "PRAGMA journal_mode = WAL;")
+    assert Ledger(path).find("turn_1")
+    assert sum(log.stat().st_size for log in path.parent.glob("*-wal")) == 0
+
+
 def test_a_record_of_format_1_keeps_its_outcome(path):
     gone = """UPDATE turns SET outcome = 'ok',
         record = json_set(record, '$.finish_reason', 'client_closed', '$.dropped_calls', json('[]'))"""
