@@ -127,7 +127,7 @@ def _policy(services: Services, head: RequestHead, request: Request, peers: Peer
 async def _prepare(services: Services, request: Request, peers: Peers, account: bytes, mode: _Mode) -> PendingRequest:
     """Makes the repairs that are sure to be needed, and names what the request continues by upstream's own ids."""
     size = len(request.body)
-    prepare = partial(
+    look_at_request = partial(
         PendingRequest,
         request,
         tools_as_text=services.settings.tools_as_text,
@@ -135,8 +135,11 @@ async def _prepare(services: Services, request: Request, peers: Peers, account: 
         cache=services.repairs,
         account=account,
         is_rehearsal=not mode.changes_traffic,
+        defer=True,
     )
-    pending = await services.work_on(size, prepare)
+    pending = await services.read(size, look_at_request)
+    if pending.needs_preparing:
+        await services.work_on(size, pending.prepare)
 
     real_ids: dict[str, str] = {}
     to_look_up = list(request.referenced_messages)

@@ -31,6 +31,7 @@ class Outgoing:
         """It rises with each request that must not get an earlier one's reply from a cache."""
         self.cut_calls: tuple[str, ...] = ()
         """The tools whose calls the model is told to shorten."""
+        self._read = services.read
         self._work_on = services.work_on
         self._note: Json | None = None
         self._shown: tuple[Json, ...] = ()
@@ -59,7 +60,7 @@ class Outgoing:
         """The same for each of a client's tries, since it is taken before this turn has healed anything."""
         if not self._digest:
             body = self.pending.body
-            self._digest = self.account + (await self._work_on(len(body), hashlib.sha256, body)).digest()
+            self._digest = self.account + (await self._read(len(body), hashlib.sha256, body)).digest()
         return self._digest
 
     async def diagnose(self, error: ApiError) -> Diagnosis:
