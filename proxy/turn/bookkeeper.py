@@ -192,6 +192,7 @@ class Bookkeeper:
         record.dropped_calls = ending.dropped_calls
         record.suspect_calls = [tool_name(call.body) for call in ending.delivered_calls if call.suspect]
         record.salvaged = ending.salvaged
+        record.filled_in = attempt.filled_in
         record.empty = attempt.output.says_nothing and not attempt.resumption
         record.response_id = bounded(attempt.shown_id)
         record.upstream_response_id = bounded(attempt.response_id) if attempt.response_id != attempt.shown_id else None
@@ -206,6 +207,8 @@ class Bookkeeper:
         if shortened:
             record.shortened_calls = [tool_name(call.body) for call in shortened]
             record.suspect_calls += [tool_name(call.body) for call in shortened if not call.suspect]
+        if attempt.filled_in:
+            record.repairs["stream_shape"] = 1
         if ending.filled_output:
             record.repairs["empty_output"] = 1
         if repeated := attempt.output.repeated_calls:
