@@ -17,17 +17,16 @@ async def run_turn(services: Services, turn: Turn) -> Conclusion:
         while True:
             verdict = await turn.next_verdict()
             decision = await decide(turn, verdict)
-            if isinstance(decision, Retry):
-                if await turn.pause(decision, verdict):
-                    await turn.begin_again(decision, verdict)
-                    continue
-            elif decision:
+            if isinstance(decision, NotRetried):
                 turn.note_obstacle(decision)
-                if isinstance(verdict, Suspicion):
-                    turn.attempt.go_on()
-                    continue
-            result = turn.fallbacks.best_result(turn.result(verdict))  # the proof
-            return await end_turn(services, turn, result)
+
+            if isinstance(decision, Retry) and await turn.pause(decision, verdict):
+                await turn.begin_again(decision, verdict)
+            elif isinstance(decision, NotRetried) and isinstance(verdict, Suspicion):
+                turn.attempt.go_on()
+            else:
+                result = turn.fallbacks.best_result(turn.result(verdict))  # the proof
+                return await end_turn(services, turn, result)
 
 
 async def decide(turn: Turn, verdict: Verdict) -> Retry | NotRetried | None:

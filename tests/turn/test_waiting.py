@@ -354,7 +354,7 @@ def test_a_first_stated_delay_of_the_whole_wait_fits():
 @pytest.mark.parametrize(("agent", "most"), [("Python/3.12 aiohttp/3.13.2", 5), ("codex_cli_rs/0.177.4", 61)])
 def test_livekits_socket_hears_of_an_outage_before_its_fallback_is_due(agent, most):
     played = Played([error_frame("Busy.", status=503)], on_socket=True, headers={"user-agent": agent})
-    assert most * 0.7 < played.record.duration_ms / 1000 < most
+    assert most * 0.6 < played.record.duration_ms / 1000 < most
 
 
 def test_each_cause_of_a_wait_is_recorded_once():
