@@ -11,6 +11,7 @@ MAIN = ""
 
 _PART = re.compile(r"/(?P<kind>profiles|labels)/(?P<name>[^/]+)")
 KEYWORDS = frozenset({"profile", "profiles", "label", "labels"})
+_MAY_HAVE_A_KEYWORD = re.compile(r"profile|label|%", re.IGNORECASE)
 _NEAR_MISS = Problem(
     404,
     "unknown_profile",
@@ -29,6 +30,8 @@ class Prefix:
 
 def split_prefix(raw_path: str) -> Prefix | None:
     """Raises `Refused` for a near miss. To pass it on could send one provider's key to another."""
+    if not _MAY_HAVE_A_KEYWORD.search(raw_path):
+        return None
     names: dict[str, str] = {}
     rest = raw_path
     while part := _PART.match(rest):

@@ -194,8 +194,10 @@ class Bookkeeper:
         record.salvaged = ending.salvaged
         record.filled_in = attempt.filled_in
         record.empty = attempt.output.says_nothing and not attempt.resumption
-        record.response_id = bounded(attempt.shown_id)
-        record.upstream_response_id = bounded(attempt.response_id) if attempt.response_id != attempt.shown_id else None
+        shown_id = attempt.shown_id
+        real_id = attempt.response_id
+        record.response_id = bounded(shown_id)
+        record.upstream_response_id = bounded(real_id) if real_id != shown_id else None
         record.upstream_request_id = bounded(attempt.request_id)
         if record.upstream_requests > 1 or record.waited_for:
             self._note_extra_cost(attempt)

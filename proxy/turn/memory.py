@@ -33,24 +33,27 @@ class MemoryBudget:
         self._limit = limit
         self._kept_for_small = limit // 16
         self._small_turn = min(_MOST_FOR_A_SMALL_TURN, limit // 32)
-        self._used = {"small": 0, "large": 0}
+        self._of_small = 0
+        self._of_large = 0
         self._some_was_freed = asyncio.Event()
 
     def fits(self, old_size: int, new_size: int) -> bool:
-        others = self._used.copy()
-        others[self._kind(old_size)] -= old_size
-        small, large = others["small"], others["large"]
-        if self._kind(new_size) == "small":
+        small, large = self._without(old_size)
+        if new_size <= self._small_turn:
             return not small or small + new_size <= max(self._kept_for_small, self._limit - large)
         return not large or large + new_size <= self._limit - max(self._kept_for_small, small)
 
     def move(self, old_size: int, new_size: int) -> None:
-        self._used[self._kind(old_size)] -= old_size
-        self._used[self._kind(new_size)] += new_size
-        self._evict()
+        self._of_small, self._of_large = self._without(old_size)
+        if new_size <= self._small_turn:
+            self._of_small += new_size
+        else:
+            self._of_large += new_size
         if new_size < old_size:
             self._some_was_freed.set()
             self._some_was_freed.clear()
+        else:
+            self._evict()
 
     def keep_spare(self, owner: object, pieces: tuple[bytes, ...]) -> None:
         self.spare[owner] = pieces
@@ -60,11 +63,14 @@ class MemoryBudget:
         await self._some_was_freed.wait()
 
     def _evict(self) -> None:
-        while self.spare and self.spare.currsize + sum(self._used.values()) > self._limit:
+        while self.spare and self.spare.currsize + self._of_small + self._of_large > self._limit:
             self.spare.popitem()
 
-    def _kind(self, size: int) -> str:
-        return "small" if size <= self._small_turn else "large"
+    def _without(self, size: int) -> tuple[int, int]:
+        """The bytes of small turns and of large ones, less one turn of this size."""
+        if size <= self._small_turn:
+            return self._of_small - size, self._of_large
+        return self._of_small, self._of_large - size
 
 
 class MemoryShare:

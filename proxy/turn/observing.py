@@ -39,6 +39,8 @@ async def watch_turn(services: Services, turn: Turn) -> None:
             would = _changes_in(guarded, attempt, verdict)
         if attempt.output.repeated_calls:
             would.append("repeated_call")
+        if attempt.filled_in:
+            would.append("stream_shape")
         turn.books.observed(turn.outgoing.pending, would)
 
         try:
