@@ -3,10 +3,10 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from proxy.repair import pairs, text
-from proxy.repair.history import History
+from proxy.repair.history import Fingerprint, History
 from proxy.repair.kinds import answered_key
 from proxy.repair.match import Defect
 from proxy.wire.codec import Json, as_text
@@ -23,17 +23,19 @@ _NOT_ALLOWED = re.compile(r"[^a-zA-Z0-9_-]")
 
 def hash_long(history: History, defect: Defect) -> int:
     limit = min(defect.limit or _LONGEST, _LONGEST)
-    return _hash(history, re.compile(rf"(?s)\A.{{{limit + 1}}}"), limit) if limit >= _SHORTEST_HASHED else 0
+    if limit < _SHORTEST_HASHED:  # such short hashes could collide
+        return 0
+    return _hash(history, lambda call_id: len(call_id) > limit, limit)
 
 
 def hash_misspelt(history: History, _: Defect) -> int:
-    return _hash(history, _NOT_ALLOWED, _LONGEST)
+    return _hash(history, _NOT_ALLOWED.search, _LONGEST)
 
 
-def _hash(history: History, fault: re.Pattern[str], limit: int) -> int:
+def _hash(history: History, is_faulty: Callable[[str], object], limit: int) -> int:
     hashed = set()
     for position, item in enumerate(history):
-        if fault.search(call_id := as_text(item.get("call_id"))):
+        if is_faulty(call_id := as_text(item.get("call_id"))):
             hashed.add(new := _hashed(call_id)[:limit])
             history.put(position, item | {"call_id": new})
     return len(hashed)
@@ -48,14 +50,7 @@ def fill_empty(history: History, _: Defect | None = None) -> int:
 
 
 def separate_reused(history: History, _: Defect | None = None) -> int:
-    calls: set[str] = set()
-    outputs: set[str] = set()
-    reused = set()
-    for item in filter(_is_half, history):
-        seen, key = outputs if is_output(item) else calls, _key(item)
-        reused.update([key] if key and key in seen else [])
-        seen.add(key)
-    del calls, outputs
+    reused = _reused_keys(history)
     halves = defaultdict(list)
     for position, item in enumerate(history):
         if _is_half(item) and _key(item) in reused:
@@ -63,10 +58,23 @@ def separate_reused(history: History, _: Defect | None = None) -> int:
     return sum(_pair_anew(history, key, found) for key, found in halves.items())
 
 
+def _reused_keys(history: History) -> set[str]:
+    calls: set[str] = set()
+    outputs: set[str] = set()
+    reused = set()
+    for item in filter(_is_half, history):
+        seen = outputs if is_output(item) else calls
+        if _key(item) in seen:
+            reused.add(_key(item))
+        seen.add(_key(item))
+    return reused - {""}
+
+
 def _is_half(item: Json) -> bool:
     """Whether this is a call or an output of a type that pairs by `call_id`."""
-    is_clients = is_client_call(item) or (is_output(item) and item.get("execution") != "server")
-    return is_clients and not type_of(item).startswith("mcp_approval")
+    if type_of(item).startswith("mcp_approval"):
+        return False
+    return is_client_call(item) or (is_output(item) and item.get("execution") != "server")
 
 
 def _key(item: Json) -> str:
@@ -76,26 +84,32 @@ def _key(item: Json) -> str:
 def _pair_anew(history: History, key: str, halves: list[int]) -> int:
     """Give each clear pair an id of its own. The first keeps the key, so the prefix is as it was before the reuse."""
     changed = 0
-    request = history.request
-    for ordinal, (calls, outputs) in enumerate(_exchanges(history, halves)):
-        if len(calls) <= 1 and key:
-            distinct = {history.fingerprint(position): position for position in reversed(outputs)}
-            for position in set(outputs) - set(distinct.values()):
-                history.drop(position)
-                changed += 1
-            outputs = sorted(distinct.values())
-        if len(calls) > 1 or not _fit(history, calls, outputs):
-            kept = 1 if key and not calls else 0  # its call may be out of sight
-            changed += pairs.quote_calls(history, calls) + pairs.quote_outputs(history, outputs[kept:])
+    for ordinal, (calls, all_outputs) in enumerate(_exchanges(history, halves)):
+        outputs = _without_copies(history, all_outputs) if key and len(calls) <= 1 else all_outputs
+        changed += len(all_outputs) - len(outputs)
+        if not _is_clear_pair(history, calls, outputs):
+            may_answer_a_held_call = bool(key) and not calls
+            changed += pairs.quote_calls(history, calls)
+            changed += pairs.quote_outputs(history, outputs[1:] if may_answer_a_held_call else outputs)
             continue
         changed += pairs.quote_outputs(history, outputs[1:])
         if ordinal or not key:
-            call_id = _hashed(f"{request.previous_response_id} {key} {ordinal}")
+            call_id = _hashed(f"{history.request.previous_response_id} {key} {ordinal}")
             for position in calls + outputs[:1]:
                 history.put(position, history.at(position) | {"call_id": call_id})
-            pairs.answer(history, [] if outputs else calls)
+            if not outputs:
+                pairs.answer(history, calls)
             changed += 1
     return changed
+
+
+def _without_copies(history: History, outputs: list[int]) -> list[int]:
+    """Drop each output that only repeats an earlier one, and return the rest."""
+    originals: dict[Fingerprint, int] = {}
+    for position in outputs:
+        if originals.setdefault(history.fingerprint(position), position) != position:
+            history.drop(position)
+    return list(originals.values())
 
 
 def _exchanges(history: History, halves: list[int]) -> Iterator[tuple[list[int], list[int]]]:
@@ -107,22 +121,30 @@ def _exchanges(history: History, halves: list[int]) -> Iterator[tuple[list[int],
             outputs.append(position)
         elif outputs:
             yield calls, outputs
-            calls, outputs = [position], []
+            calls = [position]
+            outputs = []
         else:
             calls.append(position)
     if calls or outputs:
         yield calls, outputs
 
 
-def _fit(history: History, calls: list[int], outputs: list[int]) -> bool:
-    expected = [CALL_TYPES[type_of(history.at(position))].output_type for position in calls]
-    return bool(calls) and all([type_of(history.at(position))] == expected for position in outputs[:1])
+def _is_clear_pair(history: History, calls: list[int], outputs: list[int]) -> bool:
+    """One call, and either no output or one of the type that answers it."""
+    if len(calls) != 1:
+        return False
+    expected = CALL_TYPES[type_of(history.at(calls[0]))].output_type
+    return not outputs or type_of(history.at(outputs[0])) == expected
 
 
 def fill_names(history: History) -> int:
     def fill(item: Json) -> bool:
-        name, item["name"] = item.get("name"), _NO_NAME
-        return type_of(item) in NAMED_TYPES and not (text.is_text(name) and name)
+        name = item.get("name")
+        has_a_name = text.is_text(name) and bool(name)
+        if has_a_name or type_of(item) not in NAMED_TYPES:
+            return False
+        item["name"] = _NO_NAME
+        return True
 
     return history.edit_each(fill)
 
@@ -132,9 +154,12 @@ def rewrite_names(history: History, defect: Defect) -> int:
 
     def rewrite(item: Json) -> bool:
         given = item.get("name")
+        names_a_tool = type_of(item) in NAMED_TYPES or ("call_id" in item and text.is_text(given))
         name = text.head(given, limit + 1) if text.is_text(given) else ""
-        has_one = type_of(item) in NAMED_TYPES or ("call_id" in item and text.is_text(given))
+        is_valid = 0 < len(name) <= limit and not _NOT_ALLOWED.search(name)
+        if is_valid or not names_a_tool:
+            return False
         item["name"] = (_NOT_ALLOWED.sub("_", name) or _NO_NAME)[: min(limit, _LONGEST)]
-        return has_one and (not name or len(name) > limit or _NOT_ALLOWED.search(name) is not None)
+        return True
 
     return history.edit_each(rewrite)

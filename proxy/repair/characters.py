@@ -13,7 +13,7 @@ _CONTROL_TOKEN = re.compile(
     rb"(?:<|\\u003[cC])(?:\||\\u007[cC])(%s|startoftext|endoftext)(?:\||\\u007[cC])(?:>|\\u003[eE])|\\\\"
     % CONTROL_TOKEN_NAMES.encode()
 )
-# As the reader masks one, and as one is spelt in bytes that are not UTF-8.
+# Half a character: as `wire/codec.py` masks it, or as raw bytes, which are not valid UTF-8.
 _LONE_SURROGATE = re.compile(rb"(\xef\xb7\x90\xf4\x8d..|\xed[\xa0-\xbf][\x80-\xbf])")
 
 
@@ -34,12 +34,16 @@ def replace_lone_surrogates(history: History, _: Defect) -> int:
 
 def _substitute(pattern: re.Pattern[bytes], new: Callable[[bytes], bytes], piece: Piece) -> tuple[Bytes, int]:
     """Replace each match that has a group. `re.sub` would hold every stretch between matches as well as the result."""
-    data, rewritten, done, changes = memoryview(piece), bytearray(), 0, 0
+    data = memoryview(piece)
+    rewritten = bytearray()
+    done = 0
+    changes = 0
     for found in pattern.finditer(data):
         if found[1]:
             rewritten += data[done : found.start()]
             rewritten += new(found[1])
-            done, changes = found.end(), changes + 1
+            done = found.end()
+            changes += 1
     if changes:
         rewritten += data[done:]
     return rewritten, changes

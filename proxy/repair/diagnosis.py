@@ -76,12 +76,20 @@ def is_about_model_output(error: ParsedError) -> bool:
 
 
 def is_plain_outage(error: ApiError) -> bool:
-    """Whether the error alone shows that. Only a 500 is ever used for a fault of the request."""
+    """Whether the error shows that by itself, with no look at the request."""
     if not error.is_transient:
         return False
     parsed = ParsedError.read(error)
-    may_blame_request = error.status == 500 and (parsed.is_about_input or parsed.is_about_form)
-    return not is_about_model_output(parsed) and (not may_blame_request or parsed.says(_PASSING))
+    if is_about_model_output(parsed):
+        return False
+    return parsed.says(_PASSING) or not _may_blame_the_request(parsed)
+
+
+def _may_blame_the_request(error: ParsedError) -> bool:
+    """Some servers answer 500 when their chat template fails, and some gateways relay any refusal as 502."""
+    if error.status == 500:
+        return error.is_about_input or error.is_about_form
+    return error.is_relayed_refusal
 
 
 def diagnose(error: ApiError, parsed: ParsedError, history: History | None, may_drop: tuple[str, ...]) -> Diagnosis:

@@ -129,6 +129,7 @@ _FORM = (
     r"invalid(?!.?(?:request|argument|param))|malformed|unsupported|not support|unknown (?!error)|missing|required"
     r"|expected(?! error)|decode|parse|\bmust\b|too large"
 )
+_PLAIN_REFUSAL = r"unsupported (?:parameter|value)|not support param|deserialize the JSON body|validation errors?\b"
 # Where a message goes on to repeat the request, or to list what it would take. Either can hold any word.
 _ECHO = re.compile(
     r"""['"](?:input|content|text)['"]: ?['"\[{]|input_value=|\bsupported values|expected one of|\braw=['"]"""
@@ -236,6 +237,11 @@ class ParsedError:
         return self.says(_FORM)
 
     @property
+    def is_relayed_refusal(self) -> bool:
+        """Whether a gateway has given the status of an outage to what is plainly a refusal."""
+        return self.status > 500 and (self.position is not None or self.says(_PLAIN_REFUSAL))
+
+    @property
     def may_pass(self) -> bool:
         """Whether it is a failed download, of a link that may work again."""
         return "download" in self.words.lower() and not _GONE.search(self.words)
@@ -243,8 +249,7 @@ class ParsedError:
     @cached_property
     def may_be_damage(self) -> bool:
         """Whether loose wording may be taken for damage in the request. A refusal on grounds of policy never is."""
-        is_relayed = self.status > 500 and self.says("unsupported (?:parameter|value)|not support param")
-        blames_the_request = self.status in _FAULTY_REQUEST or self.position is not None or is_relayed
+        blames_the_request = self.status in _FAULTY_REQUEST or self.position is not None or self.is_relayed_refusal
         return blames_the_request and not self.is_policy and not self.says("previous.response")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from proxy.repair import text, wording
 from proxy.repair.history import History
 from proxy.repair.match import Defect
-from proxy.wire.codec import Json, encode, read_object
+from proxy.wire.codec import Json, encode, objects_in, read_object
 from proxy.wire.items import CALL_TYPES, is_output, type_of
 
 CONTENT = frozenset(
@@ -14,6 +14,7 @@ CONTENT = frozenset(
     | {"arguments", "input", "code", "action", "actions", "operation", "stdout", "stderr", "outcome", "approve"}
     | {"tools", "tool_calls", "function_call", "image_url", "file_data", "file_id", "file_url", "input_audio"}
 )
+"""The fields that say something, and so are never dropped."""
 EMPTY: dict[str, Any] = {
     **dict.fromkeys(("output", "content", "text", "refusal", "input", "code", "stdout", "stderr", "query"), ""),
     **dict.fromkeys(("summary", "annotations", "logprobs", "queries", "outputs", "results", "tools"), ()),
@@ -24,6 +25,7 @@ EMPTY: dict[str, Any] = {
     "status": "completed",
     "filename": "attachment",
 }
+"""For each field that may be missing, the value that says nothing."""
 _EMPTY_BY_TYPE: dict[tuple[str, str], Any] = {
     ("message", "type"): "message",
     ("shell_call_output", "output"): (),
@@ -42,6 +44,7 @@ _NEEDED_BY = {
     "content": ("message",),
     "type": ("message",),
 }
+_FREE_TEXT = ("output", "content", "text", "stdout", "stderr", "logs", "arguments", "input", "diff")
 _LONGEST_KEPT = 16_000
 _LONGEST_PROPERTY_NAME = 256
 
@@ -86,7 +89,7 @@ def _drop(holder: Json, field: str) -> bool:
 
 
 def drop_unknown(history: History, defect: Defect) -> int:
-    if not defect.kind and history.has(defect.field):
+    if not defect.kind and history.has(defect.field):  # the error names no item, so it means the parameter
         return 0
     return _edit_places(history, defect, lambda _, holder: _drop(holder, defect.field))
 
@@ -97,10 +100,10 @@ def drop_null(history: History, defect: Defect) -> int:
 
 
 def drop_refused_value(history: History, defect: Defect) -> int:
-    field, refused = defect.field, defect.refused_value
-    if field in CONTENT:
-        return 0
-    return _edit_places(history, defect, lambda _, holder: holder.get(field) == refused and _drop(holder, field))
+    def drop(_: Json, holder: Json) -> bool:
+        return holder.get(defect.field) == defect.refused_value and _drop(holder, defect.field)
+
+    return 0 if defect.field in CONTENT else _edit_places(history, defect, drop)
 
 
 def add_missing(history: History, defect: Defect) -> int:
@@ -118,24 +121,33 @@ def fill_null(history: History, defect: Defect) -> int:
 
 def _fill(item: Json, holder: Json, field: str) -> bool:
     is_search_action = type_of(item) == "web_search_call" and holder is item.get("action")
-    empty = _EMPTY_BY_TYPE.get(("search action" if is_search_action else type_of(holder), field), EMPTY.get(field))
-    if can_fill := holder.get(field) is None and empty is not None:
-        holder[field] = empty
-    return can_fill
+    kind = "search action" if is_search_action else type_of(holder)
+    empty = _EMPTY_BY_TYPE.get((kind, field), EMPTY.get(field))
+    if empty is None or holder.get(field) is not None:
+        return False
+    holder[field] = empty
+    return True
 
 
 def converted(holder: Json, field: str) -> object:
     """The field's value in the type that the field takes, or None if it needs no conversion."""
-    kind, value = type_of(holder), holder.get(field)
-    if (kind, field) == ("tool_search_call", "arguments"):
-        return read_object(text.as_utf8(value)) if text.is_text(value) else None
-    if field in ("arguments", "output", "input", "text") and value is not None and not text.is_text(value):
-        takes_text = kind not in ("computer_call_output", "shell_call_output")
-        has_parts = isinstance(value, list) and any(isinstance(part, dict) and "type" in part for part in value)
-        return text.in_words(value) if takes_text and not has_parts else None
-    if field == "image_url" and isinstance(value, dict):
-        return value.get("url") if text.is_text(value.get("url")) else None
-    return [value] if field == "content" and isinstance(value, dict) else None
+    value = holder.get(field)
+    match type_of(holder), field:
+        case "tool_search_call", "arguments":
+            return read_object(text.as_utf8(value)) if text.is_text(value) else None
+        case kind, "arguments" | "output" | "input" | "text":
+            return text.in_words(value) if _is_data_in_place_of_text(kind, value) else None
+        case _, "image_url" if isinstance(value, dict) and text.is_text(value.get("url")):
+            return value["url"]
+        case _, "content" if isinstance(value, dict):
+            return [value]
+    return None
+
+
+def _is_data_in_place_of_text(kind: str, value: object) -> bool:
+    if value is None or text.is_text(value) or kind in ("computer_call_output", "shell_call_output"):
+        return False
+    return not any("type" in part for part in objects_in(value))
 
 
 def convert_types(history: History, defect: Defect) -> int:
@@ -149,7 +161,10 @@ def convert_types(history: History, defect: Defect) -> int:
 
 def shorten(history: History, defect: Defect) -> int:
     """Outputs and arguments only. What a user or the assistant said is never cut."""
-    field, limit = defect.field, defect.limit or 0
+    field = defect.field
+    limit = defect.limit or 0
+    if field not in _FREE_TEXT or limit < 2 * len(wording.LOST_MIDDLE):
+        return 0
 
     def shorten_in(holder: Json) -> bool:
         value = holder.get(field)
@@ -166,24 +181,37 @@ def shorten(history: History, defect: Defect) -> int:
 
     def shorten_all_in(item: Json) -> int:
         is_said = type_of(item) == "message" and not wording.is_quote(item)
-        return 0 if is_said or type_of(item) == "reasoning" else sum(map(shorten_in, defect.holders_in(item)))
+        if is_said or type_of(item) == "reasoning":
+            return 0
+        return sum(map(shorten_in, defect.holders_in(item)))
 
-    is_free_text = field in ("output", "content", "text", "stdout", "stderr", "logs", "arguments", "input", "diff")
-    return history.edit_each(shorten_all_in) if is_free_text and limit >= 2 * len(wording.LOST_MIDDLE) else 0
+    return history.edit_each(shorten_all_in)
 
 
 def replace_long_property_names(history: History, _: Defect) -> int:
+    """A tool search has its arguments as an object, and a model that babbles can give that a very long key."""
+
     def replace(item: Json) -> bool:
-        unvisited = [item["arguments"]] if isinstance(item.get("arguments"), dict) else []
-        while unvisited:
-            value = unvisited.pop()
-            if isinstance(value, dict) and any(len(name) > _LONGEST_PROPERTY_NAME for name in value):
-                item["arguments"] = {"note": wording.LOST_ARGUMENTS}
-                return True
-            unvisited += value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
-        return False
+        arguments = item.get("arguments")
+        if not isinstance(arguments, dict) or not _has_a_long_name(arguments):
+            return False
+        item["arguments"] = {"note": wording.LOST_ARGUMENTS}
+        return True
 
     return history.edit_each(replace)
+
+
+def _has_a_long_name(root: Json) -> bool:
+    unvisited: list[object] = [root]
+    while unvisited:
+        value = unvisited.pop()
+        if isinstance(value, list):
+            unvisited += value
+        elif isinstance(value, dict):
+            if any(len(name) > _LONGEST_PROPERTY_NAME for name in value):
+                return True
+            unvisited += value.values()
+    return False
 
 
 def input_as_list(history: History, _: Defect) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from proxy.repair import pairs, wording
 from proxy.repair.history import History
-from proxy.repair.kinds import answered_key, is_hosted_call, is_reference
+from proxy.repair.kinds import answered_key, is_hosted_call, is_reference, needs_stored_copy
 from proxy.repair.match import Defect, Match, Targets, objects_at
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.items import is_output, type_of
@@ -18,7 +18,7 @@ def quote(history: History, calls: Collection[int]) -> int:
     for position in calls:
         call = history.at(position)
         keys.add(as_text(call.get("call_id")))
-        pairs.drop_reasoning_before(history, position)
+        pairs.drop_reasoning_before(history, position, needs_stored_copy)
         history.put(position, wording.quoted_hosted_call(call))
         history.has_new_quotes = True
     if keys := keys - {""}:  # a hosted shell has its output in an item of its own
@@ -40,7 +40,8 @@ def pick_expired_calls(match: Match) -> Targets:
     containers = {position: name for position, item in enumerate(match.history) if (name := _container_of(item))}
     if not containers or match.firings:
         return dict.fromkeys(containers)
-    expired = set(_CONTAINER_ID.findall(match.error.text)) & set(containers.values()) or {containers[min(containers)]}
+    named = set(_CONTAINER_ID.findall(match.error.text)) & set(containers.values())
+    expired = named or {containers[min(containers)]}
     return dict.fromkeys(position for position, name in containers.items() if name in expired)
 
 

@@ -13,7 +13,14 @@ def is_reference(item: Json) -> bool:
 
 def is_reasoning(item: Json) -> bool:
     """Whether the item is reasoning, or a reference to some."""
-    return type_of(item) == "reasoning" or (is_reference(item) and as_text(item.get("id")).startswith("rs_"))
+    if is_reference(item):
+        return as_text(item.get("id")).startswith("rs_")
+    return type_of(item) == "reasoning"
+
+
+def needs_stored_copy(item: Json) -> bool:
+    """Whether this is reasoning that only upstream's stored copy can fill."""
+    return is_reasoning(item) and not item.get("encrypted_content")
 
 
 def is_hosted_call(item: Json) -> bool:
@@ -32,7 +39,9 @@ def is_keyed_call(item: Json) -> bool:
 
 
 def stands_without_id(item: Json) -> bool:
-    return type_of(item) == "message" or is_keyed_call(item) or (is_output(item) and "call_id" in item)
+    """Whether upstream takes the item without its `id`."""
+    is_keyed_output = is_output(item) and "call_id" in item
+    return type_of(item) == "message" or is_keyed_call(item) or is_keyed_output
 
 
 def key_of(call: Json) -> str:

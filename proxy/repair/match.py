@@ -3,18 +3,28 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from proxy.repair import text
 from proxy.repair.errors import ParsedError
 from proxy.repair.history import History
-from proxy.wire.codec import Json, as_text
+from proxy.wire.codec import Json, as_text, objects_in
 from proxy.wire.items import type_of
 
 Targets = dict[int, Any]
 """The positions of items to repair, each with any detail that the rule needs. Details are cached, so never content."""
 
 _LONGEST_NAME = 64
+_TEXT_TYPES = ("input_text", "output_text", "text")
+
+
+class Place(NamedTuple):
+    """Where in an item the error points. For `input[3].content[0].text`, the holder is that part."""
+
+    path: tuple[str, ...]
+    """The fields that lead from the item to the holder."""
+    holder: Json
+    field: str
 
 
 @dataclass(frozen=True)
@@ -35,8 +45,11 @@ class Defect:
 
     def places_in(self, item: Json) -> Iterator[Json]:
         """The objects in this item that are like the one that upstream named."""
-        if self.kind in ("", kind_of(item)):
-            yield from (part for part in self.holders_in(item) if not self.path or _part_type(part) == self.part_type)
+        if self.kind and self.kind != kind_of(item):
+            return
+        for holder in self.holders_in(item):
+            if not self.path or _part_type(holder) == self.part_type:
+                yield holder
 
     def holders_in(self, item: Json) -> list[Json]:
         holders = [item]
@@ -55,7 +68,9 @@ class Match:
     """How often this rule has already fired in this turn."""
     is_repeated: bool
     """Whether upstream has already sent this very error in this turn."""
-    may_drop: tuple[str, ...] = ()
+    first_named: Json
+    """The reasoning that upstream named when this rule first fired in this turn."""
+    may_drop: tuple[str, ...]
 
     def is_allowed(self, *names: str) -> bool:
         """Whether MAY_DROP has any of these names."""
@@ -80,42 +95,50 @@ class Match:
         return self.history.at(self.named[0]) if self.named else {}
 
     @cached_property
-    def place(self) -> tuple[tuple[str, ...], Json, str]:
-        """The fields that lead to the innermost object that is named, that object, and the field named in it."""
+    def place(self) -> Place:
+        """It follows the error's path as far as the item really has it, past any names of the server's own types."""
         path: list[str] = []
-        holder, field = self.item, ""
+        holder = self.item
         steps = list(self.error.path) if holder else []
         while steps:
             step = steps.pop(0)
-            inner, index = holder.get(step), None
-            if steps and isinstance(inner, list) and steps[0].isdecimal():
+            inner = holder.get(step)
+            is_indexed = isinstance(inner, list) and bool(steps) and steps[0].isdecimal()
+            if isinstance(inner, list) and is_indexed:
                 index = int(steps.pop(0))
                 inner = inner[index] if index < len(inner) else None
-            if isinstance(inner, dict) and (steps or index is not None):
-                path, holder = [*path, step], inner
+            if isinstance(inner, dict) and (steps or is_indexed):
+                path.append(step)
+                holder = inner
             elif step in holder or not steps:
-                field = step
-                break
-        return tuple(path), holder, field or self.groups.get("field", "")
+                return Place(tuple(path), holder, step)
+        return Place(tuple(path), holder, self.groups.get("field", ""))
 
     def defect(self) -> Defect:
         path, holder, field = self.place
-        value, limit = holder.get(field), self.error.limit
-        length = text.length(value) if text.is_text(value) else 0
-        if length > _LONGEST_NAME and (limit is None or limit >= length):
-            limit = (length - 1) >> self.firings  # upstream states no limit, or does not count characters
-        text_types = [name for name in ("input_text", "output_text", "text") if name in self.error.supported]
+        value = holder.get(field)
         refused = self.groups.get("value", "")
+        is_this_value = field in ("", "type") or refused == value
+        offered = [name for name in _TEXT_TYPES if name in self.error.supported and name != refused]
         return Defect(
             kind=kind_of(self.item),
             path=path,
             part_type=_part_type(holder),
             field=field,
-            limit=limit,
+            limit=self._limit_for(value),
             id_prefix=self.error.id_prefix,
-            refused_value=refused if field in ("", "type") or refused == value else "",
-            supported_text_type=next((name for name in text_types if name != refused), ""),
+            refused_value=refused if is_this_value else "",
+            supported_text_type=offered[0] if offered else "",
         )
+
+    def _limit_for(self, value: object) -> int | None:
+        """If upstream states no limit, or does not count in characters, each round guesses half as much."""
+        stated = self.error.limit
+        length = text.length(value) if text.is_text(value) else 0
+        explains_the_refusal = stated is not None and stated < length
+        if explains_the_refusal or length <= _LONGEST_NAME:
+            return stated
+        return (length - 1) // (1 << self.firings)
 
 
 def kind_of(item: Json) -> str:
@@ -124,8 +147,9 @@ def kind_of(item: Json) -> str:
 
 
 def objects_at(holder: Json, name: str) -> list[Json]:
+    """The field's object, or those in its list."""
     value = holder.get(name)
-    return [inner for inner in (value if isinstance(value, list) else [value]) if isinstance(inner, dict)]
+    return objects_in(value if isinstance(value, list) else [value])
 
 
 def _part_type(part: Json) -> str:

@@ -74,25 +74,41 @@ class Media:
 
 
 def _damage_in_data(source: bytearray, is_image: bool) -> Damage:
+    """A wrong start is certain damage. A wrong end is only likely to be, since a file may have more behind it."""
     found = _DATA.fullmatch(source)
-    if not found or found.start(2) == found.end(2):
+    sample = _decoded_ends(source, *found.span(2)) if found else None
+    if not found or not sample:
         return Damage.CERTAIN
-    mime, (start, end) = found[1] or b"", found.span(2)
-    breaks = source.count(b"\n", start, end) + source.count(b"\r", start, end)
-    size = end - start - breaks
+    mime = found[1] or b""
+    first, last = sample
+    if is_image:
+        end_marks = [mark for magic, mark in _IMAGE_FORMATS.items() if first.startswith(magic)]
+        if not end_marks or not mime.startswith(b"image/"):
+            return Damage.CERTAIN
+        is_sound = end_marks[0] in last
+    elif mime == b"application/pdf":
+        if b"%PDF" not in first:
+            return Damage.CERTAIN
+        is_sound = b"%%EOF" in last
+    else:
+        is_sound = bool(mime)
+    return Damage.NONE if is_sound else Damage.LIKELY
+
+
+def _decoded_ends(source: bytearray, start: int, end: int) -> tuple[bytes, bytes] | None:
+    """The first and the last bytes that this stretch of base64 stands for. None if it is empty or is not base64."""
+    size = end - start - source.count(b"\n", start, end) - source.count(b"\r", start, end)
     opening = source[start : min(end, start + _SAMPLED_CHARACTERS)].translate(None, b"\r\n")
     ending = source[max(start, end - _SAMPLED_CHARACTERS) : end].translate(None, b"\r\n")
+    # Base64 can be decoded only from a multiple of four characters, and up to one.
+    if size > len(opening):
+        opening = opening[: len(opening) // 4 * 4]
+    ending = ending[(len(ending) - size) % 4 :]
     try:
-        first = binascii.a2b_base64(opening[: len(opening) // 4 * 4] if size > len(opening) else opening + b"==")
-        last = binascii.a2b_base64(ending[(len(ending) - size) % 4 :] + b"==")
+        ends = binascii.a2b_base64(opening + b"=="), binascii.a2b_base64(ending + b"==")
     except binascii.Error:
-        return Damage.CERTAIN
-    if is_image:
-        marks = [mark for magic, mark in _IMAGE_FORMATS.items() if first.startswith(magic)]
-        return Damage(marks[0] not in last) if marks and mime.startswith(b"image/") else Damage.CERTAIN
-    if mime == b"application/pdf":
-        return Damage(b"%%EOF" not in last) if b"%PDF" in first else Damage.CERTAIN
-    return Damage(not mime)
+        return None
+    return ends if end > start else None
 
 
 def _parts_in(item: Json) -> list[object]:
@@ -110,14 +126,15 @@ def media_in(history: History) -> Iterator[Media]:
 
 
 def is_newest(history: History, position: int, item: Json) -> bool:
+    """Whether this is the user's message that ends `input`. Its sender is there to fix it, so it loses nothing."""
     return position == len(history) - 1 and is_message(item, "user") and not wording.is_quote(item)
 
 
 def pick_at_place(match: Match) -> Targets:
-    path = match.error.path
-    is_screenshot = type_of(match.item) == "computer_call_output" and "output" in path
-    index = 0 if is_screenshot else next((int(step) for step in path if step.isdecimal()), None)
-    return _widened(match, [media for media in _media_of_named_item(match) if media.index == index])
+    indexes = [int(step) for step in match.error.path if step.isdecimal()]
+    if type_of(match.item) == "computer_call_output" and "output" in match.error.path:
+        indexes = [0]  # its screenshot is in no list
+    return _widened(match, [media for media in _media_of_named_item(match) if media.index in indexes[:1]])
 
 
 def pick_in_item(match: Match) -> Targets:
@@ -144,7 +161,8 @@ def pick_by_address(match: Match) -> Targets:
 
 def pick_only_link(match: Match) -> Targets:
     """A download failed, and upstream does not say which. If it had but one to make, that is the one."""
-    if "download" not in match.error.words.lower() or "://" in match.error.text or match.history.request.chained:
+    is_unnamed_download = "download" in match.error.words.lower() and "://" not in match.error.text
+    if not is_unnamed_download or match.history.request.chained:
         return {}
     links = [media for media in media_in(match.history) if media.is_link]
     return _widened(match, links) if len({media.address for media in links}) == 1 else {}
@@ -152,7 +170,8 @@ def pick_only_link(match: Match) -> Targets:
 
 def pick_by_content(match: Match) -> Targets:
     """Upstream does not say which one it means, so the worst are taken. Those that look good are never touched."""
-    history, words = match.history, match.error.words
+    history = match.history
+    words = match.error.words
     if _TRANSIENT.search(words) or _names_a_part(match):
         return {}
     about_images = bool(_ABOUT_IMAGES.search(words))
@@ -196,7 +215,8 @@ def replace(history: History, targets: Targets) -> int:
                 continue
             item |= blank
         else:
-            parts, text_type = _parts_in(item), "output_text" if is_message(item, "assistant") else "input_text"
+            parts = _parts_in(item)
+            text_type = "output_text" if is_message(item, "assistant") else "input_text"
             for index in indexes:
                 is_image = as_object(parts[index])["type"] in _IMAGE_TYPES
                 parts[index] = wording.part_saying(wording.LOST_IMAGE if is_image else wording.LOST_FILE, text_type)

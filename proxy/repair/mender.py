@@ -8,12 +8,14 @@ from proxy.repair.diagnosis import Cause, Diagnosis, diagnose, is_about_model_ou
 from proxy.repair.draft import Draft, Version
 from proxy.repair.errors import ParsedError
 from proxy.repair.history import Fingerprint, History
+from proxy.repair.kinds import is_reasoning
 from proxy.repair.match import Match
 from proxy.repair.plans import Recalled
 from proxy.repair.rules import RULES, Rule
 from proxy.repair.session import SessionRepairs
 from proxy.repair.simplify.search import Search
 from proxy.repair.simplify.steps import Steps
+from proxy.wire.codec import Json
 from proxy.wire.errors import ApiError
 
 MAX_HEAL_ROUNDS = 32
@@ -31,6 +33,7 @@ class _Checkpoint:
     history: Fingerprint
     version: Version
     steps: Steps
+    plans: dict[int, Recalled]
     firings: Counter[Rule]
     notes: Notes
 
@@ -46,6 +49,7 @@ class Mender:
         self._may_drop = may_drop
         self._firings: Counter[Rule] = Counter()
         self._errors_healed: set[object] = set()
+        self._first_named: dict[Rule, Json] = {}
         self._checkpoint: _Checkpoint | None = None
         self._search: Search | None = None
         self._new_plan: Plan | None = None
@@ -69,7 +73,7 @@ class Mender:
         if error.is_overflow or is_about_model_output(error):
             return False
         if not self._search:
-            return self._apply_a_rule(error) or self._confirm_a_plan(error)
+            return self._apply_a_rule(error) or self._confirm_a_plan(error, has_repeated=False)
         # A step can uncover damage that a rule knows. But damage that the step itself did is no reason to lose more.
         if self._search.has_caused(error) or self._simplified_requests >= MAX_SIMPLIFIED_REQUESTS:
             return False
@@ -78,6 +82,8 @@ class Mender:
         return is_healed
 
     def simplify(self, error: ApiError) -> bool:
+        if not self._search and self._confirm_a_plan(ParsedError.read(error), has_repeated=True):
+            return True
         if not self._hear(error):
             return False
         assert self._search
@@ -132,10 +138,20 @@ class Mender:
         for rule in rules:
             groups = error.kinds[rule.kind]
             heard = (rule.kind, *groups.values())
-            match = Match(history, error, groups, self._firings[rule], heard in self._errors_healed, self._may_drop)
+            match = Match(
+                history=history,
+                error=error,
+                groups=groups,
+                firings=self._firings[rule],
+                is_repeated=heard in self._errors_healed,
+                first_named=self._first_named.get(rule, {}),
+                may_drop=self._may_drop,
+            )
             if self.session.apply(rule, match):
                 self._firings[rule] += 1
                 self._errors_healed.add(heard)
+                if is_reasoning(match.item):  # any other item could be large
+                    self._first_named.setdefault(rule, match.item)
                 self._draft.save(history)
                 return True
         return False
@@ -146,14 +162,15 @@ class Mender:
 
     # The plans of earlier turns.
 
-    def _confirm_a_plan(self, error: ParsedError) -> bool:
+    def _confirm_a_plan(self, error: ParsedError, *, has_repeated: bool) -> bool:
         """If an earlier turn's search cured this very error, trust its plan one stage further."""
         found = self.plans.about(error.digest)
         if not found or not found.plan.steps or found.plan.covers_new_items:
             return False
-        was_applied_up_front = found.plan.is_confirmed and not self._checkpoint
-        if was_applied_up_front and any(step.loses for step in found.plan.steps):
-            return False  # this is the turn's first error and may be chance, so it must cost the new items nothing
+        # A plan that is applied up front meets a turn's first error, which may be chance. That must delete nothing new.
+        may_be_chance = found.plan.is_confirmed and not self._checkpoint and not has_repeated
+        if may_be_chance and any(step.deletes for step in found.plan.steps):
+            return False
         if (history := self._draft.open()) is None:
             return False
         start = self._checkpoint or self._new_checkpoint(error, history)
@@ -185,15 +202,13 @@ class Mender:
         if self._search:
             self._search.hear(parsed, refused)
             return True
-        earlier = self.plans.about(parsed.digest)
-        if earlier and self._checkpoint and self._checkpoint.error == parsed.digest:
-            # The plan was tried in this turn, and did not cure the error.
+        if self._checkpoint and self._checkpoint.error == parsed.digest:
+            # An earlier turn's plan has been tried in this one, and did not cure the error.
             self.take_back()
-            self.plans.forget(earlier)
+            self.plans.forget_unconfirmed()
             return self._hear(error)
         start = self._checkpoint = self._new_checkpoint(parsed, refused)
-        first_guess = earlier.plan.steps if earlier else ()
-        self._search = Search(lambda: self._reopen(start), parsed, refused, start.steps, first_guess)
+        self._search = Search(lambda: self._reopen(start), parsed, refused, start.steps)
         return True
 
     def _reopen(self, start: _Checkpoint) -> History:
@@ -207,6 +222,7 @@ class Mender:
             history=history.digest(),
             version=self._draft.version(),
             steps=self.plans.in_effect,
+            plans=self.plans.known.copy(),
             firings=self._firings.copy(),
             notes=self.session.notes.copy(),
         )
@@ -214,6 +230,7 @@ class Mender:
     def _go_back_to(self, start: _Checkpoint) -> None:
         self._draft.go_back_to(start.version)
         self.plans.in_effect = start.steps
+        self.plans.known = start.plans.copy()
         self._firings = start.firings.copy()
         self.session.notes = start.notes.copy()
 

@@ -25,25 +25,31 @@ def settle(history: History) -> None:
 
 def _move_outputs_ahead_of(history: History, intrudes: Callable[[Json], bool]) -> int:
     """Moving the outputs, and not what is in their way, keeps reasoning beside the item that it led to."""
-    first_intruder: dict[str, int] = {}
-    just_called: set[str] = set()
-    seen: set[str] = set()
-    opening_intruder = None
+    is_chained = history.request.chained
+    in_sight: set[str] = set()
+    # By their keys: the calls that no intruder has followed yet, and for the others the position of the first one.
+    undisturbed: set[str] = set()
+    intruder_after: dict[str, int] = {}
+    # A call that upstream holds comes before all items, so the first intruder of all is in its output's way.
+    first_intruder = None
     moved = 0
     for position, item in enumerate(history):
         if key := key_of(item):
-            first_intruder.pop(key, None)
-            just_called.update([] if item.get("async") else [key])
-            seen.update([key] if history.request.chained else [])
+            intruder_after.pop(key, None)
+            if is_chained:
+                in_sight.add(key)
+            if not item.get("async"):
+                undisturbed.add(key)
         elif is_output(item) and (key := answered_key(item)):
-            just_called.discard(key)
-            is_held_upstream = history.request.chained and key not in seen
-            before = opening_intruder if is_held_upstream else first_intruder.pop(key, None)
-            if before is not None:
-                history.move(position, before)
+            undisturbed.discard(key)
+            is_held_upstream = is_chained and key not in in_sight
+            intruder = first_intruder if is_held_upstream else intruder_after.pop(key, None)
+            if intruder is not None:
+                history.move(position, intruder)
                 moved += 1
         elif intrudes(item):
-            opening_intruder = position if opening_intruder is None else opening_intruder
-            first_intruder |= dict.fromkeys(just_called, position)
-            just_called.clear()
+            if first_intruder is None:
+                first_intruder = position
+            intruder_after |= dict.fromkeys(undisturbed, position)
+            undisturbed.clear()
     return moved

@@ -1,54 +1,55 @@
 """Calls and their outputs: finding the unpaired ones, and repairing them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from proxy.repair import text, wording
 from proxy.repair.history import History, positions
-from proxy.repair.kinds import answered_key, is_reasoning, is_reference, key_of
+from proxy.repair.kinds import answered_key, is_reasoning, is_reference, key_of, needs_stored_copy
 from proxy.repair.match import Defect, Match, Targets
 from proxy.wire.codec import Json, as_text
 from proxy.wire.items import CALL_TYPES, is_client_call, is_message, is_output, is_whole, tool_name, type_of
 
 HIDES_CALLS = frozenset({"item_reference", "compaction", "compaction_summary"})
+"""The types of item behind which upstream may hold a call that is not in `input`."""
 
 _HELD_UPSTREAM = -1
+"""In place of a position, for calls that are in the chain and not in this request."""
 # Quoting a good output makes the model think that its call never ran, so a chained request is widened last of all.
 _FIRINGS_BEFORE_DOUBTING_A_CHAIN = 8
+
+
+# Calls without an output.
 
 
 def orphan_calls(history: History) -> Sequence[int]:
     """The unanswered calls that upstream is sure to refuse."""
     unanswered = _unanswered_calls(history)
-    custom = any(type_of(history.at(position)) == "custom_tool_call" for position in unanswered)
-    hosted_by_xai = _custom_calls_that_the_assistant_follows(history) if custom else ()
-    return positions(position for position in unanswered if position not in hosted_by_xai)
+    if not any(type_of(history.at(position)) == "custom_tool_call" for position in unanswered):
+        return unanswered
+    hosted = _calls_that_xai_ran(history)
+    return positions(position for position in unanswered if position not in hosted)
 
 
 def _unanswered_calls(history: History) -> Sequence[int]:
     answered = {"", *map(answered_key, history)}
-    return history.where(lambda item: key_of(item) not in answered and is_client_call(item) and not item.get("async"))
+    return history.where(lambda item: _needs_output(item) and key_of(item) not in answered)
 
 
-def _custom_calls_that_the_assistant_follows(history: History) -> set[int]:
-    followed, assistant_spoke_next = set(), False
+def _needs_output(item: Json) -> bool:
+    return is_client_call(item) and not item.get("async")
+
+
+def _calls_that_xai_ran(history: History) -> set[int]:
+    """xAI shows a hosted call as a custom call with no output, after which the assistant speaks."""
+    found = set()
+    next_speaker = ""
     for position, item in history.backwards():
-        if type_of(item) == "message" and item.get("role") in ("user", "assistant"):
-            assistant_spoke_next = is_message(item, "assistant")
-        elif assistant_spoke_next and type_of(item) == "custom_tool_call":
-            followed.add(position)
-    return followed
-
-
-def orphan_outputs(history: History) -> Sequence[int]:
-    """The outputs whose call is surely gone, and not merely out of sight."""
-    orphans = [] if history.request.chained else _outputs_without_call(history)
-    return orphans if orphans and HIDES_CALLS.isdisjoint(map(type_of, history)) else []
-
-
-def _outputs_without_call(history: History) -> Sequence[int]:
-    calls = {"", *(as_text(item.get("call_id")) for item in history if not is_output(item))}
-    return history.where(lambda item: is_output(item) and as_text(item.get("call_id")) not in calls)
+        if is_message(item, "user") or is_message(item, "assistant"):
+            next_speaker = item["role"]
+        elif next_speaker == "assistant" and type_of(item) == "custom_tool_call":
+            found.add(position)
+    return found
 
 
 def answer(history: History, calls: Sequence[int]) -> int:
@@ -64,23 +65,34 @@ def answer(history: History, calls: Sequence[int]) -> int:
 
 
 def pick_unanswered_call(match: Match) -> Targets:
-    kind = match.groups["kind"].lower().replace(" ", "_") + "_call"
-    named = _pick_unanswered(match.history, kind if kind in CALL_TYPES else "function_call", [match.groups["id"]])
-    return named | dict.fromkeys(_unanswered_calls(match.history) if named and match.firings else ())
+    stated_type = match.groups["kind"].lower().replace(" ", "_") + "_call"
+    call_type = stated_type if stated_type in CALL_TYPES else "function_call"
+    named = _pick_unanswered(match.history, call_type, [match.groups["id"]])
+    if named and match.firings:
+        return named | dict.fromkeys(_unanswered_calls(match.history))
+    return named
 
 
 def pick_unanswered_approvals(match: Match) -> Targets:
     return _pick_unanswered(match.history, "mcp_approval_request", re.findall(r"[\w-]+", match.groups["ids"]))
 
 
-def _pick_unanswered(history: History, kind: str, keys: list[str]) -> Targets:
+def _pick_unanswered(history: History, stated_type: str, keys: list[str]) -> Targets:
+    """The detail at `_HELD_UPSTREAM` is a stand-in for each call that is not in the request."""
     wanted = set(keys)
-    calls = {key_of(item): (at, type_of(item)) for at, item in history.backwards() if key_of(item) in wanted}
-    outputs = {(answered_key(item), type_of(item)) for item in history if answered_key(item) in wanted}
-    found = {key: calls.get(key, (_HELD_UPSTREAM, kind)) for key in keys}
-    lacking = {key: at for key, (at, called) in found.items() if (key, CALL_TYPES[called].output_type) not in outputs}
-    held = [{"type": kind, CALL_TYPES[kind].call_key: key} for key, at in lacking.items() if at == _HELD_UPSTREAM]
-    return {position: held if position == _HELD_UPSTREAM else None for position in lacking.values()}
+    in_sight = {key_of(item): position for position, item in history.backwards() if key_of(item) in wanted}
+    answered = _answered(history)
+    targets: Targets = {}
+    for key in dict.fromkeys(keys):
+        stand_in = {"type": stated_type, CALL_TYPES[stated_type].call_key: key}
+        call = history.at(in_sight[key]) if key in in_sight else stand_in
+        if _awaited_output(call) in answered:
+            continue
+        if key in in_sight:
+            targets[in_sight[key]] = None
+        elif history.request.has_unseen_history or not HIDES_CALLS.isdisjoint(map(type_of, history)):
+            targets.setdefault(_HELD_UPSTREAM, []).append(stand_in)
+    return targets
 
 
 def answer_picked(history: History, targets: Targets) -> int:
@@ -89,42 +101,73 @@ def answer_picked(history: History, targets: Targets) -> int:
         history.make_list()
         history.insert(0, wording.failed_output(call, wording.INTERRUPTED))
     # A call that was cached in an earlier turn may have got its output since.
-    answered = {(answered_key(item), type_of(item)) for item in history if is_output(item)}
-    calls = ((position, history.at(position)) for position in targets if position != _HELD_UPSTREAM)
-    unanswered = [at for at, call in calls if (key_of(call), CALL_TYPES[type_of(call)].output_type) not in answered]
+    answered = _answered(history)
+    in_sight = [position for position in targets if position != _HELD_UPSTREAM]
+    unanswered = [position for position in in_sight if _awaited_output(history.at(position)) not in answered]
     return len(held) + answer(history, unanswered)
 
 
+def _answered(history: History) -> set[tuple[str, str]]:
+    """The key and the type of each output."""
+    return {(answered_key(item), type_of(item)) for item in history if is_output(item)}
+
+
+def _awaited_output(call: Json) -> tuple[str, str]:
+    return key_of(call), CALL_TYPES[type_of(call)].output_type
+
+
+# Outputs without a call.
+
+
+def orphan_outputs(history: History) -> Sequence[int]:
+    """The outputs whose call is surely gone, and not merely out of sight."""
+    if history.request.chained:
+        return []
+    orphans = _outputs_without_call(history)
+    return orphans if orphans and HIDES_CALLS.isdisjoint(map(type_of, history)) else []
+
+
+def _outputs_without_call(history: History) -> Sequence[int]:
+    calls = {"", *(as_text(item.get("call_id")) for item in history if not is_output(item))}
+    return history.where(lambda item: is_output(item) and as_text(item.get("call_id")) not in calls)
+
+
 def pick_stray_outputs(match: Match) -> Targets:
-    history, key = match.history, match.groups.get("id")
-    named = dict.fromkeys(history.where(lambda item: key and is_output(item) and answered_key(item) == key))
-    if not named or match.firings < (_FIRINGS_BEFORE_DOUBTING_A_CHAIN if history.request.chained else 1):
+    history = match.history
+    key = match.groups.get("id")
+    if not key:
+        return {}
+    named = dict.fromkeys(history.where(lambda item: is_output(item) and answered_key(item) == key))
+    firings_before_widening = _FIRINGS_BEFORE_DOUBTING_A_CHAIN if history.request.chained else 1
+    if not named or match.firings < firings_before_widening:
         return named
     spared = _outputs_behind_references(history)
     return named | dict.fromkeys(position for position in _outputs_without_call(history) if position not in spared)
 
 
 def _outputs_behind_references(history: History) -> set[int]:
-    """Those whose call may be one of the references just before them."""
-    behind, calls = set(), 0
+    """Those whose call may be one of the references since the user last spoke."""
+    found = set()
+    may_follow_its_call = False
     for position, item in enumerate(history):
         if is_reference(item) and not as_text(item.get("id")).startswith(("rs_", "msg_")):
-            calls += 1
+            may_follow_its_call = True
         elif is_message(item, "user"):
-            calls = 0
-        elif calls and is_output(item):
-            behind.add(position)
-    return behind
+            may_follow_its_call = False
+        elif may_follow_its_call and is_output(item):
+            found.add(position)
+    return found
 
 
 def quote_picked(history: History, targets: Targets) -> int:
     """An output that follows its call is left alone: its repair may be cached from a turn that lacked the call."""
     keys = {answered_key(history.at(position)) for position in targets}
-    calls, strays = set(), []
+    awaited = set()
+    strays = []
     for position, item in enumerate(history):
-        if key_of(item) in keys and type_of(item) in CALL_TYPES:
-            calls.add((key_of(item), CALL_TYPES[type_of(item)].output_type))
-        elif position in targets and (answered_key(item), type_of(item)) not in calls:
+        if type_of(item) in CALL_TYPES and key_of(item) in keys:
+            awaited.add(_awaited_output(item))
+        elif position in targets and (answered_key(item), type_of(item)) not in awaited:
             strays.append(position)
     return quote_orphans(history, strays)
 
@@ -139,6 +182,9 @@ def quote_orphans(history: History, outputs: Sequence[int]) -> int:
     return len(outputs)
 
 
+# Pairs as text.
+
+
 def quote_outputs(history: History, outputs: Sequence[int]) -> int:
     for position in outputs:
         history.put(position, wording.quoted_output(history.at(position)))
@@ -148,16 +194,24 @@ def quote_outputs(history: History, outputs: Sequence[int]) -> int:
 
 def quote_calls(history: History, calls: Sequence[int]) -> int:
     for position in calls:
-        drop_reasoning_before(history, position)
+        drop_reasoning_before(history, position, needs_stored_copy)
         history.put(position, wording.quoted_call(history.at(position)))
         history.has_new_quotes = True
     return len(calls)
 
 
-def drop_reasoning_before(history: History, position: int) -> None:
-    """It led to an item that is about to become text, and would be stranded."""
-    while is_reasoning(history.at(position := position - 1)):
-        history.drop(position)
+def drop_reasoning_before(history: History, position: int, is_chosen: Callable[[Json], bool]) -> None:
+    """For an item that is about to become text.
+
+    A server that stores reasoning refuses it without the item that it led to. Others take it, so reasoning that
+    carries its own content can stay until upstream objects.
+    """
+    for before in reversed(range(position)):
+        item = history.at(before)
+        if not is_reasoning(item):
+            return
+        if is_chosen(item):
+            history.drop(before)
 
 
 def tools_as_text(history: History, _: Defect | None = None) -> int:
@@ -171,13 +225,14 @@ def tools_as_text(history: History, _: Defect | None = None) -> int:
     return quoted + quote_outputs(history, orphan_outputs(history))
 
 
-def empty_broken_arguments(history: History, _: Defect | None = None) -> int:
-    def empty(item: Json) -> bool:
-        is_broken = _has_broken_arguments(item)
-        item["arguments"] = "{}"
-        return is_broken
+# Arguments.
 
-    return history.edit_each(empty)
+
+def empty_broken_arguments(history: History, _: Defect | None = None) -> int:
+    broken = history.where(_has_broken_arguments)
+    for position in broken:
+        history.put(position, history.at(position) | {"arguments": "{}"})
+    return len(broken)
 
 
 def _has_broken_arguments(item: Json) -> bool:

@@ -12,6 +12,10 @@ from typing import NamedTuple
 from proxy.repair.errors import ParsedError
 from proxy.repair.history import History, Path
 
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+# An image's `detail` has two of them.
+_FEWEST_LISTED_EFFORTS = 3
 # An error may name one of these though the request lacks it.
 _WELL_KNOWN = (
     "include instructions max_output_tokens max_tool_calls parallel_tool_calls previous_response_id prompt_cache_key "
@@ -85,12 +89,36 @@ def named_parameters(error: ParsedError, history: History) -> list[Path]:
     found = [mention.path for mention in _mentions(error.param, names)][:1]
     if found or _COMPLAINT.search(error.opening):
         found += [mention.path for mention in _mentions(error.opening, names) if _is_blamed(mention)]
+    found += _named_by_value(error, history, found)
     # `param` may say `reasoning` where the words say which part of it.
     parents = {path[:1] for path in found if len(path) > 1 and history.has(*path)}
     found = [path for path in dict.fromkeys(found) if path not in parents]
     if error.param and found:
         return found
     return sorted(found, key=lambda path: not history.has(*path))
+
+
+def _named_by_value(error: ParsedError, history: History, named: list[Path]) -> list[Path]:
+    """Relays drop `param`, and OpenAI's words for a refused value do not always say whose value it is."""
+    if named:
+        members = [path for path, _ in history.parameters() if len(path) > 1 and path[:1] == named[0]]
+        return [path for path in members if path[0] not in _OPAQUE and _is_quoted(history.get(*path), error.opening)]
+    effort = history.get("reasoning", "effort")
+    lists_efforts = sum(has_word(error.text, each) for each in EFFORTS) >= _FEWEST_LISTED_EFFORTS
+    if lists_efforts and _is_quoted(effort, error.opening) and effort != history.get("text", "verbosity"):
+        return [("reasoning", "effort")]
+    if error.says("encrypted content is not supported") and "reasoning.encrypted_content" in _included(history):
+        return [("include",)]
+    return []
+
+
+def _is_quoted(value: object, words: str) -> bool:
+    return isinstance(value, str) and any(f"{mark}{value}{mark}" in words for mark in "'\"`")
+
+
+def has_word(words: str, word: str) -> bool:
+    """Not as a part of a longer name, such as `max_tokens` or `o4-mini-high`."""
+    return re.search(rf"(?<![\w-]){word}(?![\w-])", words) is not None
 
 
 def _is_about_the_history(param: str) -> bool:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw
 
-from proxy.repair.errors import ErrorKind, ParsedError
+from proxy.repair.errors import ParsedError
 from proxy.repair.history import History, Path
 from proxy.repair.match import Match
-from proxy.repair.parameter_names import named_parameters
+from proxy.repair.parameter_names import EFFORTS, has_word, named_parameters
 from proxy.wire.codec import encode
 
 NEVER_DROPPED = frozenset(
@@ -19,7 +19,6 @@ NEVER_DROPPED = frozenset(
 )
 NEUTRAL_INSTRUCTIONS = "You are a helpful assistant."
 
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _SUMMARIES = ("auto", "concise", "detailed")
 _INCLUDABLE = (
     "code_interpreter_call.outputs",
@@ -39,9 +38,11 @@ _TAKES_NO_VALUE = (
     r"(?:unsupported|unknown|unrecogni[sz]ed|unexpected|extra)[ _](?:request )?(?:param|field|arg|key|name|input|prop)"
     r"|extra_forbidden|(?:not|n't) (?:a )?(?:support|allow|permit|accept)|unsupported(?![ _]value)|不支持"
 )
-_SPEAKS_OF_THE_INPUT = r"context|\binput\b(?! should)|\binputs\b|input.tokens|\bprompt|\bmessages\b|total|model.len"
+_SPEAKS_OF_THE_INPUT = (
+    r"context|(?<!invalid )\binputs?\b(?! should|':)|input.tokens|\bprompt|\bmessages\b|total|model.len"
+)
 # A whole number on its own: not a part of an id, a date, a version or a model's name.
-_NUMBER = re.compile(r"(?<![\w.-])(?:\d{1,3}(?:,\d{3}){1,2}|\d{2,9})(?![\w-]|\.\d)", re.ASCII)
+_NUMBER = re.compile(r"(?<![\w.-])(?:\d{1,3}(?:,\d{3}){1,2}|\d{2,9})(?![\w-]|\.0*[1-9])", re.ASCII)
 _BEFORE_A_LIMIT = re.compile(r"[<>≤]|most|max(?!\w*tokens)|limit|exceed|less|lower|between|range|up to|than|范围|超")
 _BEFORE_AN_EXCLUDED_LIMIT = re.compile(r"(?:less than|<(?!=))\W{0,2}$")
 _LIMIT_WORDS_CHARACTERS = 80
@@ -70,9 +71,11 @@ class Refused(NamedTuple):
 
 
 def _hashed_key(refused: Refused) -> Change | None:
-    limit = min(refused.error.limit or _USUAL_LONGEST_KEY, _USUAL_LONGEST_KEY)
-    is_too_long = ErrorKind.TOO_LONG in refused.error.kinds and isinstance(refused.value, str)
-    if not is_too_long or not _SHORTEST_HASHED_KEY <= limit < len(refused.value):
+    if not isinstance(refused.value, str) or not refused.error.says(r"long|length|characters|bytes|exceed|at most"):
+        return None
+    stated = [limit for limit in _stated_limits(refused.error) if limit < len(refused.value)]
+    limit = min(max(stated, default=_USUAL_LONGEST_KEY), _USUAL_LONGEST_KEY)
+    if not _SHORTEST_HASHED_KEY <= limit < len(refused.value):
         return None
     return Change(refused.path, hashlib.sha256(encode(refused.value)).hexdigest()[:limit])
 
@@ -100,21 +103,16 @@ def _stated_limits(error: ParsedError) -> list[int]:
 
 def _nearest_effort(refused: Refused) -> Change | None:
     effort, error = refused.value, refused.error
-    if effort not in _EFFORTS:
+    if effort not in EFFORTS:
         return None
-    listed = [other for other in _EFFORTS if other != effort and _has_word(error.text, other)]
-    lower = [other for other in listed if _EFFORTS.index(other) < _EFFORTS.index(effort)]
+    listed = [other for other in EFFORTS if other != effort and has_word(error.text, other)]
+    lower = [other for other in listed if EFFORTS.index(other) < EFFORTS.index(effort)]
     if lower:
         return Change(refused.path, lower[-1])
     if listed:
         return Change(refused.path, "low") if "low" in listed else None
-    takes_none = error.says(_TAKES_NO_VALUE) and not _has_word(error.opening, effort)
+    takes_none = error.says(_TAKES_NO_VALUE) and not has_word(error.opening, effort)
     return Change(refused.path, None if takes_none or effort == "low" else "low")
-
-
-def _has_word(words: str, word: str) -> bool:
-    """Not as a part of a longer name, such as `max_tokens` or `o4-mini-high`."""
-    return re.search(rf"(?<![\w-]){word}(?![\w-])", words) is not None
 
 
 def _some_instructions(refused: Refused) -> Change | None:
@@ -242,7 +240,7 @@ def _is_hint(path: Path, value: object) -> bool:
     if value is None or _row_of(path).is_hint(value):
         return True
     if path == ("reasoning",) and isinstance(value, dict):  # a model that takes no reasoning takes no effort
-        others = {name: inner for name, inner in value.items() if name != "effort" or inner not in _EFFORTS}
+        others = {name: inner for name, inner in value.items() if name != "effort" or inner not in EFFORTS}
         return all(_is_hint(("reasoning", name), inner) for name, inner in others.items())
     if path == ("text",) and isinstance(value, dict):
         return all(_is_hint(("text", name), inner) for name, inner in value.items())

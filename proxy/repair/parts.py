@@ -6,8 +6,8 @@ from proxy.repair.match import Defect, kind_of
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.items import is_message, type_of
 
-_TEXT_TYPES = ("input_text", "output_text", "text", "summary_text", "")
-_MEDIA = frozenset({"image_url", "source", "mimeType"})
+_TEXT_TYPES = ("input_text", "output_text", "text", "summary_text")
+_FIELDS_OF_MEDIA = frozenset({"image_url", "source", "mimeType"})
 _ONLY_IN_OUTPUT = ("annotations", "logprobs")
 
 
@@ -23,7 +23,7 @@ def retype(history: History, defect: Defect) -> int:
         return any(new is not old for new, old in zip(item[field], parts, strict=True))
 
     is_about_parts = (defect.path or (defect.field,))[0] in ("content", "output", "summary")
-    is_about_a_type = defect.refused_value in (*_TEXT_TYPES[:-1], "image_url", "file")
+    is_about_a_type = defect.refused_value in (*_TEXT_TYPES, "image_url", "file")
     return history.edit_each(retype_in) if is_about_parts or is_about_a_type else 0
 
 
@@ -40,12 +40,13 @@ def parts_of(item: Json) -> tuple[str, str]:
 
 
 def fitted(part: object, text_type: str, *, is_tool_data: bool = False) -> object:
+    """The part in the type that its holder takes. One that fits already is returned itself, and not a copy."""
     if not isinstance(part, dict):
         return wording.part_saying(text.in_words(part), text_type)
     kind = as_text(part.get("type"))
     if kind == text_type:
         return part
-    if kind in _TEXT_TYPES and text.is_text(part.get("text")):
+    if kind in ("", *_TEXT_TYPES) and text.is_text(part.get("text")):
         rest = {name: value for name, value in part.items() if name not in _ONLY_IN_OUTPUT}
         return rest | wording.part_saying(part["text"], text_type)
     if kind == "refusal" and text_type != "output_text" and text.is_text(part.get("refusal")):
@@ -55,7 +56,7 @@ def fitted(part: object, text_type: str, *, is_tool_data: bool = False) -> objec
         return {"type": "input_image", "image_url": image.get("url"), "detail": image.get("detail", "auto")}
     if kind == "file" and as_object(part.get("file")):
         return as_object(part["file"]) | {"type": "input_file"}
-    is_plain_data = (
-        is_tool_data and not kind.startswith(("input_", "encrypted_", "scoped_")) and _MEDIA.isdisjoint(part)
-    )
-    return wording.part_saying(text.in_words(part), text_type) if is_plain_data else part
+    is_content = kind.startswith(("input_", "encrypted_", "scoped_")) or not _FIELDS_OF_MEDIA.isdisjoint(part)
+    if is_tool_data and not is_content:  # a tool returned a list of its own objects
+        return wording.part_saying(text.in_words(part), text_type)
+    return part

@@ -72,17 +72,17 @@ class SessionPlans:
         if plan.steps:
             self._lasting.append(plan)
 
-    def forget(self, found: Recalled) -> None:
-        self._shelf.remove(self._scope, found.key, found.plan)
-        del self.known[found.plan.order]
+    def forget_unconfirmed(self) -> None:
+        for found in list(self.known.values()):
+            if not found.plan.is_confirmed:
+                self._shelf.remove(self._scope, found.key, found.plan)
+                del self.known[found.plan.order]
 
     def settle(self) -> None:
         """Upstream has accepted the request. A plan that it did not need was an answer to chance."""
-        for found in list(self.known.values()):
-            if found.plan.is_confirmed:
-                self.store(found.key, found.plan)
-            else:
-                self.forget(found)
+        self.forget_unconfirmed()
+        for found in self.known.values():
+            self.store(found.key, found.plan)
         self.known = {}
 
     def hand_on(self, parent: str) -> None:

@@ -162,6 +162,8 @@ def test_an_error_about_the_models_output_changes_nothing(answer):
         ((500, "Invalid state."), Cause.OUTAGE),
         ((500, "Jinja Exception: No user query found in messages."), Cause.UNEXPLAINED),
         ((500, "This provider does not support parameters: ['top_logprobs']"), Cause.LASTING),
+        ((502, "Failed to deserialize the JSON body: no variant of ModelInput fits"), Cause.UNEXPLAINED),
+        ((502, "Could not decode the content: unexpected end of input"), Cause.OUTAGE),
         ((400, {"detail": "Bad Request"}), Cause.BARE),
         ((404, {}), Cause.BARE),
         ("No models provided", Cause.UNEXPLAINED),

@@ -12,6 +12,7 @@ from tests.repair.healing import (
     preamble,
     reference,
     stranded,
+    undecryptable,
     unknown,
     unled,
 )
@@ -178,3 +179,24 @@ def test_reasoning_that_is_there_is_not_referred_to_a_second_time():
     healing.after(unled(said, thought["id"]))
     healing.pending.accepted()
     assert not Healing(thought, said, cache=cache).pending.changed
+
+
+def test_the_reasoning_of_another_provider_costs_none_of_this_ones():
+    foreign = [think(encrypted_content=f"Eq{n}") for n in range(40)]
+    own = [ask(), think(encrypted_content="gAAAAB"), say()]
+    healing = Healing(*own, *(item for each in foreign for item in (ask(), each)), *own[:1], think(), say())
+    assert healing.uploads_until_accepted(lost(foreign, undecryptable)) == 3
+    assert [item["encrypted_content"] for item in healing.items if item["type"] == "reasoning"] == ["gAAAAB", "sealed"]
+
+
+def test_encrypted_content_that_is_named_by_its_ends_costs_no_other():
+    stale, good = think(encrypted_content="gAAAAB1Zg=="), think(encrypted_content="gAAAAB2Yw==")
+    items = Healing(stale, ask(), good).after("The encrypted content gAAA...Zg== could not be verified.")
+    assert items == [ask(), good]
+
+
+def test_a_call_that_a_rule_quotes_keeps_its_reasoning_until_upstream_objects():
+    thought, made = think(), call()
+    healing = Healing(thought, made, result(made), tools=[])
+    assert healing.after("toolConfig must be defined")[0] == thought
+    assert thought not in healing.after(stranded(thought))

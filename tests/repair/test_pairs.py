@@ -53,7 +53,7 @@ def test_each_clear_pair_gets_an_id_that_holds_as_the_history_grows(key, message
 
 def test_calls_that_could_be_paired_either_way_are_quoted():
     (one, first_output), (two, second_output) = pair("", "first"), pair("", "second")
-    items = Healing(R, one, two, first_output, second_output, A, result(A)).after(EMPTY.replace("0", "1", 1))
+    items = Healing(one, two, first_output, second_output, A, result(A)).after(EMPTY)
     assert [item.get("role") for item in items] == ["assistant", "assistant", "user", "user", None, None]
     assert [quoted(item) for item in items[2:4]] == ["first", "second"]
 
@@ -142,7 +142,7 @@ def ran(container):
 
 
 def test_the_calls_of_an_expired_container_are_quoted_oldest_first():
-    healing = Healing(R, ran("cntr_a"), preamble(), ran("cntr_b"), ran("cntr_c"), ask())
+    healing = Healing(think(encrypted_content=None), ran("cntr_a"), preamble(), ran("cntr_b"), ran("cntr_c"), ask())
     quote, _, *rest = healing.after("Container is expired.")
     assert quote["role"] == "user"
     assert rest == [ran("cntr_b"), ran("cntr_c"), ask()]

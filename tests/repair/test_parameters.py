@@ -102,6 +102,7 @@ def test_a_refused_hint_is_dropped_and_nothing_else(name, answer):
     [
         at("include[1]"),
         at("include", "Encrypted content is not supported with this model."),
+        "Encrypted content is not supported with this model.",
         "The value 'reasoning.encrypted_content' is not supported.",
     ],
 )
@@ -118,6 +119,7 @@ def test_one_refused_entry_of_include_costs_no_other(answer):
         (32000, "max_tokens: 64000 > 32000, which is the maximum allowed for claude-opus-4-20250514"),
         (40000, "Error code: 400 - invalid params, MaxCompletionTokens must not exceed 40,000 (2013)"),
         (8192, "It has a maxOutputTokens value of 64000 but the range is from 1 (inclusive) to 8193 (exclusive)."),
+        (8192, "Invalid input: max_tokens must be at most 8192.0"),
         (999, pydantic("less_than", "Input should be less than 1000", "max_output_tokens", given=64000)),
     ],
 )
@@ -135,6 +137,8 @@ def test_a_limit_above_the_models_own_is_lowered(limit, answer):
         ("none", "low", "reasoning_effort must be one of low, medium, high"),
         ("medium", "low", "Invalid reasoningEffort. Use one of ['low', 'high', 'max']."),
         ("max", "high", pydantic("literal_error", "Input should be 'low' or 'high'", "reasoning_effort", given="max")),
+        ("max", "xhigh", 'level "max" not supported, valid levels: low, medium, high, xhigh'),
+        ("xhigh", "high", at("reasoning", "Unsupported value: 'xhigh'. Supported values are: 'low' and 'high'.")),
         ("xhigh", "low", "Reasoning effort 'xhigh' is not supported by o4-mini-high."),
         ("high", "low", "Invalid reasoning effort."),
         ("low", None, "Invalid reasoning effort."),
@@ -147,8 +151,14 @@ def test_an_effort_that_the_model_lacks(given, sent, answer):
     assert healing.pending.repairs == {"bad_parameter": 1}
 
 
-def test_long_keys_are_hashed_and_stay_distinct():
-    answer = "Invalid 'prompt_cache_key': string too long. Expected a string with maximum length 40."
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "Invalid 'prompt_cache_key': string too long. Expected a string with maximum length 40, but got 71.",
+        "promptCacheKey: length must be <= 40",
+    ],
+)
+def test_long_keys_are_hashed_and_stay_distinct(answer):
     keys = {refused_once(answer, {"prompt_cache_key": "k" * 70 + end}).body["prompt_cache_key"] for end in "ab"}
     assert [len(key) for key in keys] == [40, 40]
 

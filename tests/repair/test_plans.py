@@ -78,7 +78,7 @@ def test_new_items_are_reached_once_they_are_refused_too():
     assert session.turn(no_developer, RULES, ask()).requests == 1
 
 
-def test_a_plan_that_loses_nothing_reaches_new_items_at_the_first_error_of_a_later_turn():
+def test_a_plan_that_deletes_nothing_reaches_new_items_at_the_first_error_of_a_later_turn():
     session = Session()
     session.confirm(no_developer)
     assert session.turn(no_developer, RULES, ask()).requests == 2
@@ -90,12 +90,12 @@ def test_a_chance_error_in_the_words_of_a_confirmed_plan_costs_new_items_nothing
     assert session.turn(by_chance(NOT_ISSUED, 1), *new).items[-len(new) :] == new
 
 
-def test_a_lasting_fault_in_the_new_items_of_a_later_turn_starts_the_search_with_the_plan():
-    session, rule = Session(), refuses(has(type="custom_tool_call"))
-    session.confirm(rule)
-    later = session.turn(rule, patch := custom_call(), result(patch))
-    assert later.went_on
-    assert len(later.sent) == 2
+def test_a_plan_that_deletes_reaches_new_items_of_a_later_turn_once_the_error_has_repeated():
+    session, rule = Session(), refuses(has(type="reasoning"))
+    session.turn(rule)
+    session.turn(rule, ask())
+    assert session.turn(rule, *good_turn()).requests == 2 + RESENDS
+    assert session.turn(rule, *good_turn()).requests == 1
 
 
 def test_a_plan_is_forgotten_when_the_unchanged_turn_is_accepted():

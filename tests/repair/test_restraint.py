@@ -138,3 +138,20 @@ def test_an_image_url_with_no_text_in_it_is_not_unwrapped():
 def test_a_hosted_call_of_any_type_after_a_lost_reference_shows_that_it_was_no_answer():
     lost, drawn = reference(say()), {"type": "drawing_call", "id": "dr_1"}
     assert Healing(lost, drawn).after(unknown(lost)) == [drawn]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "The encrypted content for item rs_other could not be verified.",
+        "No tool output found for function call call_other.",
+    ],
+)
+def test_an_error_that_names_what_the_request_cannot_have_changes_nothing(message):
+    assert Healing(ask(), think(), say(), ask()).after(message) is None
+
+
+def test_reasoning_without_an_id_is_taken_for_the_one_that_upstream_names():
+    kept = think()
+    message = "The encrypted content for item rs_other could not be verified."
+    assert Healing(no_id(think()), ask(), kept).after(message) == [ask(), kept]

@@ -120,7 +120,9 @@ def test_a_program_is_quoted_with_its_calls():
     program = [{"type": "program", "call_id": "call_p"}, {"type": "program_output", "call_id": "call_p"}]
     made = call(**caller)
     history = [ask(), program[0], made, result(made) | caller, program[1], C, result(C)]
-    assert types_in(mended(history, refuses(has(type="program"))).items) == ["function_call", "function_call_output"]
+    for refused in ("program", "program_output"):
+        items = mended(history, refuses(has(type=refused), f"Unknown item type {refused}")).items
+        assert types_in(items) == ["function_call", "function_call_output"]
 
 
 def test_a_name_that_two_tools_share_gets_no_namespace():

@@ -1,1 +1,4 @@
-"""For an error that no rule knows: plainer and plainer spellings of the history, until upstream accepts one."""
+"""For an error that no rule knows: plainer histories, until upstream accepts one.
+
+`steps.py` lists the steps and orders the trials, and `search.py` goes through them. The other modules are the steps.
+"""

@@ -29,11 +29,24 @@ def quote_type(history: History, *, kind: str) -> int:
 
 def quote_rare_items(history: History) -> int:
     """Leave only messages, reasoning, function calls and their outputs, with parts of the usual types."""
-    return _quote(history, _is_rare) + _rewrite_parts(history, _is_rare_part)
+    return _quote(history, _is_rare) + quote_rare_parts(history)
 
 
 def quote_rare_parts(history: History) -> int:
-    return _rewrite_parts(history, _is_rare_part)
+    changed = 0
+    for position, item in enumerate(history):
+        field, text_type = parts.parts_of(item)
+        held = item.get(field)
+        has_rare_parts = isinstance(held, list) and any(map(_is_rare_part, held))
+        if has_rare_parts and type_of(item) != "reasoning" and not is_newest(history, position, item):
+            item[field] = [_as_text_part(part, text_type) if _is_rare_part(part) else part for part in item[field]]
+            history.put(position, item)
+            changed += 1
+    return changed
+
+
+def _as_text_part(part: object, text_type: str) -> object:
+    return parts.fitted(wording.as_part(part), text_type)
 
 
 def quote_calls(history: History) -> int:
@@ -81,27 +94,14 @@ def _is_rare_part(part: object) -> bool:
     return as_object(part).get("type") not in _PLAIN_PARTS and not wording.is_sealed(part)
 
 
-def _rewrite_parts(history: History, is_chosen: Callable[[object], bool]) -> int:
-    changed = 0
-    for position, item in enumerate(history):
-        field, text_type = parts.parts_of(item)
-        held = item.get(field)
-        if type_of(item) == "reasoning" or not isinstance(held, list) or is_newest(history, position, item):
-            continue
-        if any(map(is_chosen, held)):
-            plain = [parts.fitted(wording.as_part(part), text_type) if is_chosen(part) else part for part in held]
-            history.put(position, item | {field: plain})
-            changed += 1
-    return changed
-
-
 def _quote(history: History, is_chosen: Callable[[Json], bool]) -> int:
     keys = _keys_to_quote(history, is_chosen)
     changed = 0
     declared: list[Json] = []
     for position, item in enumerate(history):
         key = _key(item)
-        if not (key in keys if key else is_chosen(item)):
+        is_quoted = key in keys if key else is_chosen(item)
+        if not is_quoted:
             continue
         if type_of(item) in _DECLARES_TOOLS:
             declared += tools_in(item.get("tools"))
@@ -123,19 +123,22 @@ def _key(item: Json) -> str:
 
 def _keys_to_quote(history: History, is_chosen: Callable[[Json], bool]) -> set[str]:
     chosen: set[str] = set()
+    callers: dict[str, str] = {}
     in_sight: set[str] = set()
     approved: set[str] = set()
     carried_out: set[str] = set()
     for item in history:
         key = _key(item)
-        caller = as_text(as_object(item.get("caller")).get("caller_id"))
-        if key and (is_chosen(item) or caller in chosen):  # a call cannot outlive the program that made it
+        if key and is_chosen(item):
             chosen.add(key)
+        if key and "caller" in item:
+            callers[key] = as_text(as_object(item["caller"]).get("caller_id"))
         if not is_output(item):
             in_sight.add(key)
             carried_out.add(answered_key(item))
         elif item.get("approve") is True:
             approved.add(key)
+    chosen |= {key for key, caller in callers.items() if caller in chosen}  # a call cannot outlive its program
     # An output whose call upstream holds has to stay an output. And a quote of an approval would run nothing.
     return (chosen & in_sight) - (approved - carried_out)
 

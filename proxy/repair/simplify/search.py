@@ -16,21 +16,13 @@ class Search:
     and the search begins anew on top of it.
     """
 
-    def __init__(
-        self,
-        reopen: Callable[[], History],
-        error: ParsedError,
-        refused: History,
-        in_effect: Steps = (),
-        first_guess: Steps = (),
-    ) -> None:
+    def __init__(self, reopen: Callable[[], History], error: ParsedError, refused: History, in_effect: Steps) -> None:
         self._reopen = reopen
         # The spellings of earlier turns are repeated, for the items that new steps write.
         self._kept = tuple(step for step in in_effect if step.phase >= Phase.ROLES and not step.loses)
         self._clue = Clue.of(error, refused)
         """What upstream says of the steps that are kept."""
-        self._queue = deque([Trial(first_guess)] if first_guess else [])
-        self._queue += steps.trials(self._clue, refused)
+        self._queue = deque(steps.trials(self._clue, refused))
         self._trial = Trial(())
         self._tried: set[Step] = set()
         self._sent: set[Fingerprint] = {refused.digest()}

@@ -69,6 +69,11 @@ class Step:
     may_cause: str = ""
     """The words of an error that this step may bring about."""
 
+    @property
+    def deletes(self) -> bool:
+        """Whether content goes, and not only its form."""
+        return self.phase in (Phase.DROP, Phase.MEDIA)
+
     def is_hinted_by(self, clue: Clue) -> bool:
         is_at_its_item = bool(self.item_type) and self.item_type == clue.item_type
         return is_at_its_item or (bool(self.hint) and clue.error.mentions(self.hint))
