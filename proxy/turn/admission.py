@@ -142,7 +142,7 @@ async def _prepare(services: Services, request: Request, peers: Peers, account: 
         await services.work_on(size, pending.prepare)
 
     real_ids: dict[str, str] = {}
-    to_look_up = list(request.referenced_messages)
+    to_look_up = list(request.referenced_items)
     parent = request.previous_response_id
     if parent in peers.real_ids:
         real_ids[parent] = peers.real_ids[parent]

@@ -79,14 +79,9 @@ class Attempt:
         """Set only while upstream is waited for, so that time spent on a slow client does not count."""
         self._now = asyncio.get_running_loop().time
         self._writer = writer
-        self._shaper = Shaper(
-            model=policy.request.model,
-            now=int(time.time()),
-            seed=f"{turn_id}_{number}",
-            most_held_bytes=policy.settings.max_held_bytes,
-            on_socket=not policy.transport.has_status,
-            reasoning_is_live=policy.settings.reasoning == "live",
-        )
+        self._turn_id = turn_id
+        self._shaper: Shaper | None = None
+        """Made only for a reply that is a stream, or should have been one."""
         self._latest_read: list[Event] = []
         self._next_verdict: Verdict | None = None
         self._began_at = self._uploaded_at = self._now()
@@ -95,7 +90,7 @@ class Attempt:
     @property
     def response_id(self) -> str:
         """Upstream's own id for the response."""
-        return self._shaper.response_id if self.is_stream else self._inspected_id
+        return self._shaper.response_id if self._shaper and self.is_stream else self._inspected_id
 
     @property
     def shown_id(self) -> str:
@@ -107,7 +102,7 @@ class Attempt:
     @property
     def filled_in(self) -> list[str]:
         """The kinds of defect in upstream's stream. They were mended, unless the turn is observed."""
-        return [defect.value for defect in self._shaper.defects]
+        return [defect.value for defect in self._shaper.defects] if self._shaper else []
 
     @property
     def _inspected_id(self) -> str:
@@ -143,14 +138,13 @@ class Attempt:
     @property
     def memory(self) -> int:
         unfinished = self.reply.unfinished_bytes if self.reply else 0
-        return self._shaper.memory + self.buffer.memory + self.inspector.memory + len(self.body) + unfinished
+        waiting = self._shaper.memory if self._shaper else 0
+        return waiting + self.buffer.memory + self.inspector.memory + len(self.body) + unfinished
 
     def real_ids(self) -> dict[str, str]:
         """Upstream's id for each that the client was shown in its place."""
-        of_items = self._shaper.real_ids
-        # Of the items that a request refers to, only messages are looked up.
-        real_ids = {shown: real for shown, real in of_items.items() if shown.startswith("msg_")}
-        real_ids[self.shown_id] = self.response_id
+        of_items = self._shaper.real_ids if self._shaper else {}
+        real_ids = of_items | {self.shown_id: self.response_id}
         if self.resumption and self.resumption.rewrite:
             shown_message = as_text(self._writer.items[self.resumption.answer].body.get("id"))
             rewrite_id = as_text(self.resumption.rewrite.body.get("id"))
@@ -173,6 +167,8 @@ class Attempt:
         self._uploaded_at = self._now() - reply.seconds_since_upload
         self.stalls_at = math.inf
         self.is_stream = reply.form == "stream"
+        if self.is_stream:
+            self._shaper = self._new_shaper()
         # Over HTTP, clients resume a background stream by its sequence numbers, so it must not be touched.
         in_background = policy.request.background and policy.transport.has_status
         if reply.form != "whole" and (in_background or not policy.is_generation):
@@ -185,6 +181,7 @@ class Attempt:
         patience = LINGER_SECONDS if self.inspector.has_heard_an_ending else self.policy.settings.idle_seconds
         self.stalls_at = self._now() + patience
         if self.is_stream:
+            assert self._shaper
             self._latest_read = await self.reply.read_events()
             self.unread += self._shaper.feed(self._latest_read)
         elif piece := await self.reply.read_bytes():
@@ -243,7 +240,7 @@ class Attempt:
         """Nothing more will come of this attempt."""
         self.stalls_at = math.inf
         # What was waiting may be a call that is now lost. The break is the verdict, whatever else the guards find.
-        for event in self._shaper.flush():
+        for event in self._shaper.flush() if self._shaper else ():
             self._feed(event)
         return self.inspector.broke(self._verdict_on(error))
 
@@ -322,11 +319,25 @@ class Attempt:
             return None
         return _rejected(reply.status, reply.headers, self.body, f"upstream answered {reply.status}")
 
+    def _new_shaper(self) -> Shaper:
+        policy = self.policy
+        return Shaper(
+            model=policy.request.model,
+            now=int(time.time()),
+            seed=f"{self._turn_id}_{self.number}",
+            most_held_bytes=policy.settings.max_held_bytes,
+            on_socket=not policy.transport.has_status,
+            reasoning_is_live=policy.settings.reasoning == "live",
+        )
+
     def _becomes_a_stream(self, reply: Reply) -> bool:
         """Some servers answer a streaming request with JSON, which no streaming client can read."""
         policy = self.policy
         wants_a_stream = policy.is_streamed and policy.is_generation and not policy.request.background
-        shaped = self._shaper.stream_of(self.body) if wants_a_stream and reply.status == 200 else None
+        if not wants_a_stream or reply.status != 200:
+            return False
+        self._shaper = self._new_shaper()
+        shaped = self._shaper.stream_of(self.body)
         if shaped is None or policy.is_observed:
             return False
         self.reply = JsonAsStream(reply)

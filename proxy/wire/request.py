@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Raw
 
 from proxy.wire.codec import Bytes, Json, Reader, as_object, as_text, encode, objects_in
+from proxy.wire.shape.kinds import MAPPED_ID_PREFIXES
 
 _Scalar = str | int | float | bool | None
 _LARGE_BYTES = 1024 * 1024
@@ -125,7 +126,7 @@ class Request:
         self.prompt_id = as_text(as_object(fields.prompt).get("id"))
         references = [as_text(item.id) for item in self.outline if item.type in _REFERENCE_TYPES and not item.role]
         self.has_references = bool(references)
-        self.referenced_messages = [item_id for item_id in references if item_id.startswith("msg_")]
+        self.referenced_items = [item_id for item_id in references if item_id.startswith(MAPPED_ID_PREFIXES)]
         self.asks_for_json = _asks_for_json(fields.text, self.outline)
         declared = list(_declared_tools(fields.tools or [], self.outline))
         self.tools = [{"type": tool.get("type"), "name": tool.get("name")} for tool in declared]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.play import Playbook, Played
+from tests.support.play import FakeServices, Playbook, Played
 from tests.support.script import (
     HALF_ARGUMENTS,
     LEAK,
@@ -108,6 +108,25 @@ def test_the_id_that_the_client_was_shown_leads_to_upstreams_last(shape):
 def test_a_messages_id_leads_to_the_one_that_it_is_stored_under():
     played = Played(in_shape("new_ids_at_the_end", stream(answer := say())))
     assert played.aliases == {answer["id"]: f"{answer['id']}_stored"}
+
+
+def test_a_later_reference_to_reasoning_names_the_id_that_it_is_stored_under():
+    services = FakeServices()
+    events = in_shape("new_ids_each_time", stream(think(), say()))
+    reference = {"type": "item_reference", "id": Played(events, services=services).items[0]["id"]}
+    later = Played(stream(say()), services=services, fields={"input": [reference]})
+    assert later.sent[0]["input"][0]["id"] == events[-1]["response"]["output"][0]["id"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "repairs", "would"), [("guard", ["stream_shape"], []), ("observe", [], ["stream_shape"])]
+)
+def test_the_record_says_what_was_filled_in_and_has_no_problem(mode, repairs, would):
+    record = Played(in_shape("sparse_usage", stream(*real_turn())), mode=mode).record
+    assert record.filled_in == ["usage"]
+    assert list(record.repairs) == repairs
+    assert record.would == would
+    assert record.outcome == "ok"
 
 
 def test_a_json_reply_to_a_streaming_request_becomes_a_stream():

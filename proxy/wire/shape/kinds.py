@@ -45,6 +45,8 @@ PART_KINDS = {kind.part_type: kind for kind in _KINDS if kind.part_list}
 CALL_KINDS = {kind.item_type: kind for kind in _KINDS if not kind.part_list}
 
 ID_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
+MAPPED_ID_PREFIXES = tuple(f"{prefix}_" for prefix in ID_PREFIXES.values())
+"""How the ids start of the items that a client may know by another id than upstream does."""
 KNOWN_TYPES = frozenset(ID_PREFIXES)
 """The items whose fields and inner events are mended. Any other is only given its place in the stream."""
 

@@ -83,6 +83,7 @@ class ShownItem:
             if not _is_bound_to_its_id(self.body):
                 return self._filled(entry, self.body)
             self._outbox.note(Defect.IDS)
+            self._ids.note_real(self.body["id"], entry["id"])
             return self.body
         entry = self._filled(entry, self.body)
         # A stored response knows a call by the `call_id` that it lists, so a client that reads that one must keep it.
