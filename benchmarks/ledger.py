@@ -21,7 +21,7 @@ _TURNS_PER_SESSION = 40
 
 
 def month_of_turns(count: int) -> Iterator[Record]:
-    """Twenty labels on four models, five clients and two upstreams. One turn in ten has a problem, and one in 10,000 is lost."""
+    """Twenty teams, four models, five clients, two upstreams. One turn in ten has a problem; one in 10,000 is lost."""
     chance, start = random.Random(1), datetime.now(UTC) - _MONTH
     for number in range(count):
         team, luck = chance.randrange(_TEAMS), chance.random()

@@ -73,7 +73,7 @@ class Ledger:
 
     def write(self, records: Sequence[Record]) -> int:
         """One transaction. A record that is there already is skipped. Returns the number of rows changed."""
-        # Alone, so that positions become visible in their order. The counts and `log --follow` rely on that.
+        # Writers take turns, so that positions become visible in order. The totals and `log --follow` rely on that.
         return self._database.write(*tables.statements_to_add(records), alone=True)
 
     def map_ids(self, real_ids: Mapping[str, str], time: str) -> int:
@@ -126,7 +126,8 @@ class Ledger:
             [(first, last)] = self._database.read(sql, hours.values) or [(None, None)]
             if first is None:
                 return []
-            after, up_to = first - 1, min(up_to, last)
+            after = first - 1
+            up_to = min(up_to, last)
         where = _turns(selection).also("position > ? AND position <= ?", after, up_to)
         rows = self._database.read(
             f"SELECT position, record, outcome FROM turns WHERE {where.sql} ORDER BY position DESC LIMIT ?",
@@ -203,7 +204,7 @@ def _in_both_tables(selection: Selection) -> _Where:
         where = where.also(f"substr(client, 1, length(?) + 2) IN ({_places(starts)})", client, *starts)
     if outcomes := selection.outcome:
         where = where.also(f"outcome IN ({_places(outcomes)})", *outcomes)
-    # This may follow from the rest, but the planner needs it to use the index of problems.
+    # Only a problem has a cause. Saying so lets the planner use the index of problems.
     excludes_ok = outcomes and "ok" not in outcomes
     if selection.problems or selection.would or excludes_ok:
         where = where.also("cause != ''")

@@ -30,7 +30,7 @@ _DEFAULTS = {
     "keepalives_count": 3,
     "fallback_application_name": "turnguard",
 }
-# The last one frees the writers' lock if the replica that holds it freezes.
+# The last timeout frees the writers' lock if the replica that holds it freezes.
 _TIMEOUTS = "SET statement_timeout = '10s'; SET lock_timeout = '2s'; SET idle_in_transaction_session_timeout = '5s'"
 # With the database's own encoding, psycopg can say what it is able to store. SQL_ASCII stores any bytes.
 _ENCODING = "SELECT set_config('client_encoding', replace(getdatabaseencoding(), 'SQL_ASCII', 'UTF8'), false)"
@@ -90,7 +90,7 @@ _MIGRATIONS = (
 VERSION = len(_MIGRATIONS)
 _FIRST_VERSION_WITH_TOTALS = 2
 
-# It quotes nothing: in a URL that is misread, any part may be a piece of the password.
+# This message quotes no part of the URL. If the URL is misread, any part may be a piece of the password.
 _BAD_URL = "TURNGUARD_LEDGER is not a valid PostgreSQL URL; percent-encode any @ / ? % or space in its password"
 
 # The pool would repeat, with the server's address, each failure that `LedgerError` names.

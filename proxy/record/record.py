@@ -142,7 +142,9 @@ class Record(msgspec.Struct, kw_only=True):
         if reason == Reason.CLIENT_CLOSED and not self.output_released:
             return "abandoned"
         # A leak is a call that was written as text, so it too never ran.
-        if reason == Reason.LEAK or (self.dropped_calls and reason not in ASKED_FOR_BY_CLIENT):
+        if reason == Reason.LEAK:
+            return "lost"
+        if self.dropped_calls and reason not in ASKED_FOR_BY_CLIENT:
             return "lost"
         if reason in DOUBTFUL:
             return "suspect"
@@ -150,7 +152,7 @@ class Record(msgspec.Struct, kw_only=True):
             return "failed" if reason in FAULTS else "truncated"
         if self.suspect_calls:
             return "suspect"
-        if self.salvaged or (self._was_saved_by_sending_again and reason not in _ENDED_BY_CLIENT):
+        if self.salvaged or self._was_saved_by_sending_again:
             return "saved"
         return "ok" if ROUTINE_REPAIRS.issuperset(self.repairs) else "repaired"
 
@@ -169,8 +171,11 @@ class Record(msgspec.Struct, kw_only=True):
 
     @property
     def _was_saved_by_sending_again(self) -> bool:
-        """Resends come before any simplifying. If that was still needed, they did not save the turn."""
-        return bool(self.retried or self.resumed or self.waited) or bool(self.resent and not self.simplified)
+        if self.finish_reason in _ENDED_BY_CLIENT:
+            return False
+        # Resends come before any simplifying. If that was still needed, they did not save the turn.
+        resends_helped = self.resent and not self.simplified
+        return any((self.retried, self.resumed, self.waited, resends_helped))
 
     @property
     def was_told_of_the_limit_in_vain(self) -> bool:

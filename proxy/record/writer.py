@@ -23,7 +23,7 @@ from proxy.settings import Settings
 
 BATCH_SECONDS = 0.1
 BATCH_ROWS = 500
-"""An id mapping waits for one batch at most, of new records or of old ones that are being pruned."""
+"""Small, because a turn that saves an id mapping may have to wait for one batch of writing or pruning."""
 MAX_WAITING_RECORDS = 10_000
 LONGEST_WAIT_SECONDS = 2 * BUSY_SECONDS + 1
 _MAX_UNSAVED_MAPPINGS = 100_000
@@ -101,7 +101,7 @@ class LedgerWriter:
                 self._prune_at = time.monotonic() + _PRUNE_SECONDS
 
     async def _write_waiting(self) -> bool:
-        """With nothing waiting it still writes once, which opens the ledger or finds out why it cannot."""
+        """It writes once even if nothing is waiting, which opens the ledger or finds out why it cannot be opened."""
         for _ in range(len(self.waiting) // BATCH_ROWS + 1):
             if not (await self._write_mappings() and await self._write_records()):
                 return False
