@@ -8,9 +8,10 @@ from proxy.record.advice import may_drop_setting, remedies
 from proxy.record.causes import CAUSES, cause_of, in_words
 from proxy.record.record import Record
 from proxy.record.story import ending, particulars, story, summary
-from proxy.record.words import NOT_RETRIED, REPAIRS, SIMPLIFICATIONS
+from proxy.record.words import NOT_RETRIED, REPAIRS, SIMPLIFICATIONS, STREAM_DEFECTS
 from proxy.settings import PREFIX, Settings
 from proxy.wire.reasons import NotRetried, Reason
+from proxy.wire.shape.defects import Defect
 
 
 @pytest.mark.parametrize(
@@ -260,3 +261,7 @@ def test_a_turn_says_what_its_recovery_cost():
 def test_a_resume_that_is_under_way_is_not_called_failed():
     record = Record(failed_resumes=1)
     assert "resume" not in " ".join([summary(record), *story(record)])
+
+
+def test_every_defect_of_a_stream_has_words():
+    assert set(STREAM_DEFECTS) == set(Defect)
