@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from proxy.repair import fields, parameters, tools
+from proxy.repair import fields, parameters
 from proxy.repair.errors import ErrorKind, ParsedError
 from proxy.repair.history import History
 from proxy.repair.parameter_names import named_parameters
 from proxy.repair.simplify import images
+from proxy.repair.tools import dropping
+from proxy.repair.tools.blame import blamed_tools, is_about_tools
 from proxy.wire.errors import ApiError
 
 
@@ -100,8 +102,8 @@ def diagnose(error: ApiError, parsed: ParsedError, history: History | None, may_
         return Diagnosis(Cause.OUTAGE)
     if missing := parsed.kinds.get(ErrorKind.UNKNOWN_ITEM):
         return Diagnosis(Cause.LASTING, missing_item=missing["id"])
-    if history is not None and (blame := _outside_the_history(parsed, history, may_drop)):
-        return blame
+    if history is not None and (verdict := _outside_the_history(parsed, history, may_drop)):
+        return verdict
     if error.is_transient and not parsed.is_about_input:
         return Diagnosis(Cause.OUTAGE)
     if history is None or _plainly_lasts(error, parsed, history):
@@ -121,10 +123,10 @@ def _outside_the_history(error: ParsedError, history: History, may_drop: tuple[s
     if error.is_overflow or not error.may_be_damage:
         return None
     blames_a_parameter = any(history.has(*path) for path in named_parameters(error, history))
-    is_at_tools = tools.is_about_tools(error) and (error.position is not None or "tools" in error.param)
-    if not (blames_a_parameter or is_at_tools or tools.blamed_tools(error, history)):
+    is_at_tools = is_about_tools(error) and (error.position is not None or "tools" in error.param)
+    if not (blames_a_parameter or is_at_tools or blamed_tools(error, history)):
         return None
-    needed = parameters.names_for_may_drop(error, history) or tools.names_for_may_drop(error, history)
+    needed = parameters.names_for_may_drop(error, history) or dropping.names_for_may_drop(error, history)
     new = [name for name in needed if _RECORDABLE_NAME.fullmatch(name) and name not in may_drop]
     return Diagnosis(Cause.LASTING, may_drop=tuple(dict.fromkeys([*may_drop, *new])) if new else ())
 

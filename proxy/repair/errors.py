@@ -136,11 +136,12 @@ _ECHO = re.compile(
     r"|\b(?:supported|allowed|valid) (?:parameters|params|fields|arguments)\b",
     re.IGNORECASE,
 )
+_ESCAPED_QUOTE = re.compile(r"""\\+(?=['"])""")
 _WRAPPED_PARAM = re.compile(r"""['"]param['"]: ?['"]([^'"]{1,200})['"]""")
 # How validators such as pydantic and zod list the steps to a field.
 _LISTED_PLACE = re.compile(r"""['"](?:loc|path|keys)['"]: ?[\[(]([^\])]{1,200})""")
 _WRAPPED = re.compile(r'"(?:raw|details?)": ?(.*)', re.DOTALL)
-_BOILERPLATE = re.compile(r'"\w+":|invalid_request(?:_error)?')
+_BOILERPLATE = re.compile(r"""["]\w+":|'(?:error|message|type|param|code)':|invalid_request(?:_error)?""")
 _START_CHARACTERS = 600
 _GONE = re.compile(r"(?:status|HTTP)\b.{0,12}?\b4(?:0[0134]|10)\b", re.IGNORECASE)
 _READ_CHARACTERS = 8_000
@@ -257,7 +258,7 @@ def _opening_of(error: ApiError) -> str:
     """A gateway may put the error that it got beside a message of its own, so both count."""
     wrapped = _first_group(_WRAPPED, error.text) if error.message else ""
     messages = (error.message or error.text, wrapped)
-    openings = [_ECHO.split(message[:_START_CHARACTERS])[0] for message in messages]
+    openings = [_ECHO.split(_ESCAPED_QUOTE.sub("", message[:_START_CHARACTERS]))[0] for message in messages]
     listed_place = _first_group(_LISTED_PLACE, error.text[:_READ_CHARACTERS])
     if listed_place and listed_place not in openings[0]:
         openings.append(f"field {' '.join(listed_place.split())}")

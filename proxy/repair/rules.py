@@ -9,10 +9,11 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from proxy.repair import call_ids, characters, fields, hosted, links, media, order, pairs, parameters, parts, tools
+from proxy.repair import call_ids, characters, fields, hosted, links, media, order, pairs, parameters, parts
 from proxy.repair.errors import ErrorKind, ParsedError
 from proxy.repair.history import History
 from proxy.repair.match import Match, Targets
+from proxy.repair.tools import constraints, declared, dropping, respelling
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +24,11 @@ class _Rule:
     field: str | None = None
     """Set on a rule for one field of an item."""
     needs_place: bool = False
+    """Whether the error has to point at an item."""
 
     @property
     def expires(self) -> bool:
-        """Asked again about encrypted content, upstream may name no item, and good reasoning would then go too."""
+        """A repair of encrypted content does not. A second refusal may name no item, and cost good reasoning too."""
         return self.kind is not ErrorKind.UNDECRYPTABLE
 
     def matches(self, error: ParsedError) -> bool:
@@ -51,6 +53,7 @@ class GlobalRule(_Rule):
 @dataclass(frozen=True, eq=False)
 class TargetedRule(_Rule):
     pick: Callable[[Match], Targets]
+    """The items to repair. If there are none, the error is not for this rule after all."""
     apply: Callable[[History, Targets], int]
 
     def contexts(self, history: History) -> Callable[[int], int]:
@@ -67,11 +70,11 @@ RULES: tuple[Rule, ...] = (
     GlobalRule("unsupported_parameter", ErrorKind.ANYTHING, parameters.apply, parameters.drop_hint),
     GlobalRule("dropped_parameter", ErrorKind.ANYTHING, parameters.apply, parameters.drop_by_leave),
     # Tools.
-    GlobalRule("bad_tool", ErrorKind.ANYTHING, tools.move_constraints, tools.find_lookarounds),
-    GlobalRule("bad_tool", ErrorKind.ANYTHING, tools.move_constraints, tools.find_constraints),
-    GlobalRule("bad_tool", ErrorKind.ANYTHING, tools.respell, tools.find_respelling),
-    GlobalRule("dropped_parameter", ErrorKind.ANYTHING, tools.drop_strict, tools.find_strict_tools),
-    GlobalRule("dropped_tool", ErrorKind.ANYTHING, tools.drop_tools, tools.find_droppable_tools),
+    GlobalRule("bad_tool", ErrorKind.ANYTHING, constraints.move_constraints, constraints.find_lookarounds),
+    GlobalRule("bad_tool", ErrorKind.ANYTHING, constraints.move_constraints, constraints.find_constraints),
+    GlobalRule("bad_tool", ErrorKind.ANYTHING, declared.edit_all, respelling.find_respelling),
+    GlobalRule("dropped_parameter", ErrorKind.ANYTHING, dropping.drop_strict, dropping.find_strict_tools),
+    GlobalRule("dropped_tool", ErrorKind.ANYTHING, dropping.drop_tools, dropping.find_droppable_tools),
     # Calls and outputs.
     TargetedRule("orphan_call", ErrorKind.NO_OUTPUT, pairs.pick_unanswered_call, pairs.answer_picked),
     TargetedRule("orphan_call", ErrorKind.NO_APPROVAL, pairs.pick_unanswered_approvals, pairs.answer_picked),

@@ -6,7 +6,6 @@ and items, which stay views of the bytes that came.
 
 import re
 import sys
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -102,7 +101,9 @@ class Request:
     """
 
     def __init__(self, body: Bytes) -> None:
-        read = (None if _has_long_text_input(body) else _read_fields(body)) or _read_field_by_field(body)
+        read = None if _has_long_text_input(body) else _read_fields(body)
+        if read is None:
+            read = _read_field_by_field(body)
         fields = read or _Fields()
         self.body = body
         self.readable = read is not None
@@ -124,18 +125,22 @@ class Request:
         self.buffer_ids = _buffer_ids(body) if self.type else []
         """The audio buffers of its socket that the request uses up."""
         self.prompt_id = as_text(as_object(fields.prompt).get("id"))
-        references = [as_text(item.id) for item in self.outline if item.type in _REFERENCE_TYPES and not item.role]
+        # Few items bear on anything below, so a long history is gone through only once.
+        notable = [item for item in self.outline if item.tools or item.text or item.type in _REFERENCE_TYPES]
+        references = [as_text(item.id) for item in notable if item.type in _REFERENCE_TYPES and not item.role]
         self.has_references = bool(references)
         self.referenced_items = [item_id for item_id in references if item_id.startswith(MAPPED_ID_PREFIXES)]
-        self.asks_for_json = _asks_for_json(fields.text, self.outline)
-        declared = list(_declared_tools(fields.tools or [], self.outline))
-        self.tools = [{"type": tool.get("type"), "name": tool.get("name")} for tool in declared]
-        """The `type` and `name` of every tool: at the top level, inside `input`, and within namespaces."""
-        self.tool_names = {as_text(tool["name"]) for tool in self.tools} - {""}
+        self.asks_for_json = _asks_for_json(fields.text, notable) if fields.text or notable else False
+        self.tools = _declared_tools(fields.tools or [], notable)
+        """The `type`, `name` and `environment` of every tool: in `tools`, inside `input`, and within namespaces."""
+        self.tool_names = {tool["name"] for tool in self.tools if tool["name"] and isinstance(tool["name"], str)}
         self.declares_tools = bool(self.tools or fields.prompt)
-        self.has_acting_hosted_tool = any(map(_is_acting_hosted_tool, declared))
+        self._refers_to_unseen_tool = bool(notable) and not _referenced_tools(notable) <= self.tool_names
+
+    @property
+    def has_acting_hosted_tool(self) -> bool:
         """Whether upstream itself may run a tool that changes something, such as code in a container."""
-        self._refers_to_unseen_tool = _refers_to_unseen_tool(self.outline, declared)
+        return any(map(_is_acting_hosted_tool, self.tools))
 
     @property
     def chained(self) -> bool:
@@ -157,8 +162,9 @@ class Request:
     @property
     def has_effects(self) -> bool:
         """Whether sending the request again could do something again."""
-        uses_hosted_mcp = any(tool.get("type") == "mcp" for tool in self.tools)
-        return self.in_conversation or self.background or uses_hosted_mcp or bool(self.buffer_ids) or not self.readable
+        changes_upstream = self.in_conversation or self.background or bool(self.buffer_ids)
+        uses_hosted_mcp = "mcp" in [tool["type"] for tool in self.tools]
+        return changes_upstream or uses_hosted_mcp or not self.readable
 
 
 def _buffer_ids(body: Bytes) -> list[str]:
@@ -195,18 +201,16 @@ def _asks_for_json(text: object, outline: list[Outline]) -> bool:
     return as_text(answer_format.get("type")).startswith("json")
 
 
-def _declared_tools(top_level: list[Any], outline: list[Outline]) -> Iterator[Json]:
-    nested = [item.tools for item in outline if item.tools]
-    for tool in top_level:
-        if isinstance(tool, _Tool):
-            if tool.tools:
-                nested.append(tool.tools)
-            yield {"type": tool.type, "name": tool.name, "environment": tool.environment}
+def _declared_tools(top_level: list[Any], outline: list[Outline]) -> list[Json]:
+    tools = [tool for tool in top_level if isinstance(tool, _Tool)]
+    declared = [{"type": tool.type, "name": tool.name, "environment": tool.environment} for tool in tools]
+    nested = [item.tools for item in outline if item.tools] + [tool.tools for tool in tools if tool.tools]
     while nested:
         for tool in tools_in(nested.pop()):
+            declared.append({field: tool.get(field) for field in ("type", "name", "environment")})
             if tool.get("tools"):
                 nested.append(tool["tools"])
-            yield tool
+    return declared
 
 
 def tools_in(tools: object) -> list[Json]:
@@ -220,11 +224,10 @@ def _update_entries(tools: object) -> list[Json]:
     return objects_in(changes.get("add")) + objects_in(changes.get("replace"))
 
 
-def _refers_to_unseen_tool(outline: list[Outline], declared: list[Json]) -> bool:
-    """Whether a `configuration_update` enables a tool whose definition is not in the request."""
+def _referenced_tools(outline: list[Outline]) -> set[str]:
+    """The names that a `configuration_update` enables without defining them."""
     entries = [entry for item in outline if item.tools for entry in _update_entries(item.tools)]
-    wanted = {as_text(as_object(entry["reference"]).get("name")) for entry in entries if "reference" in entry}
-    return bool(wanted) and not wanted <= {as_text(tool.get("name")) for tool in declared} - {""}
+    return {as_text(as_object(entry["reference"]).get("name")) for entry in entries if "reference" in entry}
 
 
 def _is_acting_hosted_tool(tool: Json) -> bool:

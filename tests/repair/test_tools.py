@@ -65,6 +65,9 @@ def refused_once(answer, *tools, history=(), **options):
             '(propertyNames: {"type":"string"})',
             "Unknown name \"propertyNames\" at 'tools[0].function_declarations[4].parameters.properties[0].value'",
         ),
+        ({"uniqueItems": True}, "(uniqueItems: true)", 'Grammar error: Unimplemented keys: ["uniqueItems"]'),
+        ({"pattern": LOOKAHEAD}, f"(pattern: {LOOKAHEAD})", f"Error code: 400 - {error_body(LOOKAROUND)}"),
+        ({"pattern": LOOKAHEAD}, f"(pattern: {LOOKAHEAD})", json.dumps(json.dumps(error_body(LOOKAROUND)))),
         ({"minLength": 1}, "(minLength: 1)", "Tool schema has an unsupported keyword: min_length"),
         ({"default": "a"}, "(default: a)", "Invalid schema for function 'odd': 'default' is not permitted."),
     ],
@@ -132,6 +135,13 @@ def test_a_union_of_objects_is_merged_only_for_a_server_that_takes_none():
     _, typed, merged = (body["tools"][0]["parameters"] for body in healing.sent)
     assert (typed["type"], typed["anyOf"]) == ("object", branches)
     assert (merged["properties"], merged["required"]) == (branches[1]["properties"], ["name"])
+
+
+def test_one_of_becomes_any_of():
+    choices = [string(), {"type": "integer"}]
+    answer = "Invalid schema for function 'pick': In context=('properties', 'a'), 'oneOf' is not permitted."
+    tools = refused_once(answer, function("pick", a={"oneOf": choices})).body["tools"]
+    assert tools == [*SOUND, function("pick", a={"anyOf": choices})]
 
 
 def test_what_a_schema_only_leaves_unsaid_is_spelt_out():
@@ -209,9 +219,10 @@ def test_a_dropped_mcp_tool_is_no_longer_an_effect():
         at("tools", "Invalid 'tools': array too long. Expected an array with maximum length 128."),
         "Function call `mail` lacks a signature, which tools need.",
         "Upstream request failed",
+        "Invalid schema for function 'count': 'required' is required to be supplied. Missing 'maximum'.",
     ],
 )
 def test_an_error_about_something_else_changes_no_tool(answer):
     tools = [MAIL, function("count", n={"type": "integer", "maximum": 9})]
-    healing = refused_once(answer, *tools, may_drop=("mail", "strict"), text={"format": {"type": "json_schema"}})
+    healing = refused_once(answer, *tools, may_drop=("mail",), text={"format": {"type": "json_schema"}})
     assert json.dumps(healing.body["tools"]) == json.dumps([*SOUND, *tools])

@@ -26,14 +26,14 @@ def test_an_odd_field_hides_no_other(odd):
 
 
 def test_an_odd_input_hides_no_tool():
-    assert Request(b'{"input":[1],"tools":[2,{"type":"mcp"}]}').tools == [{"type": "mcp", "name": None}]
+    assert Request(b'{"input":[1],"tools":[2,{"type":"mcp"}]}').has_effects
 
 
 def test_a_long_body_is_read_alike_whichever_input_comes_first():
     fields = {"metadata": {"input": "a" * 2_000_000}, "input": [{"tools": [{"name": "read"}]}], "stream": True}
     request = Request(json.dumps(fields).encode())
     assert request.stream
-    assert request.tools == [{"type": None, "name": "read"}]
+    assert request.tool_names == {"read"}
 
 
 def test_items_are_written_back_as_the_bytes_that_came():
@@ -50,3 +50,61 @@ def test_an_input_without_items_is_kept_as_it_is(body):
 def test_lone_surrogates_come_back_from_anywhere_in_a_long_item(shift):
     body = b'{"input":[{"a":"%s%s"}]}' % (b"a" * (262_100 + shift), b"\\ud83d" * 20)
     assert write_body(read_body(body)) == body
+
+
+def read(*items, **fields):
+    return Request(json.dumps({"input": items, **fields}).encode())
+
+
+def update(**fields):
+    return {"type": "configuration_update", **fields}
+
+
+def test_an_update_declares_the_tools_that_it_defines():
+    request = read(update(tools={"add": [{"definition": {"type": "mcp"}}], "replace": [{"definition": {"name": "a"}}]}))
+    assert request.tool_names == {"a"}
+    assert request.has_effects
+
+
+@pytest.mark.parametrize(("name", "is_unseen"), [("declared", False), ("other", True), (None, True)])
+def test_an_update_that_refers_to_an_undeclared_tool_shows_unseen_history(name, is_unseen):
+    request = read(update(tools={"add": [{"reference": {"name": name}}]}), tools=[{"name": "declared"}])
+    assert request.has_unseen_history == is_unseen
+
+
+@pytest.mark.parametrize(
+    "fields", [{"previous_response_id": "r"}, {"conversation": "c"}, {"prompt": {"id": "p"}}, {"input": [{"id": "a"}]}]
+)
+def test_what_hides_history(fields):
+    assert read(**fields).has_unseen_history
+    assert not read({"role": "user", "content": "Hello."}).has_unseen_history
+
+
+def test_the_latest_update_of_the_format_counts():
+    as_json, as_text = ({"format": {"type": kind}} for kind in ("json_schema", "text"))
+    assert read(update(text=as_json)).asks_for_json
+    assert not read(update(text=as_text), update(tools={}), text=as_json).asks_for_json
+
+
+def test_a_prewarm_generates_nothing():
+    assert not read(prompt_cache_options={"prewarm": True}).generates
+
+
+@pytest.mark.parametrize(
+    ("tool", "acts"),
+    [
+        ({"type": "code_interpreter"}, True),
+        ({"type": "shell", "environment": {"type": "container_auto"}}, True),
+        ({"type": "yet_unknown"}, True),
+        ({"type": "shell", "environment": {"type": "local"}}, False),
+        ({"type": "web_search_preview"}, False),
+        ({"type": "function"}, False),
+    ],
+)
+def test_which_hosted_tools_can_act(tool, acts):
+    assert read(tools=[tool]).has_acting_hosted_tool == acts
+
+
+def test_called_names_are_those_of_calls_alone():
+    made = {"type": "function_call", "name": "a", "namespace": "b"}
+    assert read(made, {"role": "user", "name": "c"}).called_names == {"a", "b"}

@@ -103,6 +103,14 @@ def add_missing_items(tool: Json) -> bool:
     return bool(lacking)
 
 
+def as_any_of(tool: Json) -> bool:
+    """For a server that takes no `oneOf`. All that it allows, `anyOf` allows too."""
+    unions = [schema for _, schema in walk(tool.get("parameters")) if "oneOf" in schema and "anyOf" not in schema]
+    for schema in unions:
+        schema["anyOf"] = schema.pop("oneOf")
+    return bool(unions)
+
+
 def is_fit_for_strict(tool: Json) -> bool:
     """Strict mode needs every object to be closed, and to require all its properties."""
     objects = (schema for _, schema in walk(tool.get("parameters")) if _has_type(schema, "object"))
