@@ -58,6 +58,13 @@ def test_a_cut_call_with_no_status_is_withheld(shape, cut):
     assert len(played.dropped) == 1
 
 
+@pytest.mark.parametrize("cut", [call(), custom_call("rm -r /tmp/")])
+def test_a_call_that_never_ended_is_cut_by_the_limit_whatever_the_listing_calls_it(cut):
+    played = Played(damaged(stream(think(), cut, **LIMIT), damage.no_closings))
+    assert b"call_id" not in played.raw
+    assert len(played.dropped) == 1
+
+
 @pytest.mark.parametrize("shape", [name for name in SHAPES if name != "only_the_ending"])
 def test_a_call_in_a_stream_that_breaks_off_is_withheld_and_recorded(shape):
     events = damaged(stream(preamble(), call()), *SHAPES[shape], damage.no_status)

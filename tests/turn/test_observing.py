@@ -70,7 +70,7 @@ def test_a_leak_names_each_call_that_it_addresses_however_it_is_split(piece):
 
 
 def test_a_reply_in_one_piece_passes_and_is_judged():
-    played = observed(reply := whole(say(LEAK)))
+    played = observed(reply := whole(say(LEAK)), fields={"stream": False})
     assert played.body == reply
     assert played.record.would == ["retry"]
 
@@ -151,7 +151,8 @@ def test_what_cannot_be_judged_any_further_is_left_to_pass():
 
 
 def test_a_cut_call_in_a_reply_in_one_piece_would_be_dropped():
-    assert observed(whole(cut_call(), cut_by="content_filter")).record.would == ["drop"]
+    played = observed(whole(cut_call(), cut_by="content_filter"), fields={"stream": False})
+    assert played.record.would == ["drop"]
 
 
 def test_an_upstream_that_never_answers_gives_a_502():

@@ -40,12 +40,14 @@ class Output:
         else:
             item.take(event)
 
-    def finish(self, listing: Listing, *, is_completed: bool) -> list[Json]:
+    def finish(self, listing: Listing, *, is_completed: bool, is_at_the_limit: bool) -> list[Json]:
         """Closes and delivers what the response lists, and gives the `output` that fits what the client then has."""
         was_streamed = [source for _, source in listing if source]
         unlisted = self._unlisted(set(was_streamed))
         has_all_text = self._has_all_text(listing, unlisted)
-        if any(self._is_owed(entry, source, is_completed=is_completed) for entry, source in listing):
+        # A response that was interrupted or filtered may leave its items open, as OpenAI's can.
+        owes_ends = is_completed or is_at_the_limit
+        if any(self._is_owed(entry, source, owes_ends=owes_ends) for entry, source in listing):
             self._outbox.note(Defect.CLOSING_EVENTS)
         if is_completed:
             self._close_as_streamed(unlisted, lists_nothing=not listing)
@@ -97,9 +99,9 @@ class Output:
         listed = [entry for entry, _ in listing if type_of(entry) == "message"]
         return "".join(map(text_of, streamed)) == "".join(map(text_of, listed))
 
-    def _is_owed(self, entry: Json, source: UpstreamItem | None, *, is_completed: bool) -> bool:
-        """Whether the client lacks an item or its end. It can do without a hosted one, or an unfinished response's."""
-        if source and (self.shown[source].is_closed or not is_completed):
+    def _is_owed(self, entry: Json, source: UpstreamItem | None, *, owes_ends: bool) -> bool:
+        """Whether the client lacks an item, or its end. It can do without those of a hosted tool."""
+        if source and (self.shown[source].is_closed or not owes_ends):
             return False
         return type_of(entry) in KNOWN_TYPES or is_client_call(entry)
 
@@ -110,7 +112,9 @@ class Output:
             item = self._open(UpstreamItem(type_of(entry), final=entry), None)
         else:
             return None
-        if self._outbox.is_mended and not item.is_closed:
+        # The call that was being written when the response stopped is cut, whatever the listing calls it.
+        is_cut_call = item.source is self.cut_item and is_client_call(entry)
+        if self._outbox.is_mended and not (item.is_closed or is_cut_call):
             self._close(item, entry, None)
         return item
 

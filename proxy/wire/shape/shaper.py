@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from proxy.wire import events, sse
-from proxy.wire.codec import Bytes, Json, objects_in, read_object
+from proxy.wire.codec import Bytes, Json, as_object, objects_in, read_object
 from proxy.wire.events import Event, Response
+from proxy.wire.reasons import Reason
 from proxy.wire.shape.defects import Defect
 from proxy.wire.shape.envelope import Envelope, status_of
 from proxy.wire.shape.ids import Ids
@@ -208,7 +209,8 @@ class Shaper:
             if item and item.final is None:
                 item.final = entry
         self._release(everything=True)
-        output = self._output.finish(listing, is_completed=is_completed)
+        is_at_the_limit = as_object(response.incomplete_details).get("reason") == Reason.MAX_OUTPUT_TOKENS
+        output = self._output.finish(listing, is_completed=is_completed, is_at_the_limit=is_at_the_limit)
         if output != entries:
             return output
         # The guards fill an empty `output` with the items that they let through.

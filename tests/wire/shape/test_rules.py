@@ -192,6 +192,11 @@ def test_a_call_that_is_not_listed_is_closed_only_if_its_arguments_ended(missing
     assert len(Shaped(without(stream(call(), output=[]), missing)).items) == closed
 
 
+def test_text_that_the_limit_cut_is_closed_as_it_is_listed():
+    cut = say() | {"status": "incomplete"}
+    assert Shaped(without(stream(cut, cut_by="max_output_tokens"), ".done")).items == [cut]
+
+
 def test_a_failed_response_closes_nothing():
     events = unfinished(call())
     assert Shaped([*events, failed_event(events, "server_error", [call()])]).items == []
