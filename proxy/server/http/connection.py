@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from starlette.responses import Response
 from starlette.types import Receive, Send
@@ -26,12 +26,13 @@ def response_of(problem: Problem) -> Response:
 class Connection:
     """One request and its reply. If the reply is left without `end`, uvicorn drops the connection."""
 
-    def __init__(self, receive: Receive, send: Send, hang_up: Callable[[], None]) -> None:
+    def __init__(self, receive: Receive, send: Send) -> None:
         self.status: int | None = None
         """Set once the headers have left."""
+        self.has_hung_up = False
         self._receive = receive
         self._send = send
-        self._hang_up = hang_up
+        self._answering = asyncio.current_task()
         self._watcher: asyncio.Task[None] | None = None
 
     async def body(self) -> AsyncIterator[bytes]:
@@ -76,10 +77,18 @@ class Connection:
         await self._receive()  # after the body, the only message is the disconnect
         self._hang_up()
 
+    def _hang_up(self) -> None:
+        assert self._answering
+        self.has_hung_up = True
+        self._answering.cancel()
+
 
 async def answer_until_hang_up(answer: Callable[[Connection], Awaitable[None]], receive: Receive, send: Send) -> None:
-    # A timeout with no deadline serves as a cancel scope, and a hang-up makes it due.
-    with suppress(TimeoutError):
-        async with asyncio.timeout(None) as until_hang_up:
-            with closing(Connection(receive, send, lambda: until_hang_up.reschedule(0))) as connection:
-                await answer(connection)
+    connection = Connection(receive, send)
+    try:
+        await answer(connection)
+    except asyncio.CancelledError:
+        if not connection.has_hung_up:
+            raise
+    finally:
+        connection.close()
