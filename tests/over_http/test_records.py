@@ -139,7 +139,7 @@ def test_the_page_keeps_names_as_text(proxy, upstream):
     [
         (plain(b"404 page not found", 404), "TURNGUARD_UPSTREAM="),
         (Reply([b"<html>Welcome</html>"], headers=[("content-type", "text/html")]), "TURNGUARD_UPSTREAM="),
-        (plain(b"no healthy backend", 503), "had an outage"),
+        (plain(b"no healthy backend", 503), "it is an outage"),
         (plain(error_body("No.", "invalid_api_key"), 401), "refused the client's key"),
         (plain(error_body("No.", "invalid_value", "tools[0].name"), 400), "parameter tools[0].name"),
     ],
@@ -155,13 +155,13 @@ def test_show_tells_a_wrong_upstream_from_an_outage_and_a_refusal(start_proxy, u
 @pytest.mark.parametrize(
     ("first", "mode", "words"),
     [
-        (plain(error_body("Slow down.", "rate_limit_exceeded"), 429), "guard", "s (429 rate_limit_exceeded)."),
+        (plain(error_body("Slow down.", "rate_limit_exceeded"), 429), "guard", "from 429 rate_limit_exceeded."),
         (plain(error_body("Slow down.", "rate_limit_exceeded"), 429), "observe", "would have waited"),
         (plain(b"{}", 503, [("retry-after", "3600")]), "guard", "TURNGUARD_MAX_WAIT_SECONDS="),
         (unfinished(say()), "guard", "The answer was resumed"),
         (unfinished(*real_turn()), "observe", "cut off or broken: save_note"),
         (stream(think()), "guard", "gave no message and no call"),
-        (stream(call(name="made_up")), "guard", "a tool that does not exist"),
+        (stream(call(name="made_up")), "guard", "a tool that the request does not declare"),
     ],
     ids=["waited", "would wait", "outage", "resumed", "observed loss", "no answer", "unknown tool"],
 )

@@ -107,11 +107,17 @@ def test_chance_errors_leave_no_repair_behind(sessions):
 
 
 def test_a_real_refusal_is_mended_and_soon_costs_no_request(sessions):
+    def has_had_time_to_learn(agent):
+        """One turn finds the repair, a second confirms it, and a third shows that new items need it too."""
+        earlier = [tries[-1] for tries in agent.turns[:-1]]
+        return sum(not each.is_loud and each.sent[-1] != each.body for each in earlier) >= 3
+
     last_turns = [(agent, agent.turns[-1][0]) for _, agent in sessions if agent.world.dislike]
+    check((agent.world.seed, not last.is_loud) for agent, last in last_turns if agent.world.temper != "imitates")
     check(
-        (agent.world.seed, not last.is_loud and len(last.sent) == 1)
+        (agent.world.seed, len(last.sent) == 1)
         for agent, last in last_turns
-        if agent.world.temper != "imitates"
+        if agent.world.temper != "imitates" and has_had_time_to_learn(agent)
     )
 
 

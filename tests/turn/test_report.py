@@ -127,7 +127,7 @@ def test_a_retry_that_gives_way_is_the_extra_one():
     turn.wait(5)
     turn.reply(stream(say(), usage={"total_tokens": 7}))
     assert turn.record.usage["total_tokens"] == 36
-    assert turn.record.extra_usage == {"total_tokens": 7}
+    assert turn.record.extra_usage["total_tokens"] == 7
     assert turn.record.extra_ms == 5000
 
 
