@@ -1,5 +1,8 @@
 """The rules for one response. They do no I/O and read no clock.
 
+They take a stream that `wire/shape` has made well-formed: each item is opened once, under an index of its own, and
+ends at most once. Only a call's `status` may still be missing, and the writer adds it when it releases the call.
+
 Each event of an attempt goes three steps:
 
     inspector   works out which item the event belongs to, and whether anything is wrong with that item

@@ -21,7 +21,7 @@ OTHER_FAMILY = Suspicion(Reason.LEAK, FOREIGN_LEAK)
 _SUSPECT_CALL = Suspicion(Reason.LEAK, SUSPECT_ARGUMENTS)
 _ENDS = events.ENDINGS | {events.DONE_MARKER}
 _ITEM_COST = 256
-# The inspector and the writer each keep the text, and the events that close it will repeat it.
+# The shaper, the inspector and the writer each keep the text, and the events that close it will repeat it.
 _CHARACTER_COST = 6
 
 

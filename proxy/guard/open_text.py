@@ -62,7 +62,7 @@ class OpenText:
         return part if part and not (part.text_has_ended or part.is_closed) else None
 
     def add(self, delta: Event, text: str) -> None:
-        """Takes more deltas in the place of `latest_delta`. This is the last of them, and that is all their text."""
+        """Takes a run of deltas for the same part as the last one. `delta` ends the run, and `text` is all of it."""
         assert self._latest_part
         self.latest_delta = delta
         self._latest_part.text.add(text)

@@ -42,4 +42,4 @@ def _lacks_only_its_ending(output: OutputItems, policy: Policy) -> bool:
     last = meaningful[-1] if meaningful else None
     if not isinstance(last, AssistantMessage) or not last.was_streamed:
         return False
-    return last.body.get("phase") == "final_answer" and last.body.get("status", "completed") == "completed"
+    return last.body.get("phase") == "final_answer" and last.body.get("status") == "completed"

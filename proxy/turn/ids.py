@@ -1,7 +1,8 @@
 """The id mapping.
 
 A response that was retried keeps the id that the client has already seen, while upstream stores it under another.
-So does a resumed message. A later request names the id that was shown, and this gives the real one.
+So does a resumed message, and a response or an item whose id was minted or steadied. A later request names the id
+that was shown, and this gives the real one.
 """
 
 import hashlib
@@ -12,9 +13,10 @@ from cachetools import LRUCache, TTLCache
 
 from proxy.record.recorder import LOOKUP_SECONDS, Recorder
 from proxy.record.rounds import Rounds
+from proxy.wire.shape.kinds import MAPPED_ID_PREFIXES
 
 _MOST_REMEMBERED = 20_000
-_UNMAPPED_MESSAGE_SECONDS = 60
+_UNMAPPED_ITEM_SECONDS = 60
 _LONGEST_ID = 2000
 
 
@@ -29,8 +31,8 @@ class IdMapping:
         self._known = LRUCache[str, str](_MOST_REMEMBERED)
         self._ended_here: OrderedDict[str, None] = OrderedDict()  # each turn adds one, and an LRUCache is slow
         # A response with no mapping may still be open on another proxy, so the ledger is asked about it each time.
-        # A message is named only after its turn has ended, so "no mapping" is remembered for a while.
-        self._unmapped_messages: TTLCache[str, None] = TTLCache(_MOST_REMEMBERED, _UNMAPPED_MESSAGE_SECONDS)
+        # An item is named only after its turn has ended, so "no mapping" is remembered for a while.
+        self._unmapped_items: TTLCache[str, None] = TTLCache(_MOST_REMEMBERED, _UNMAPPED_ITEM_SECONDS)
         self._wanted: set[str] = set()
         self._lookups = Rounds(self._look_up)
 
@@ -64,7 +66,7 @@ class IdMapping:
         unsaved = self._recorder.writer.unsaved_mappings
         if real_id := unsaved.get(self._key_prefix + shown_id) or self._known.get(shown_id):
             return real_id
-        is_real = shown_id in self._ended_here or shown_id in self._unmapped_messages
+        is_real = shown_id in self._ended_here or shown_id in self._unmapped_items
         return shown_id if is_real else None
 
     async def _look_up(self) -> None:
@@ -78,8 +80,8 @@ class IdMapping:
         for shown_id in wanted:
             if real_id := found.get(self._key_prefix + shown_id) or found.get(shown_id):
                 self._known[shown_id] = real_id
-            elif shown_id.startswith("msg_"):
-                self._unmapped_messages[shown_id] = None
+            elif shown_id.startswith(MAPPED_ID_PREFIXES):
+                self._unmapped_items[shown_id] = None
 
 
 def _fits_the_ledger(any_id: str) -> bool:

@@ -124,6 +124,13 @@ class Parts:
             if self._lists[part_list] or item.get(part_list.name):
                 self._close_list(part_list, objects_in(item.get(part_list.name)))
 
+    def forget_text(self) -> None:
+        """The finished item has it all, so these copies only take up memory."""
+        for parts in self._lists.values():
+            for part in parts:
+                part.text = GrowingText()
+                part.final_text = ""
+
     def streamed_fields(self) -> Json:
         """The fields of the item, as far as its events have brought them."""
         fields: Json = {}

@@ -60,6 +60,7 @@ class ShownItem:
         body = self._filled(given, {"status": status})
         if self.source.type in KNOWN_TYPES:
             self.parts.close(body)
+            self.parts.forget_text()
         # Upstream expects the call's output under the `call_id` that it gave last.
         if "call_id" in self._identity and as_text(body.get("call_id")):
             self._identity["call_id"] = body["call_id"]
