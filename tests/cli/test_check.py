@@ -210,7 +210,6 @@ def test_a_well_formed_stream_is_called_that(trial, model):
     assert "streams are well formed" in said_of_streams(trial("tool-chain"))
 
 
-@pytest.mark.xfail(reason="streams are not shaped yet")
 def test_what_the_proxy_fills_in_is_named(trial, model):
     generate = model.generate
     model.generate = lambda body: as_llama_cpp(generate(body))
@@ -222,7 +221,6 @@ def test_nothing_is_claimed_of_streams_that_were_not_seen(trial, model):
     assert "streams is unknown" in said_of_streams(trial("tool-chain"))
 
 
-@pytest.mark.xfail(reason="streams are not shaped yet")
 def test_a_server_that_does_not_stream_can_be_checked(trial, model):
     model.generate = lambda body: whole(say())
     row = trial("answer")

@@ -1,7 +1,7 @@
 """`check` and the repairs, against a server that is not scripted."""
 
-import json
 import subprocess
+import textwrap
 from pathlib import Path
 
 import httpx
@@ -14,16 +14,12 @@ MANUAL = Path(__file__).parents[2] / "docs/check.md"
 
 
 def test_check_finds_what_the_manual_says(llama, tmp_path):
-    command = [*TURNGUARD, "check", "--model", MODEL, "--upstream", llama, "--json"]
+    command = [*TURNGUARD, "check", "--model", MODEL, "--upstream", llama]
     ran = subprocess.run(command, env=clean_environment(), cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
-    found = [
-        f"| {case['title']} | | | skipped: {case['reason']} |"
-        if case["reason"]
-        else f"| {case['title']} | {case['alone']['outcome']} | {case['guarded']['outcome']} | {case['verdict']} |"
-        for case in json.loads(ran.stdout)["cases"]
-    ]
-    assert "\n".join(found) in MANUAL.read_text(), "\n".join(found)
+    _, table, *paragraphs = ran.stdout.split("\n\n")
+    about_streams = next(each for each in paragraphs if "streams are" in each)
+    assert textwrap.indent(f"{table}\n\n{about_streams}", "    ") in MANUAL.read_text(), ran.stdout
 
 
 def test_a_history_like_that_of_codex_is_refused_alone_and_answered_through_the_proxy(llama, start_proxy):
