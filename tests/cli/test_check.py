@@ -135,6 +135,12 @@ def test_an_unusable_upstream_is_explained_after_one_request(check, upstream, re
     assert len(upstream.received) == 1
 
 
+def test_the_limit_of_a_response_can_be_set(check, upstream):
+    upstream.will_send(plain(error_body("Who are you?"), 401))
+    check("--max-output-tokens", "100")
+    assert upstream.received[0].json["max_output_tokens"] == 100
+
+
 def test_a_closed_port_is_named(check):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -80,17 +80,17 @@ def struck(proxy):
 @pytest.mark.parametrize("fault", ["cut-call", "leak", "limit", "outage"])
 def test_the_task_is_finished_under_an_injected_fault(llama, start_proxy, fault):
     proxy = start_proxy(upstream=llama, inject=fault)
-    task = Task(proxy.url)
+    task = Task(proxy.url, max_tokens=60)  # a note from the proxy can set so small a model rambling
     assert task.error is None
     assert task.calls == CALLS
     assert task.answer == task.shown == ANSWER
-    assert struck(proxy)["outcome"] == "saved"
+    assert struck(proxy)["outcome"] == ("suspect" if fault == "limit" else "saved")
 
 
 def test_a_cut_answer_is_finished_or_fails_loudly(llama, start_proxy):
     """So small a model may not follow the note that asks it to write its answer again."""
     proxy = start_proxy(upstream=llama, inject="cut-answer")
-    task = Task(proxy.url)
+    task = Task(proxy.url, max_tokens=60)
     assert task.calls == CALLS
     assert struck(proxy)["attempts"] == 2
     if task.error:

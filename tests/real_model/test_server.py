@@ -14,7 +14,7 @@ MANUAL = Path(__file__).parents[2] / "docs/check.md"
 
 
 def test_check_finds_what_the_manual_says(llama, tmp_path):
-    command = [*TURNGUARD, "check", "--model", MODEL, "--upstream", llama]
+    command = [*TURNGUARD, "check", "--model", MODEL, "--upstream", llama, "--max-output-tokens", "100"]
     ran = subprocess.run(command, env=clean_environment(), cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     _, table, *paragraphs = ran.stdout.split("\n\n")

@@ -24,9 +24,6 @@ Outcome = Literal["ok", "error", "damaged", "skipped"]
 HALF_A_CALL = "half a call"
 NOT_A_STREAM = "not a stream"
 
-# It bounds the cost of a model that rambles, and leaves room for reasoning.
-_MAX_OUTPUT_TOKENS = 2000
-
 
 class Objection(Exception):
     """Ends a case."""
@@ -65,7 +62,7 @@ class Client:
         self._proxy_url = proxy_url
         self._outbound_proxy = None if proxy_url else self._endpoint.proxy
         self._headers = service.headers
-        self._defaults = {"model": service.model, "store": False, "max_output_tokens": _MAX_OUTPUT_TOKENS}
+        self._defaults = {"model": service.model, "store": False, "max_output_tokens": service.token_limit}
 
     def ask(self, request: Json) -> Response:
         framer = sse.Framer()
@@ -178,5 +175,6 @@ def _text_in(items: list[Json]) -> str:
 
 
 def _objection_to(error: ApiError, status: object) -> Objection:
-    has_a_status = isinstance(status, int) and 100 <= status < 600
-    return Objection("error", f"HTTP {status}" if has_a_status else "turn failed", error.code, error.message)
+    if isinstance(status, int) and 100 <= status < 600:
+        return Objection("error", f"HTTP {status}", error.code, error.message)
+    return Objection("error", "turn failed", f"({error.code})" if error.code else "", error.message)

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from proxy.cli import env_files, options
 from proxy.cli.check import report
 from proxy.cli.check.cases import CASES
-from proxy.cli.check.service import Service
+from proxy.cli.check.service import TOKEN_LIMIT, Service
 from proxy.cli.check.trial import Row, Trial
 from proxy.cli.sdks import API_BASE, AZURE_ENDPOINT, BASE_URL
 from proxy.record.story import printable
@@ -26,15 +26,24 @@ _KEY = "OPENAI_API_KEY"
 @click.command(cls=options.Command)
 @click.option("--model", required=True, metavar="NAME", help="The model to try, as upstream names it.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@click.option(
+    "--max-output-tokens",
+    type=click.IntRange(min=16),
+    default=TOKEN_LIMIT,
+    show_default=True,
+    metavar="NUMBER",
+    help="The limit of each response. Lower it for a slow model, and raise it for one that thinks long.",
+)
 @options.setting_flags("upstream", "max_retries", "retry_after_text", "hold", "on_cut_call", "leak_models")
-def check(model: str, as_json: bool) -> None:
+def check(model: str, as_json: bool, max_output_tokens: int) -> None:
     """Try your own service, alone and through the proxy.
 
     It uses the key in OPENAI_API_KEY. The exit status is 1 if the proxy made any case worse, or if upstream cannot be
     used.
     """
     settings = options.load_settings()
-    service = _service(settings, model)
+    upstream, key = _upstream_and_key(settings)
+    service = Service(upstream, model, key, max_output_tokens)
     requests = sum(case.requests for case in CASES)
     _say(f"Sending about {requests} small requests to {service.endpoint.host}. They cost a few thousand tokens in all.")
     trials = _trials(settings, service)
@@ -64,7 +73,7 @@ def demo() -> None:
     _print_paragraphs(report.after_the_demo())
 
 
-def _service(settings: Settings, model: str) -> Service:
+def _upstream_and_key(settings: Settings) -> tuple[str, str]:
     """The key goes where the user's own SDK would send it, and nowhere if that is in doubt."""
     named = options.named_file()
     given = {name: value.strip() for name, value in [*(named or {}).items(), *os.environ.items()] if value.strip()}
@@ -72,10 +81,10 @@ def _service(settings: Settings, model: str) -> Service:
     if not (key.isascii() and key.isprintable()):
         raise click.ClickException(f"{_KEY} holds a character that no key has")
     if "upstream" in settings.model_fields_set:
-        return Service(settings.upstream, model, key)
+        return settings.upstream, key
     if BASE_URL in given:
         try:
-            return Service(options.settings_with(upstream=given[BASE_URL]).upstream, model, key)
+            return options.settings_with(upstream=given[BASE_URL]).upstream, key
         except ValidationError as error:
             raise click.ClickException(f"bad value for {BASE_URL}: {options.cause_of(error)}") from None
     for name in (BASE_URL, API_BASE, AZURE_ENDPOINT):
@@ -83,7 +92,7 @@ def _service(settings: Settings, model: str) -> Service:
             raise click.ClickException(f"{name} is set, so say with --upstream which service to check")
         if named is None and name in env_files.peek(Path(".env")):
             raise env_files.not_named(Path(".env"), name)
-    return Service(settings.upstream, model, key)
+    return settings.upstream, key
 
 
 def _trials(settings: Settings, service: Service) -> list[Trial]:

@@ -48,7 +48,7 @@ def _coloured(word: str, text: str) -> str:
 def stream_defects(rows: list[Row]) -> list[str] | None:
     """What the proxy filled in for the healthy cases. None if none of them ended well."""
     seen = [row.filled_in for row in rows if row.filled_in is not None]
-    return list(dict.fromkeys(defect for defects in seen for defect in defects)) if seen else None
+    return sorted({defect for defects in seen for defect in defects}) if seen else None
 
 
 def after_a_check(rows: list[Row]) -> Iterator[str]:

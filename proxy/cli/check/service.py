@@ -7,6 +7,9 @@ import click
 from proxy.record.story import printable
 from proxy.server.startup import StartError, reach_upstream
 
+TOKEN_LIMIT = 2000
+"""It bounds the cost of a model that rambles, and leaves room for reasoning."""
+
 _LONGEST_TEXT = 300
 # A local server takes any key, such as "x", and hiding that would garble every word.
 _SHORTEST_SECRET = 6
@@ -14,10 +17,11 @@ _SIGNS_OF_AZURE = ("azure", "/openai", "api-version=")
 
 
 class Service:
-    def __init__(self, upstream: str, model: str, key: str = "") -> None:
+    def __init__(self, upstream: str, model: str, key: str = "", token_limit: int = TOKEN_LIMIT) -> None:
         self.upstream = upstream
         self.model = model
         self.key = key
+        self.token_limit = token_limit
         try:
             # The proxy's own way to upstream, so that both sides trust the same CAs and take the same route.
             self.endpoint = reach_upstream(upstream)

@@ -30,7 +30,7 @@ _MAX_WAIT_SECONDS = 3
 # What the proxy did for a case that ended well. The first that applies is shown.
 _HELP: dict[str, Callable[[Record], object]] = {
     "resumed": lambda record: record.resumed,
-    "a shorter call": lambda record: record.shortened_calls,
+    "asked for less": lambda record: record.shortened_calls,
     "retried": lambda record: record.retried or record.resent,
     "waited": lambda record: record.waited,
     "repaired": lambda record: record.needed_help,
