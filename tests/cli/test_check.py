@@ -292,6 +292,12 @@ def test_a_server_that_is_slow_to_store_is_waited_for_and_left_with_nothing(tria
     assert model.stored == {}
 
 
+def test_an_attempt_that_the_client_never_saw_is_deleted(trial, model):
+    model.generate = lambda body: stream(think(), call())
+    trial("chain")
+    assert model.stored == {}
+
+
 def test_a_response_that_is_not_found_yet_is_deleted_later(trial, model):
     model.lags = [1.5]
     trial("chain")
