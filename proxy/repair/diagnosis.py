@@ -65,6 +65,7 @@ _MODEL = (
     r"|\bmodel (?:names?|ids?|identifier)\b|(?:supported|available) models|模型不存在"
 )
 _LACKS_A_FEATURE = r"tool.choice|support (?:tools|tool use|function calling)"
+_SCHEMA = r"json.?schema|schema for|regex|grammar"
 _PASSING = r"overload|rate.?limit|try again (?:later|in)|temporar|timed? ?out|capacity|download"
 _SERVERS_OWN_FAULT = r"internal.?(?:server.?)?error|upstream_error"
 _SAYS_NOTHING = re.compile(r"(?:\W|\b40[04]\b|error|bad request|not found)*", re.IGNORECASE)
@@ -109,12 +110,14 @@ def diagnose(error: ApiError, parsed: ParsedError, history: History | None, may_
     if history is None or _plainly_lasts(error, parsed, history):
         return Diagnosis(Cause.LASTING)
     if error.status in (400, 404) and _says_nothing(error, parsed):
-        return Diagnosis(Cause.BARE, is_worth_a_search=error.status == 400 and parsed.says(r"\w"))
+        return Diagnosis(Cause.BARE, is_worth_a_search=error.status == 400 and not _is_web_page(error))
     if parsed.is_about_input:
         return Diagnosis(Cause.UNEXPLAINED, is_worth_a_search=not _names_something_absent(parsed, history))
-    if error.status not in _BAD_REQUEST:
+    if error.status not in _BAD_REQUEST or parsed.says(_SCHEMA):
         return Diagnosis(Cause.LASTING)
-    is_no_use = parsed.says(f"{_PASSING}|{_SERVERS_OWN_FAULT}") or _names_something_absent(parsed, history)
+    # Inside a stream there is no status to say that the request is at fault.
+    is_servers_own = error.stated_status is None and parsed.says(_SERVERS_OWN_FAULT) and not parsed.is_about_form
+    is_no_use = is_servers_own or parsed.says(_PASSING) or _names_something_absent(parsed, history)
     return Diagnosis(Cause.UNEXPLAINED, is_worth_a_search=not is_no_use)
 
 
@@ -135,11 +138,13 @@ def _plainly_lasts(error: ApiError, parsed: ParsedError, history: History) -> bo
     has_own_recovery = error.is_locked or error.is_socket_expiry or parsed.says("previous.response")
     lacks_means = error.is_out_of_funds or error.is_out_of_memory
     is_gateways_page = error.status > 500 and not error.message
-    if has_own_recovery or lacks_means or is_gateways_page or error.status in _NEVER_THE_HISTORY:
+    if has_own_recovery or lacks_means:
         return True
-    if parsed.is_overflow or parsed.is_policy or parsed.param == "model":
+    if is_gateways_page or error.status in _NEVER_THE_HISTORY:
         return True
-    if parsed.says(f"{_ACCOUNT}|{_MODEL}|{_LACKS_A_FEATURE}"):
+    if parsed.is_overflow or parsed.is_policy:
+        return True
+    if parsed.param == "model" or parsed.says(f"{_ACCOUNT}|{_MODEL}|{_LACKS_A_FEATURE}"):
         return True
     if parsed.is_about_images:  # a limit on images, unlike one on tokens, can be met without losing what was said
         return parsed.says(r"\btokens?\b") or images.blames_newest_message(parsed, history)
@@ -147,8 +152,11 @@ def _plainly_lasts(error: ApiError, parsed: ParsedError, history: History) -> bo
 
 
 def _says_nothing(error: ApiError, parsed: ParsedError) -> bool:
-    is_web_page = not error.message and error.text.lstrip().startswith("<")
-    return is_web_page or _SAYS_NOTHING.fullmatch(parsed.start) is not None
+    return _is_web_page(error) or _SAYS_NOTHING.fullmatch(parsed.start) is not None
+
+
+def _is_web_page(error: ApiError) -> bool:
+    return not error.message and error.text.lstrip().startswith("<")
 
 
 def _names_something_absent(error: ParsedError, history: History) -> bool:

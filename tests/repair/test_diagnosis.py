@@ -3,9 +3,10 @@
 import pytest
 
 from proxy.repair import draft
-from proxy.repair.diagnosis import Cause
+from proxy.repair.diagnosis import Cause, Diagnosis
+from proxy.wire.errors import ApiError
 from tests.repair.healing import Healing, api_error, good_turn, image
-from tests.support.script import HALF_ARGUMENTS, ask, call, error_body, result, say
+from tests.support.script import HALF_ARGUMENTS, ask, call, error_body, error_event, result, say
 
 ECHO = "{'loc': ('body', 'input', 'str'), 'msg': 'Input should be a string', 'input': [{'text': 'API key policy'}]}"
 
@@ -35,6 +36,8 @@ def cause_of(answer):
     "answer",
     [
         "Bad Request",
+        (400, {}),
+        coded("upstream_error"),
         "Invalid type for 'messages.[0].content': expected one of a string or array of objects",
         "'messages.0' : for 'role:system' the following must be satisfied",
         "messages.1.content.0: Invalid `signature` in `thinking` block",
@@ -116,7 +119,8 @@ def test_an_error_that_may_be_about_the_history_is_worth_a_search(answer):
         coded("conversation_locked"),
         coded("websocket_connection_limit_reached"),
         (404, "Item with id 'msg_1' not found."),
-        (400, {}),
+        (404, {}),
+        "Invalid JSON schema: regex lookaround is not supported.",
     ],
 )
 def test_any_other_error_is_not(answer):
@@ -182,12 +186,16 @@ def test_the_cause(answer, cause):
         "Unknown parameter: 'truncation'.",
         "Unsupported parameter: 'reasoning.summary'",
         coded("unknown_parameter", param="service_tier"),
-        coded("internal_error", "Internal error."),
     ],
 )
 def test_a_fault_of_the_service_gets_resends_and_no_search(answer):
     assert cause_of(answer) is Cause.UNEXPLAINED
     assert not starts(answer)
+
+
+def test_an_internal_error_inside_a_stream_gets_resends_and_no_search():
+    diagnosis = pending_of().diagnose(ApiError.from_event(error_event("internal_error", "Internal error.")))
+    assert diagnosis == Diagnosis(Cause.UNEXPLAINED, is_worth_a_search=False)
 
 
 def test_an_item_that_is_not_found_is_named():
