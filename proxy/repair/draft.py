@@ -50,6 +50,7 @@ class Draft:
 
     def go_back_to(self, version: Version) -> None:
         """`save` or `read_anew` has to follow."""
+        self._free_sent_body()
         self.body = version.body
         self.repairs = version.repairs.copy()
         self.answered_tools = list(version.answered_tools)
@@ -57,7 +58,11 @@ class Draft:
     def read_anew(self) -> None:
         if self.is_rehearsal or not self.changed:
             return
-        self.request.body = b""
+        self._free_sent_body()
         self.request = Request(self.body)
         self.request.outline = []
         self.shown_syntax = wording.QUOTE_OPENINGS if wording.has_quote(self.body) else ()
+
+    def _free_sent_body(self) -> None:
+        if self.changed and not self.is_rehearsal:
+            self.request.body = b""

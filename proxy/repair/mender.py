@@ -48,6 +48,8 @@ class Mender:
         self._cache = cache
         self._may_drop = may_drop
         self._firings: Counter[Rule] = Counter()
+        self._times_heard: Counter[bytes] = Counter()
+        """By the digest of each error."""
         self._errors_healed: set[object] = set()
         self._first_named: dict[Rule, Json] = {}
         self._checkpoint: _Checkpoint | None = None
@@ -70,6 +72,7 @@ class Mender:
         return diagnosis
 
     def heal(self, error: ParsedError) -> bool:
+        self._times_heard[error.digest] += 1
         if error.is_overflow or is_about_model_output(error):
             return False
         if not self._search:
@@ -106,7 +109,8 @@ class Mender:
         notes = self.session.notes
         if self._checkpoint and self._new_plan:
             heals = tuple(notes[len(self._checkpoint.notes) :])
-            self.plans.store(self._checkpoint.history, self._new_plan._replace(heals=heals))
+            if self._times_heard[self._checkpoint.error] > 1:  # an error that came only once was no refusal
+                self.plans.store(self._checkpoint.history, self._new_plan._replace(heals=heals))
             notes = self._checkpoint.notes
         self.session.cache(notes)
         self.session.notes = []

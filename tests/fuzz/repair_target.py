@@ -154,7 +154,7 @@ def check_simplifying(dice, body):
     said = {text for text in said_in(json.loads(pending.body)) if text.strip()}
     errors = [ApiError.from_http(400, dice.pick(VAGUE_ERRORS)) for _ in range(dice.below(11))]
     for error in errors:
-        if not pending.simplify(error):
+        if pending.heal(error) or pending.heal(error) or not pending.simplify(error):
             return
         left = json.dumps(json.loads(pending.body), ensure_ascii=False).replace("|", "¦").replace("\ud83d", "\ufffd")
         assert [text for text in said if json.dumps(text, ensure_ascii=False)[1:-1] not in left] == []

@@ -105,6 +105,12 @@ def test_a_plan_is_forgotten_when_the_unchanged_turn_is_accepted():
     assert not session.turn(by_chance(NOT_ISSUED, 1), ask()).pending.changed
 
 
+def test_errors_that_never_repeat_leave_no_plan_to_confirm():
+    session, errors = Session(), iter(["Invalid item", "Invalid role", NOT_ISSUED])
+    assert session.turn(lambda body: next(errors, None)).pending.simplified
+    assert not session.turn(by_chance(NOT_ISSUED, 1), ask()).pending.changed
+
+
 def test_another_error_confirms_nothing():
     session = Session()
     session.turn(no_developer)

@@ -56,6 +56,12 @@ def simplified(pending):
     pending.accepted()
 
 
+def searched(pending):
+    error = ApiError.from_http(400, b"Invalid input")
+    while pending.simplify(error):
+        pass
+
+
 REPAIRS = {
     "tiny items": (lambda: [*pairs(SIZE // 200, "a" * 25), ORPHAN], None),
     "tiny items that all change": (lambda: tiny_messages(status=1), refused("Unknown parameter: 'input[0].status'")),
@@ -68,6 +74,7 @@ REPAIRS = {
     "a long string as input": (lambda: BOOK, simplified),
     "tiny items that are respelled": (lambda: tiny_messages(type="message", id=None), simplified),
     "one long output that is respelled": (lambda: pairs(1, [words(BOOK)]), simplified),
+    "a whole search": (lambda: [ask(), *pairs(SIZE // len(PAGE), [words(PAGE)])], searched),
     "a long image": (lambda: [ask([image(PNG_BYTES * 99_999), image(b"?")]), ask()], refused(NOT_AN_IMAGE)),
 }
 
