@@ -11,7 +11,9 @@ class EchoFinder:
     """It compares words alone, so neither letter case nor punctuation hides an echo."""
 
     def __init__(self, note: str) -> None:
-        self._note = _spaced(_WORD.findall(note)) + " "
+        words = _WORD.findall(note)
+        self._note = _spaced(words) + " "
+        self._tag = _spaced(words[:1])
 
     def has_echo(self, text: str) -> bool:
         words = _WORD.findall(text)
@@ -19,9 +21,11 @@ class EchoFinder:
         return any(self._has_words(words[start : start + _WORDS_IN_AN_ECHO]) for start in starts)
 
     def is_all_echo(self, text: str) -> bool:
-        """For a text that has ended, and is too short for `has_echo`."""
+        """For a text that has ended, and is too short for `has_echo`. It may stop in the middle of a word."""
         words = _WORD.findall(text)
-        return len(words) > 1 and self._has_words(words)
+        if len(words) > 1:
+            return _spaced(words) in self._note
+        return _spaced(words) == self._tag  # any other single word could be the model's own
 
     def clear_length(self, text: str) -> int:
         """How much of a growing text is sure to be no part of an echo. Its last word may be unfinished."""

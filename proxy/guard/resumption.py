@@ -126,17 +126,17 @@ class Resumption:
             return DIFFERENT
         if self._part is None and added.strip():
             return DIFFERENT
-        if self.is_proved or has_call or self._proves(whole, added):
+        if self.is_proved or self._proves(whole, added, has_call=has_call):
             self._write(added)
             self._close(rewrite)
         return None
 
-    def _proves(self, whole: str, added: str) -> bool:
+    def _proves(self, whole: str, added: str, *, has_call: bool) -> bool:
         if self._is_json:
             return is_json(whole)
         if self._part is None:
             return True
-        return _says_something(added) and not _ECHOES.is_all_echo(added)
+        return (has_call or _says_something(added)) and not _ECHOES.is_all_echo(added)
 
     def _write(self, text: str) -> None:
         self.is_proved = True

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import Call, Hosted, Item
 from proxy.guard.judge import is_declared
-from proxy.guard.verdict import Ended, Verdict, unfinished_calls_of
+from proxy.guard.verdict import Ended, Flawed, Verdict, unfinished_calls_of
 from proxy.guard.writer import ResponseWriter
 from proxy.turn.attempt import Attempt
 from proxy.turn.proofs import Evidence, Proof
@@ -68,7 +68,7 @@ class Fallbacks:
     def _can_return_to(self, fallback: _Fallback) -> bool:
         """Once the client has a retry's call or answer, it must not get those of an earlier attempt as well."""
         released_since = self._writer.items.keys() - fallback.released
-        return fallback.evidence.fails or not any(map(_is_call_or_answer, released_since))
+        return not any(map(_is_call_or_answer, released_since))
 
 
 def _evidence_of(result: Result) -> Evidence:
@@ -86,6 +86,7 @@ def _evidence_of(result: Result) -> Evidence:
         has_output=attempt.passes_untouched or bool(calls) or any(map(_is_output, output.items)),
         has_whole_call=bool(calls),
         has_only_declared_calls=all(is_declared(call, attempt.policy) for call in calls or ()),
+        is_intact=isinstance(verdict, Ended) and not (isinstance(verdict, Flawed) or verdict.unfinished_calls),
         owes_an_answer=attempt.is_resuming,
     )
 

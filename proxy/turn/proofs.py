@@ -15,6 +15,8 @@ class Evidence(Struct, frozen=True):
     """Whether there is a call, some text, or something else to show for the turn, such as an image."""
     has_whole_call: bool
     has_only_declared_calls: bool
+    is_intact: bool
+    """Whether upstream ended the response itself, and none of it has to be left out."""
     owes_an_answer: bool
     """Whether the attempt was to finish the client's answer, and has not."""
 
@@ -36,6 +38,9 @@ NOT_FAILED = Proof(lambda evidence: not evidence.fails)
 
 WHOLE_CALL = Proof(lambda evidence: evidence.has_whole_call, holds_output=True)
 """After the model was told of a cut call. It may as well claim that the work is done, and call nothing."""
+
+INTACT = Proof(lambda evidence: evidence.is_intact)
+"""After a response that had lost nothing. A salvage or a dropped call would leave the client worse off."""
 
 DECLARED_CALLS = Proof(lambda evidence: evidence.has_whole_call and evidence.has_only_declared_calls, holds_output=True)
 """After a call of an unknown tool, which the client may know how to answer."""

@@ -36,7 +36,7 @@ class Retry(Struct, frozen=True):
     note: Json | None = None
     """Goes at the end of `input` for the rest of the turn, in place of any earlier note."""
     cut_calls: tuple[str, ...] = ()
-    """The tools whose calls the note asks the model to shorten."""
+    """The tools whose calls this note, or an earlier one, asks the model to shorten."""
     answer: AssistantMessage | None = None
     """The message that is to be resumed."""
     shown: tuple[Json, ...] = ()

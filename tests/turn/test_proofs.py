@@ -97,6 +97,11 @@ def test_a_shortened_call_is_suspect(names, shortened):
     assert record.outcome == "suspect"
 
 
+def test_a_call_that_an_earlier_note_named_is_shortened_too():
+    played = Played(a_cut_call(), out_of_tokens(cut_call()), stream(call(name="deploy"), call()))
+    assert played.record.suspect_calls == ["deploy", "save_note"]
+
+
 def test_the_output_of_a_shortened_call_alone_reminds_the_model():
     services, other, shortened = FakeServices(), call(), call(name="deploy")
     Played(a_cut_call(), stream(other, shortened), services=services)
@@ -166,6 +171,21 @@ def test_the_first_response_is_delivered_unless_the_second_calls_only_declared_t
 
 
 @pytest.mark.parametrize(
+    "later",
+    [
+        unfinished(call(), call()),
+        stream(call(), call("{")),
+        stream(call(), say(LEAK)),
+        out_of_tokens(call(), cut_call()),
+    ],
+    ids=["broken-off", "malformed", "leaked", "cut"],
+)
+def test_a_resend_that_loses_a_call_does_not_replace_a_response_that_lost_none(later):
+    first = stream(think(), call(name="post"))
+    assert Played(first, later).raw == sse(first)
+
+
+@pytest.mark.parametrize(
     "fields",
     [
         {"previous_response_id": "resp_1"},
@@ -208,6 +228,8 @@ def test_the_proxys_syntax_passes_if_the_model_was_not_shown_it():
         " …\n",
         "\n\nYour last reply was cut off.",
         " write it again",
+        " [turnguard]",
+        " Your last rep",
         "\nWRITE IT AGAIN FROM ITS FIRST CHARACTER",
     ],
 )
@@ -233,10 +255,15 @@ def test_words_that_the_note_has_too_are_no_echo(added):
 
 
 @pytest.mark.parametrize(("rest", "status"), [('"}', "completed"), (" and more", "failed")])
-def test_resumed_json_has_to_parse(rest, status):
+@pytest.mark.parametrize("calls", [[], [call()]], ids=["alone", "before-a-call"])
+def test_resumed_json_has_to_parse(rest, status, calls):
     text = json.dumps({"note": TEXT * 2})
     first = stream(answer(text), piece=60)[:5]
-    assert Played(first, stream(answer(text[:60] + rest)), fields=JSON_ANSWER).response["status"] == status
+    assert Played(first, stream(answer(text[:60] + rest), *calls), fields=JSON_ANSWER).response["status"] == status
+
+
+def test_a_call_does_not_excuse_an_echo():
+    assert Played(cut_after_the_start(), stream(answer(f"{START} Write it again."), call())).text == START
 
 
 def test_a_message_of_which_the_client_has_no_text_is_finished_from_the_plain_request():

@@ -46,8 +46,7 @@ def simplify(situation: Situation) -> Retry | None:
     # If upstream has taken this history before, the fault is not in it.
     if situation.refusal is None or situation.was_accepted:
         return None
-    is_searching = situation.count(_SIMPLIFIED) > 0
-    if situation.cause is Cause.UNEXPLAINED or situation.cause is Cause.BARE or is_searching:
+    if situation.cause in (Cause.UNEXPLAINED, Cause.BARE):
         return Retry(Kind.HEAL, _SIMPLIFIED, repair="simplify", proofs=(ACCEPTED, NOT_QUIET))
     return None
 

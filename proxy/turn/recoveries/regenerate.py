@@ -14,7 +14,7 @@ from proxy.guard.verdict import (
     has_cut_a_call,
 )
 from proxy.repair.diagnosis import Cause
-from proxy.turn.proofs import DECLARED_CALLS, NOT_FAILED, NOT_QUIET, Proof
+from proxy.turn.proofs import DECLARED_CALLS, INTACT, NOT_FAILED, NOT_QUIET, Proof
 from proxy.turn.retry import Kind, Retry
 from proxy.turn.situation import Situation
 from proxy.wire.reasons import NotRetried, Reason
@@ -30,7 +30,7 @@ def resend_after_unknown_tool(situation: Situation) -> Retry | NotRetried | None
         return None
     if situation.count(Reason.UNKNOWN_TOOL):
         return NotRetried.LASTING
-    return Retry(Kind.RETRY, Reason.UNKNOWN_TOOL, uses_budget=True, proofs=(NOT_FAILED, DECLARED_CALLS))
+    return Retry(Kind.RETRY, Reason.UNKNOWN_TOOL, uses_budget=True, proofs=(NOT_FAILED, INTACT, DECLARED_CALLS))
 
 
 def regenerate(situation: Situation) -> Retry | NotRetried | None:

@@ -34,7 +34,7 @@ def tell_of_cut(situation: Situation) -> Retry | NotRetried | None:
         uses_budget=settings.max_retries == 0,  # it is free, unless the user wants no second generation at all
         proofs=(WHOLE_CALL,),
         note=as_note(f"{what_happened} {_ADVICE[times_told]}"),
-        cut_calls=tuple(cut_calls),
+        cut_calls=tuple(dict.fromkeys([*_told_of(situation), *cut_calls])),
     )
 
 
@@ -42,5 +42,9 @@ def _cut_calls(situation: Situation) -> list[str]:
     """If the limit stopped the model before it could make a cut call again, that call is still the one to make."""
     if situation.tried.has_calls:
         return [tool_name(call.body) for call in unfinished_calls_of(situation.verdict)]
+    return _told_of(situation)
+
+
+def _told_of(situation: Situation) -> list[str]:
     told_of = [retry.cut_calls for retry in situation.retries if retry.cut_calls]
     return list(told_of[-1]) if told_of else []
