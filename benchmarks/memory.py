@@ -21,7 +21,10 @@ MIB = 1024 * 1024
 DEFAULTS: dict[str, int] = {}
 MANIFEST = {"max_buffered_bytes": 128 * MIB, "max_body_bytes": 24 * MIB, "max_held_bytes": 16 * MIB}
 SMALL_BUDGET = {"max_buffered_bytes": 32 * MIB, "max_body_bytes": MIB}
-LONG, SHORT, EMOJI = "word " * 2000, "word " * 14, "word 🙂 " * 1000
+MIDDLE_BUDGET = {"max_buffered_bytes": 128 * MIB, "max_body_bytes": MIB}
+LONG = "word " * 2000
+SHORT = "word " * 14
+EMOJI = "word 🙂 " * 1000
 THREE_SECONDS = Orders(10, 0.3)
 
 Run = Callable[[Load], Awaitable[None]]
@@ -80,13 +83,14 @@ class Crowd:
     contenders: tuple[str, ...] = (TURNGUARD,)
 
 
-BOTH_BUDGETS, BOTH_PROTOCOLS = (DEFAULTS, SMALL_BUDGET), (TURNGUARD, STOCK_SOCKETS)
+THREE_BUDGETS = (DEFAULTS, MIDDLE_BUDGET, SMALL_BUDGET)
+BOTH_PROTOCOLS = (TURNGUARD, STOCK_SOCKETS)
 CROWDS = {
     "outage": Crowd(
         "1,000 turns that meet a 10 s outage", lambda load: load.at_once(body(20, 0.4, outage=10), 1000, 1), (DEFAULTS,)
     ),
-    "calls": Crowd("30 held calls of 80 KB, in 4-character deltas", held_calls, BOTH_BUDGETS),
-    "answers": Crowd("40 answers of 2 MB", long_answers, BOTH_BUDGETS),
+    "calls": Crowd("30 held calls of 80 KB, in 4-character deltas", held_calls, THREE_BUDGETS),
+    "answers": Crowd("40 answers of 2 MB", long_answers, THREE_BUDGETS),
     "large": Crowd("48 turns of 9 MiB", large_turns(48, 9, LONG)),
     "repaired": Crowd("48 repairs of 9 MiB", large_turns(48, 9, LONG, orphan=True)),
     "emoji": Crowd("12 repairs of 23 MiB, with emoji", large_turns(12, 23, EMOJI, orphan=True)),

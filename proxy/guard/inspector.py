@@ -22,7 +22,7 @@ _SUSPECT_CALL = Suspicion(Reason.LEAK, SUSPECT_ARGUMENTS)
 _ENDS = events.ENDINGS | {events.DONE_MARKER}
 _ITEM_COST = 256
 # The shaper, the inspector and the writer each keep the text, and the events that close it will repeat it.
-_CHARACTER_COST = 6
+_CHARACTER_COST = 8
 
 
 class Inspector:

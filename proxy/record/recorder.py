@@ -13,8 +13,7 @@ from proxy.record.database import not_answering
 from proxy.record.feed import Feed
 from proxy.record.ledger import Ledger
 from proxy.record.metrics import Metrics
-from proxy.record.open_turns import Activity as Activity
-from proxy.record.open_turns import OpenTurns
+from proxy.record.open_turns import Activity, OpenTurns
 from proxy.record.record import Record
 from proxy.record.story import UNGUARDED, printable
 from proxy.record.tracing import spans_if_asked_for

@@ -1,5 +1,6 @@
 """The request that a turn sends, through every repair that it gets. This is all that the turn sees of this folder."""
 
+import weakref
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from proxy.repair import links, reminder, text
@@ -158,5 +159,6 @@ class PendingRequest(Draft):
 
     def _get_mender(self) -> Mender:
         if self._mender is None:
-            self._mender = Mender(self, self._cache, self._scope, self._may_drop)
+            # A cycle would keep the body until the next full collection.
+            self._mender = Mender(weakref.proxy(self), self._cache, self._scope, self._may_drop)
         return self._mender

@@ -14,8 +14,8 @@ from proxy.guard.resumption import DIFFERENT
 from proxy.guard.verdict import BrokeOff, Unreached, Unusable, UpstreamFailure, Verdict, error_of
 from proxy.guard.writer import ResponseWriter
 from proxy.record.attribution import attribute
+from proxy.record.open_turns import Activity
 from proxy.record.record import MOST_NAMES, Record, bounded
-from proxy.record.recorder import Activity
 from proxy.repair.pending import PendingRequest
 from proxy.turn.attempt import Attempt
 from proxy.turn.peers import Client, LastPart

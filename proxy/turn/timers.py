@@ -31,6 +31,8 @@ class Timers:
 
     async def __aexit__(self, *exception: Any) -> None:
         self._keeper.cancel()
+        # A cancelled task keeps its frame. That cycle would keep the whole attempt until the next full collection.
+        del self._keeper
         await self._stall.__aexit__(*exception)
 
     def _start(self) -> None:

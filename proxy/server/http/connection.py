@@ -72,6 +72,7 @@ class Connection:
     def close(self) -> None:
         if self._watcher:
             self._watcher.cancel()
+            self._watcher = None  # its traceback refers to this object, and only the collector frees a cycle
 
     async def _watch(self) -> None:
         await self._receive()  # after the body, the only message is the disconnect

@@ -121,7 +121,9 @@ class Shaper:
         return other
 
     def _take(self, event: Event) -> None:
-        self._flowing_place = None
+        if self._flowing_place is not None:
+            self._flowing_place = None
+            self._flowing_text = GrowingText()
         if right_name := _RIGHT_NAMES.get(event.type):
             self._outbox.note(Defect.EVENT_NAMES)
             event = events.rewrite(event, type=right_name)
