@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from proxy.repair import text, wording
-from proxy.repair.history import History
+from proxy.repair.history import TEXT_INPUT, History
 from proxy.repair.match import Defect
 from proxy.wire.codec import Json, encode, objects_in, read_object
 from proxy.wire.items import CALL_TYPES, is_output, type_of
@@ -215,4 +215,5 @@ def _has_a_long_name(root: Json) -> bool:
 
 
 def input_as_list(history: History, _: Defect) -> int:
+    history.touched.append(TEXT_INPUT)
     return int(history.make_list())

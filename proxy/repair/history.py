@@ -25,6 +25,8 @@ Path = tuple[str, ...]
 
 NOT_AN_ITEM = -1
 """The position of a tool or a parameter."""
+TEXT_INPUT: Fingerprint = (0, b"text input")
+"""Stands for every `input` that is a string, since a server that refuses one refuses all."""
 
 _LONG_BYTES = 256 * 1024
 _DEEPEST_TEXT = 4
@@ -222,6 +224,8 @@ class History:
         for path, value in parameters.items():
             if is_wanted(len(value)):
                 yield NOT_AN_ITEM, self._parameter_fingerprint(path, value)
+        if self.has("input") and is_wanted(TEXT_INPUT[0]):
+            yield NOT_AN_ITEM, TEXT_INPUT
         for tool in self._tools():
             if is_wanted(len(tool)):
                 yield NOT_AN_ITEM, _fingerprint(tool)

@@ -154,6 +154,11 @@ def test_a_parameter_is_remembered_for_its_reasoning_effort():
     assert ["top_p" in json.loads(body) for body in sent] == [False, True]
 
 
+def test_a_server_that_takes_no_string_as_input_gets_none_again():
+    cache, _ = learn([], "Input must be a list", input="Hello.")
+    assert Healing(cache=cache, input="Goodbye.").items == [ask("Goodbye.")]
+
+
 def test_the_least_recently_used_is_forgotten():
     cache, thoughts = RepairCache(capacity=2), [think() for _ in range(3)]
     for thought in (thoughts[0], thoughts[1], thoughts[0], thoughts[2]):
