@@ -23,6 +23,7 @@ from tests.support.script import (
 HISTORY = [{"type": "message", "role": "developer", "content": "Never deploy."}, ask(), *real_turn()[:2], ask()]
 VAGUE = (400, error_body("Invalid input: something is not right."))
 BARE = (404, b"")
+BARE_400 = (400, {"detail": "Bad Request"})
 BAD_OUTPUT = (400, error_body("Failed to call a function. Please adjust your prompt.", "tool_use_failed"))
 MAIL = {"type": "mcp", "server_label": "mail"}
 CODE = {"type": "code_interpreter", "container": "cntr_1"}
@@ -89,6 +90,14 @@ def test_a_bare_404_is_resent_only_on_a_route_that_has_answered(has_answered, re
     if has_answered:
         Played(stream(call()), services=services)
     assert len(Played(BARE, services=services).sent) == requests
+
+
+def test_a_bare_400_from_a_route_that_has_never_answered_starts_no_search():
+    assert len(played(BARE_400).sent) == 1
+
+
+def test_a_bare_400_does_not_end_a_search_that_has_begun():
+    assert played(VAGUE, VAGUE, VAGUE, BARE_400, stream(call())).status == 200
 
 
 def test_nothing_is_resent_that_upstream_says_not_to():

@@ -46,21 +46,27 @@ def simplify(situation: Situation) -> Retry | None:
     # If upstream has taken this history before, the fault is not in it.
     if situation.refusal is None or situation.was_accepted:
         return None
-    if situation.cause in (Cause.UNEXPLAINED, Cause.BARE):
+    if _may_be_about_the_request(situation):
         return Retry(Kind.HEAL, _SIMPLIFIED, repair="simplify", proofs=(ACCEPTED, NOT_QUIET))
     return None
 
 
 def _may_be_chance(situation: Situation) -> bool:
-    match situation.cause:
-        case Cause.MODEL_OUTPUT:
-            return True
-        case _ if situation.count(_SIMPLIFIED) and not situation.was_accepted:
-            return False  # the error has repeated already, and a search is under way
-        case Cause.BARE:
-            return situation.route_has_answered
-        case cause:
-            return cause is Cause.UNEXPLAINED
+    if situation.cause is Cause.MODEL_OUTPUT:
+        return True
+    # A search begins only once the error has repeated.
+    return _may_be_about_the_request(situation) and not _is_searching(situation)
+
+
+def _may_be_about_the_request(situation: Situation) -> bool:
+    """If a route has never answered, a first error that says nothing more likely means a wrong address."""
+    if situation.cause is Cause.BARE:
+        return situation.route_has_answered or _is_searching(situation)
+    return situation.cause is Cause.UNEXPLAINED
+
+
+def _is_searching(situation: Situation) -> bool:
+    return situation.count(_SIMPLIFIED) > 0 and not situation.was_accepted
 
 
 def _delay_before_resend(situation: Situation) -> float | None:
