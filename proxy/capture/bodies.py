@@ -10,8 +10,9 @@ from proxy.wire import events, sse
 from proxy.wire.codec import Bytes, Json, as_text, encode, read_object
 
 _SECRET_FIELD = re.compile(
-    r"authorization|headers|password|credentials?|\w*(?:secrets?|api_?key|_token)", re.IGNORECASE
+    r"authorization|password|\w*(?:headers|credentials?|secrets?|(?:api|access)_?key|_token)", re.IGNORECASE
 )
+_MARKS_OF_A_HOLDER = ("type", "server_url", "server_label", "model")
 # Within such a field, these say only what a secret is for.
 _DESCRIBING_FIELDS = ("type", "name", "domain")
 # A tool's header that is shorter, such as `X-Env: prod`, is blanked in the tool but not wherever that word stands.
@@ -66,9 +67,12 @@ class Body:
 
 
 def _secret_fields(fields: Json) -> list[str]:
-    """Those of a hosted tool, wherever it stands. The `properties` of a schema have no type, so they are spared."""
-    may_be_a_tool = any(isinstance(fields.get(name), str) for name in ("type", "server_url", "server_label"))
-    return list(filter(_SECRET_FIELD.fullmatch, fields)) if may_be_a_tool else []
+    """Those of a hosted tool, wherever it stands, and of the request, where some gateways take a provider's key.
+
+    The `properties` of a schema have none of these marks as text, so they are spared.
+    """
+    may_hold_secrets = any(isinstance(fields.get(name), str) for name in _MARKS_OF_A_HOLDER)
+    return list(filter(_SECRET_FIELD.fullmatch, fields)) if may_hold_secrets else []
 
 
 def _collect(value: object, secrets: Secrets) -> None:
@@ -79,10 +83,10 @@ def _collect(value: object, secrets: Secrets) -> None:
         return
     for name in _secret_fields(value):
         for inner_name, text in _texts_in(name, value[name]):
-            may_be_plain = name == "headers" and not names_a_secret(inner_name) and len(text) < _SHORTEST_KEY
-            secrets.add(text, is_sure=not may_be_plain)
+            may_be_plain = not names_a_secret(inner_name) and len(text) < _SHORTEST_KEY
+            secrets.add(text, is_sure=not (may_be_plain and name.endswith("headers")))
     for name, each in value.items():
-        if name.endswith("_url") and as_text(each).startswith("http"):
+        if name.endswith("_url") and as_text(each)[:4].lower() == "http":
             address, _, query = each.partition("?")
             secrets.add_query(query)
             if name == "server_url":

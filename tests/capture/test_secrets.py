@@ -44,6 +44,8 @@ def sent_in(path):
         ({"request": request(tools=[SHELL])}, "hiddenpass"),
         ({"request": request({"type": "additional_tools", "tools": [MCP]})}, "hidden-token"),
         ({"sent": [request(tools=[MCP])]}, "hidden-token"),
+        ({"request": request(api_key="hidden-4", aws_secret_access_key="hidden-5")}, "hidden-4 hidden-5"),
+        ({"request": request(extra_headers={"Authorization": "Bearer hidden-6"})}, "hidden-6"),
     ],
 )
 def test_a_secret_is_blanked_where_it_came_from_and_where_it_is_echoed(capturing, source, echo):
