@@ -34,6 +34,11 @@ TERMINAL = frozenset({COMPLETED, INCOMPLETE, FAILED, "response.done"})
 ERRORS = frozenset({ERROR, "response.error"})
 ENDINGS = TERMINAL | ERRORS
 FAILURES = ERRORS | {FAILED}
+# What other servers send in place of `keepalive`.
+PINGS = frozenset(
+    prefix + name for prefix in ("", "response.") for name in ("ping", "heartbeat", "keep_alive", "keep-alive")
+) | {"response.keepalive"}
+HEARTBEATS = PINGS | {KEEPALIVE}
 
 
 class Response(msgspec.Struct, gc=False):

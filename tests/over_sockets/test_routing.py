@@ -240,3 +240,34 @@ def test_text_with_no_opening_shows_that_a_failure_was_not_its_turns(client, ups
     upstream.will_send([error_frame("No.", "invalid_prompt")], [left_over, *deltas, longer_than_the_doubt, *good[-4:]])
     client.turn()
     assert client.turn().events[-1] == good[-1]
+
+
+@pytest.mark.parametrize("kind", ["ping", "heartbeat", "response.keep_alive"])
+def test_a_gateways_pings_are_left_out_of_a_turn(client, upstream, kind):
+    good, ping = stream(*real_turn()), {"type": kind}
+    upstream.will_send([ping, *good[:5], ping, *good[5:]])
+    assert client.turn().events == good
+
+
+@pytest.mark.parametrize("kind", ["ping", "keepalive"])
+def test_a_ping_between_the_two_frames_of_a_failure_does_not_part_them(client, upstream, kind):
+    dead, good = stream()[:2], stream(say())
+    late = [{"type": kind}, error_frame("No.", "invalid_prompt")]
+    upstream.will_send([*dead, failed_event(dead, "invalid_prompt")], [*late, *good])
+    client.turn()
+    assert client.turn().events[-1] == good[-1]
+
+
+@pytest.mark.slow
+def test_a_ping_does_not_make_a_turn_lose_its_failure(client, upstream):
+    lone = failed_event(stream(), "invalid_prompt")
+    upstream.will_send([error_frame("No.", "invalid_prompt")], [lone, {"type": "ping"}])
+    client.turn()
+    assert client.turn().events == [lone]
+
+
+def test_an_observed_turn_keeps_its_pings(proxy, upstream):
+    good = stream(say())
+    upstream.will_send(sent := [*good[:3], {"type": "ping"}, *good[3:]])
+    with SocketClient(proxy, headers={"x-turnguard-mode": "observe"}) as client:
+        assert client.turn().events == sent

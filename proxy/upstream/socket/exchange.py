@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from proxy.upstream.headers import Headers
 from proxy.upstream.interface import Form
-from proxy.wire.events import Event
+from proxy.wire.events import HEARTBEATS, Event
 
 
 class Exchange:
@@ -25,7 +25,7 @@ class Exchange:
         self.buffer_ids = buffer_ids
         self.response_id = ""
         self.is_answered = False
-        """Whether any frame has come for it."""
+        """Whether any frame has come for it, other than a heartbeat."""
         self.heard_at = time.monotonic()
         self.has_ended = False
         """Whether upstream will send no more for it."""
@@ -45,7 +45,8 @@ class Exchange:
         self._error: Exception | None = None
 
     def put(self, event: Event) -> None:
-        self.is_answered = True
+        if not self.is_answered:
+            self.is_answered = event.type not in HEARTBEATS
         self.heard_at = time.monotonic()
         if event.response and not self.response_id:
             self.response_id = event.named_response

@@ -66,7 +66,7 @@ class Leftovers:
             return IsLeftOver.NO
         if self._ends_a_failed_response(event):
             return IsLeftOver.YES
-        if lane not in self._failures or event.type == events.KEEPALIVE:
+        if lane not in self._failures or event.type in events.HEARTBEATS:
             return IsLeftOver.NO
         if event.is_of_an_item:
             return IsLeftOver.NO if answered else IsLeftOver.YES

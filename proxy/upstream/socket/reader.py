@@ -165,7 +165,8 @@ class UpstreamSocket(ABC):
                 await exchange.is_caught_up.wait()
 
     def _deliver(self, exchange: Exchange, event: Event) -> None:
-        self._leftovers.settle_doubt(exchange)
+        if event.type not in events.HEARTBEATS:
+            self._leftovers.settle_doubt(exchange)
         if event.type in events.FAILURES:
             self.is_retired |= is_expiry(event)
             awaits_cause = self._awaits_cause(event, exchange)

@@ -34,7 +34,7 @@ def is_aside(event: Event) -> bool:
     """Whether the frame is of a type that belongs to no response."""
     kind = event.type
     is_of_a_response = kind.startswith("response.") and not kind.startswith(_ASIDES)
-    return not (is_of_a_response or kind in (events.ERROR, events.KEEPALIVE))
+    return not (is_of_a_response or kind == events.ERROR or kind in events.HEARTBEATS)
 
 
 def is_expiry(event: Event) -> bool:

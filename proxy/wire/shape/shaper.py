@@ -18,9 +18,6 @@ from proxy.wire.shape.routing import Router, UpstreamItem
 from proxy.wire.shape.waiting import Waiting
 from proxy.wire.text import GrowingText
 
-_PINGS = frozenset(
-    prefix + name for prefix in ("", "response.") for name in ("ping", "heartbeat", "keep_alive", "keep-alive")
-) | {"response.keepalive"}
 _RIGHT_NAMES = {"response.reasoning_part.added": events.PART_ADDED, "response.reasoning_part.done": events.PART_DONE}
 _ENDING_BY_STATUS = {"completed": events.COMPLETED, "incomplete": events.INCOMPLETE, "failed": events.FAILED}
 # How many times its own size an event takes once it is parsed.
@@ -174,7 +171,7 @@ class Shaper:
         if event.type == events.KEEPALIVE:
             # OpenAI sends this one itself, but over HTTP never before the response has opened.
             return not self._on_socket and (self._outbox.is_mended or not self._envelope.id)
-        return event.type in _PINGS or (event.type == events.IN_PROGRESS and event.response is None)
+        return event.type in events.PINGS or (event.type == events.IN_PROGRESS and event.response is None)
 
     def _is_stray(self, event: Event) -> bool:
         """More of a response that has ended, a second opening of one, or the opening or end of a null item."""
