@@ -31,6 +31,15 @@ class Part:
     is_closed: bool = False
     came_at_the_end: bool = False
     """Whether the proxy wrote its delta."""
+    delta_index: int | None = None
+    """The index that upstream gave its latest delta."""
+    first_delta_end: int = 0
+    """How long its text was after the first delta with that index."""
+
+    @property
+    def index_is_steady(self) -> bool:
+        """Whether two deltas in a row have had the same index. vLLM can give each one a new index."""
+        return len(self.text) > self.first_delta_end
 
     @property
     def place(self) -> Json:
@@ -71,6 +80,9 @@ class Parts:
             part = self._open(kind, index)
         self.latest = part
         part.text.add(event.delta or "")
+        if index != part.delta_index:
+            part.delta_index = index
+            part.first_delta_end = len(part.text)
         return self._with_place(event, part, {} if event.delta is not None else {"delta": ""})
 
     def take_text_end(self, event: Event, kind: TextKind) -> Json | None:
@@ -252,7 +264,7 @@ def _may_continue(part: Part, event: Event) -> bool:
     if part.is_closed:
         return False
     if event.delta is not None:
-        return not len(part.text)
+        return not len(part.text) or (part.final_text is None and not part.index_is_steady)
     return event.part is not None or part.final_text is None
 
 

@@ -298,3 +298,20 @@ def test_a_json_reply_becomes_a_stream_with_the_same_ending(cut_by):
 @pytest.mark.parametrize("reply", [[1], {"error": {"code": "x"}}, whole(status="queued")])
 def test_other_json_does_not_become_a_stream(reply):
     assert new_shaper().stream_of(json.dumps(reply).encode()) is None
+
+
+@pytest.mark.parametrize("left_out", [(), ("part.added",)], ids=["announced", "unannounced"])
+def test_a_new_index_in_every_delta_makes_no_new_part(left_out):
+    good = stream(think(), say())
+    events = without(good, *left_out)
+    for number, event in enumerate(events):
+        for name in event.keys() & {"content_index", "summary_index"}:
+            event[name] = number
+    assert [event["type"] for event in Shaped(events).events] == [event["type"] for event in good]
+
+
+def test_a_new_index_after_a_steady_one_begins_a_part():
+    message = say() | {"content": [*say(TEXT)["content"], *say("Two.")["content"]]}
+    events = without(stream(message), "part.added", "part.done", "text.done")
+    openings = [event for event in Shaped(events).events if event["type"] == "response.content_part.added"]
+    assert [event["content_index"] for event in openings] == [0, 1]
