@@ -16,7 +16,7 @@ from proxy.wire import events, sse
 from proxy.wire.codec import Json, as_object, as_text
 from proxy.wire.events import Event
 from proxy.wire.items import text_part, type_of
-from proxy.wire.shape import with_call_status
+from proxy.wire.shape import with_call_id, with_call_status
 
 _KEEP_ALIVE_COMMENT = sse.comment(b"keep-alive")
 # Clients build these up in lists that the writer does not follow, so a snapshot would take entries away from them.
@@ -84,6 +84,8 @@ class ResponseWriter:
         sent = None
         if isinstance(item, Call) and event.type == events.ITEM_DONE:
             event = _with_status(event)
+        elif isinstance(item, Call) and event.type == events.ITEM_ADDED:
+            event = _with_last_call_id(event, item.body)
         if item:
             sent = self.items.get(item) or self._begin_item(item, event.output_index)
             sent.text_end = text_end
@@ -211,3 +213,10 @@ def _with_status(end_of_call: Event) -> Event:
     call = as_object(end_of_call.item)
     completed = with_call_status(call)
     return end_of_call if completed is call else events.rewrite(end_of_call, item=completed)
+
+
+def _with_last_call_id(opening: Event, call: Json) -> Event:
+    """The call was held, so its opening can have the `call_id` that it ended with."""
+    given = as_object(opening.item)
+    steadied = with_call_id(given, call)
+    return opening if steadied is given else events.rewrite(opening, item=steadied)

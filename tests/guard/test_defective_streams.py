@@ -162,3 +162,22 @@ def test_an_observed_json_reply_stays_json():
     turn = Playbook(mode="observe")
     turn.reply(reply)
     assert json.loads(turn.finish.body) == reply
+
+
+def with_another_first_call_id(made):
+    events = stream(made)
+    events[2] = events[2] | {"item": events[2]["item"] | {"call_id": "call_provisional"}}
+    return events
+
+
+@pytest.mark.parametrize("make", [call, custom_call])
+def test_a_call_opens_with_the_call_id_that_it_ends_with(make):
+    played = Played(with_another_first_call_id(made := make()))
+    assert {event["item"]["call_id"] for event in played.events if "item" in event} == {made["call_id"]}
+    assert played.record.filled_in == ["ids"]
+
+
+def test_a_tool_search_keeps_both_its_call_ids():
+    search = {"type": "tool_search_call", "id": "tsc_1", "call_id": "call_last", "execution": "client"}
+    events = with_another_first_call_id(search | {"arguments": {"goal": "mail"}, "status": "completed"})
+    assert Played(events).events == events

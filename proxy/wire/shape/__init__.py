@@ -22,13 +22,13 @@ Three rules are easy to break:
 - OpenAI's own streams have flaws that clients live with: no sequence numbers, a skipped index, a hosted item that stays
   open, deltas that fall short of their text. Those are mended only in a stream that `is_mended` for another reason.
 - The guards tell a whole call from a cut one by its `status`, so nothing here supplies one. They use
-  `with_call_status` on a call that they release.
+  `with_call_status` on a call that they release, and `with_call_id`, since only they hold a call until it has ended.
 - Encrypted reasoning is valid only with the id that it ends with, so that id is never replaced.
 """
 
-from proxy.wire.shape.bodies import with_call_status
+from proxy.wire.shape.bodies import with_call_id, with_call_status
 from proxy.wire.shape.defects import Defect
 from proxy.wire.shape.listing import match_listing
 from proxy.wire.shape.shaper import Shaper
 
-__all__ = ["Defect", "Shaper", "match_listing", "with_call_status"]
+__all__ = ["Defect", "Shaper", "match_listing", "with_call_id", "with_call_status"]

@@ -51,6 +51,13 @@ def with_call_status(item: Json) -> Json:
     return item | {"status": "completed"} if lacks_call_status(item) else item
 
 
+def with_call_id(opening: Json, finished: Json) -> Json:
+    """Clients raise if it changes. OpenAI's own tool search changes it, and must keep its bytes."""
+    call_id = finished.get("call_id")
+    has_changed = call_id != opening.get("call_id") and as_text(opening.get("type")) in CALL_KINDS
+    return opening | {"call_id": call_id} if call_id and has_changed else opening
+
+
 def lacks_call_status(item: Json) -> bool:
     return item.get("type") == "function_call" and not isinstance(item.get("status"), str)
 

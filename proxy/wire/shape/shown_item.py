@@ -62,8 +62,10 @@ class ShownItem:
             self.parts.close(body)
             self.parts.forget_text()
         # Upstream expects the call's output under the `call_id` that it gave last.
-        if "call_id" in self._identity and as_text(body.get("call_id")):
-            self._identity["call_id"] = body["call_id"]
+        call_id = as_text(body.get("call_id"))
+        if call_id and call_id != self._identity.get("call_id", call_id):
+            self._outbox.note(Defect.IDS)
+            self._identity["call_id"] = call_id
         self.body = body if _is_bound_to_its_id(body) else self._with_identity(body)
         self.is_closed = True
         self._send_body(events.ITEM_DONE, event, Defect.CLOSING_EVENTS)
