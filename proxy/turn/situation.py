@@ -89,6 +89,11 @@ class Situation(Struct, frozen=True):
         return None if self.tried.has_items else error_of(self.verdict)
 
     @property
+    def refusal_of_request(self) -> ApiError | None:
+        """The same, unless it is about the model's output. Such an error echoes that, and so could say anything."""
+        return None if self.cause is Cause.MODEL_OUTPUT else self.refusal
+
+    @property
     def retries_left(self) -> int:
         return self.settings.max_retries - sum(retry.uses_budget for retry in self.retries)
 

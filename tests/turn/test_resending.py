@@ -71,6 +71,13 @@ def test_an_error_about_the_models_output_gets_only_the_resends():
     assert turn.record.unmetered_attempts == 2
 
 
+def test_what_it_echoes_is_not_taken_for_a_lost_parent():
+    services = FakeServices()
+    parent = Played(stream(call()), services=services).response["id"]
+    echo = (500, {"error": "error parsing tool call: raw='see the previous response'"})
+    assert Played(echo, services=services, fields={"previous_response_id": parent}).delays == [0.5, 1]
+
+
 def test_it_gets_none_if_retries_are_off():
     assert len(Played(BAD_OUTPUT, stream(call()), max_retries=0).sent) == 1
 

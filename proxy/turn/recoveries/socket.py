@@ -20,7 +20,7 @@ def renew_socket(situation: Situation) -> Retry | None:
 
 def replay_chain(situation: Situation) -> Retry | None:
     """Upstream has lost the parent. A plain retry is enough, since every retry carries a chain's whole history."""
-    error = situation.refusal
+    error = situation.refusal_of_request
     if error and error.is_lost_parent and situation.chain is ChainState.KEPT:
         return Retry(Kind.HEAL, error.code)
     return None

@@ -20,7 +20,7 @@ _SLOWER_IF_STATED = 5
 
 def wait_for_storage(situation: Situation) -> Retry | None:
     """Azure can take seconds to find what it has just stored. If the wait is in vain, a heal may still help."""
-    if situation.refusal is None or not situation.names_what_was_just_stored:
+    if situation.refusal_of_request is None or not situation.names_what_was_just_stored:
         return None
     return _wait(situation, situation.leeway.of_request)
 
