@@ -69,3 +69,13 @@ def test_a_connection_that_drops_late_in_an_outage_may_have_been_billed(seconds,
 def test_a_clients_timeout_does_not_end_a_wait_in_which_it_gets_heartbeats():
     replies = unfinished(preamble(), call()), (429, b"", {"retry_after": "20"}), stream(call())
     assert Played(*replies, headers={"x-stainless-read-timeout": "10"}).record.outcome == "saved"
+
+
+def test_text_that_awaits_a_proof_stays_held_past_the_limit_on_holding():
+    cut = stream(cut_call(), cut_by="max_output_tokens")
+    assert Played(cut, stream(say("All is saved. " * 100)), max_held_bytes=3000).text == ""
+
+
+def test_a_tool_that_the_response_itself_has_loaded_is_known():
+    loaded = {"type": "tool_search_output", "id": "tso_1", "tools": [{"type": "function", "name": "post"}]}
+    assert Played(stream(loaded, call(name="post")), stream(call())).record.outcome == "ok"
