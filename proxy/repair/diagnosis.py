@@ -65,6 +65,7 @@ _MODEL = (
     r"|\bmodel (?:names?|ids?|identifier)\b|(?:supported|available) models|模型不存在"
 )
 _LACKS_A_FEATURE = r"tool.choice|support (?:tools|tool use|function calling)"
+_UNKNOWN_FIELD = r"(?:unsupported|unknown|unrecogni.ed) (?:request )?(?:parameter|argument|field)"
 _SCHEMA = r"json.?schema|schema for|regex|grammar"
 _PASSING = r"overload|rate.?limit|try again (?:later|in)|temporar|timed? ?out|capacity|download"
 _SERVERS_OWN_FAULT = r"internal.?(?:server.?)?error|upstream_error"
@@ -80,7 +81,7 @@ def is_about_model_output(error: ParsedError) -> bool:
 
 def is_plain_outage(error: ApiError) -> bool:
     """Whether the error shows that by itself, with no look at the request."""
-    if not error.is_transient:
+    if not error.is_outage:
         return False
     parsed = ParsedError.read(error)
     if is_about_model_output(parsed):
@@ -105,7 +106,7 @@ def diagnose(error: ApiError, parsed: ParsedError, history: History | None, may_
         return Diagnosis(Cause.LASTING, missing_item=missing["id"])
     if history is not None and (verdict := _outside_the_history(parsed, history, may_drop)):
         return verdict
-    if error.is_transient and not parsed.is_about_input:
+    if error.is_outage and not parsed.is_about_input:
         return Diagnosis(Cause.OUTAGE)
     if history is None or _plainly_lasts(error, parsed, history):
         return Diagnosis(Cause.LASTING)
@@ -116,7 +117,8 @@ def diagnose(error: ApiError, parsed: ParsedError, history: History | None, may_
     if error.status not in _BAD_REQUEST or parsed.says(_SCHEMA):
         return Diagnosis(Cause.LASTING)
     # Inside a stream there is no status to say that the request is at fault.
-    is_servers_own = error.stated_status is None and parsed.says(_SERVERS_OWN_FAULT) and not parsed.is_about_form
+    blames_itself = error.is_transient or (error.stated_status is None and parsed.says(_SERVERS_OWN_FAULT))
+    is_servers_own = blames_itself and not parsed.is_about_form
     is_no_use = is_servers_own or parsed.says(_PASSING) or _names_something_absent(parsed, history)
     return Diagnosis(Cause.UNEXPLAINED, is_worth_a_search=not is_no_use)
 
@@ -144,8 +146,12 @@ def _plainly_lasts(error: ApiError, parsed: ParsedError, history: History) -> bo
         return True
     if parsed.is_overflow or parsed.is_policy:
         return True
+    if parsed.says(_UNKNOWN_FIELD) and named_parameters(parsed, history):
+        return False  # the request lacks it, and its name, such as `max_tokens`, says nothing of the cause
     if parsed.param == "model" or parsed.says(f"{_ACCOUNT}|{_MODEL}|{_LACKS_A_FEATURE}"):
         return True
+    if error.is_transient and parsed.says(_PASSING):
+        return False
     if parsed.is_about_images:  # a limit on images, unlike one on tokens, can be met without losing what was said
         return parsed.says(r"\btokens?\b") or images.blames_newest_message(parsed, history)
     return parsed.says(_SIZE)
