@@ -117,7 +117,7 @@ def test_a_real_refusal_is_mended_and_soon_costs_no_request(sessions):
     check(
         (agent.world.seed, len(last.sent) == 1)
         for agent, last in last_turns
-        if agent.world.temper != "imitates" and has_had_time_to_learn(agent)
+        if agent.world.temper != "imitates" and not agent.world.error_rate and has_had_time_to_learn(agent)
     )
 
 

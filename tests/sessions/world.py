@@ -65,7 +65,9 @@ class World:
             return Move((400, refusal), fault="error", has_run=False)
         fault = dice.choice(FAULTS) if not is_calm and dice.random() < self.fault_rate else None
         items, fault = self._written(body, fault, wants_call)
-        return Move(_sent(items, fault, body["stream"], dice), fault=fault)
+        # A reply in one piece breaks off after the model has worked. A quick break could be a server that restarts.
+        seconds = SLOW_SECONDS if fault == "cut" and not body["stream"] else 0
+        return Move(_sent(items, fault, body["stream"], dice), seconds, fault)
 
     def _refusal(self, body):
         roles_and_types = {item.get(field) for item in body["input"] for field in ("role", "type")}
