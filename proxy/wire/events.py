@@ -39,6 +39,7 @@ PINGS = frozenset(
     prefix + name for prefix in ("", "response.") for name in ("ping", "heartbeat", "keep_alive", "keep-alive")
 ) | {"response.keepalive"}
 HEARTBEATS = PINGS | {KEEPALIVE}
+ENDING_BY_STATUS = {"completed": COMPLETED, "incomplete": INCOMPLETE, "failed": FAILED}
 
 
 class Response(msgspec.Struct, gc=False):
@@ -137,13 +138,27 @@ def from_sse(frame: bytes) -> Event:
 
 def _from_sse_lines(frame: bytes) -> Event:
     data = sse.field(frame, b"data")
+    name = (sse.field(frame, b"event") or b"").decode(errors="replace")
+    if name in PINGS and read_object(data or b"") is None:
+        return Event(name)  # clients would try to parse it
     if data is None:
         return Event(COMMENT)
     if data.strip() == b"[DONE]":
         return Event(DONE_MARKER)
     event = read(data)
-    event.type = event.type or (sse.field(frame, b"event") or b"").decode(errors="replace")
+    event.type = event.type or name
     return event
+
+
+def ending_from_json(body: bytes) -> Event | None:
+    """The terminal event for a finished response that came as bare JSON. Its `frame` is still that JSON."""
+    response = read_object(body) or {}
+    kind = ENDING_BY_STATUS.get(as_text(response.get("status")))
+    if kind is None or not isinstance(response.get("output"), list):
+        return None
+    ending = write(kind, response=response)
+    ending.frame = body
+    return ending
 
 
 def to_sse(event: Event) -> bytes:

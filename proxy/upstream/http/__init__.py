@@ -6,4 +6,7 @@ The status and headers decide a reply's form, before any of its body is read. Fo
     200 application/json         "whole"   one response, from a server that does not stream
     429 text/html                "whole"   an error, whatever its type
     200 text/plain               "opaque"  relayed unread, as is any body in an unknown encoding
+
+A wrong type is allowed for. A "whole" 200 whose first bytes are those of an event is a stream after all, and a "stream"
+that holds one finished response as JSON gives it as its ending.
 """

@@ -19,6 +19,7 @@ _SMALL_BODY_BYTES = 256 * 1024
 _CLEAR_CACHE = b"x-openrouter-cache-clear"
 _SET_BY_THE_PROXY = (b"content-length", b"accept-encoding")
 _OF_THE_ENCODED_BODY = (b"content-length", b"content-encoding")
+_STARTS_OF_A_STREAM = (b"event:", b"data:", b"id:", b":")
 
 
 class HttpUpstream:
@@ -52,7 +53,10 @@ class HttpUpstream:
             upload = _Upload(body, now)
             response = await self._pool.send(head, upload, repeatable=self._is_repeatable)
             seconds_since_upload = upload.seconds_since_end()
-        return HttpReply(response, self._limit, seconds_since_upload, expects_stream=self._request.stream)
+        reply = HttpReply(response, self._limit, seconds_since_upload, expects_stream=self._request.stream)
+        if self._request.stream and reply.form == "whole" and reply.status == 200:
+            await reply.check_for_a_stream()
+        return reply
 
     @property
     def _is_repeatable(self) -> bool:
@@ -87,6 +91,22 @@ class _Upload:
         return 0.0 if self._ended_at is None else self._now() - self._ended_at
 
 
+class _Peeked:
+    """A response whose first piece has been read, and is given again."""
+
+    def __init__(self, first: bytes, response: "HttpResponse | _Peeked") -> None:
+        self._first = first
+        self._response = response
+
+    async def read(self) -> bytes:
+        first = self._first
+        self._first = b""
+        return first or await self._response.read()
+
+    def close(self) -> None:
+        self._response.close()
+
+
 class HttpReply:
     def __init__(self, response: HttpResponse, limit: int, seconds_since_upload: float, *, expects_stream: bool):
         encoding = encoding_of(response.headers)
@@ -94,7 +114,8 @@ class HttpReply:
         self.headers = response.headers
         self.form = _form_of(response, encoding, expects_stream=expects_stream)
         self.seconds_since_upload = seconds_since_upload
-        self._response = response
+        self._expects_stream = expects_stream
+        self._response: HttpResponse | _Peeked = response
         self._framer = sse.Framer()
         self._inflater: Inflater | None = None
         if self.form != "opaque":
@@ -105,6 +126,19 @@ class HttpReply:
     @property
     def unfinished_bytes(self) -> int:
         return len(self._framer.pending)
+
+    async def check_for_a_stream(self) -> None:
+        """Some gateways call a stream JSON. Taken at their word, it would be held to its end and pass unguarded."""
+        try:
+            first = await self._response.read()
+        except Cut:
+            return  # the next read raises it again
+        except BaseException:
+            self.close()
+            raise
+        self._response = _Peeked(first, self._response)
+        if first.lstrip().startswith(_STARTS_OF_A_STREAM):
+            self.form = "stream"
 
     async def read_events(self) -> list[Event]:
         data = await self._response.read()
@@ -129,7 +163,8 @@ class HttpReply:
 
     def _last_event(self) -> Event:
         """Some servers leave out the blank line after their last event. Any other end of the stream is a cut."""
-        last = events.from_sse(bytes(self._framer.pending))
+        rest = bytes(self._framer.pending)
+        last = (self._expects_stream and events.ending_from_json(rest)) or events.from_sse(rest)
         is_ending = last.type in events.ENDINGS or last.type == events.DONE_MARKER
         is_whole_comment = last.frame.endswith(b"\n") and last.frame.lstrip()[:1] in (b":", b"")
         if not (is_ending or is_whole_comment):

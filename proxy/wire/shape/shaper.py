@@ -19,7 +19,6 @@ from proxy.wire.shape.waiting import Waiting
 from proxy.wire.text import GrowingText
 
 _RIGHT_NAMES = {"response.reasoning_part.added": events.PART_ADDED, "response.reasoning_part.done": events.PART_DONE}
-_ENDING_BY_STATUS = {"completed": events.COMPLETED, "incomplete": events.INCOMPLETE, "failed": events.FAILED}
 # How many times its own size an event takes once it is parsed.
 _PARSED_SIZE = 5
 _place_of = attrgetter("type", "output_index", "content_index", "summary_index", "item_id")
@@ -88,7 +87,7 @@ class Shaper:
         response = events.read_response(body)
         if response is None or not isinstance(response.output, list):
             return None
-        ending = _ENDING_BY_STATUS.get(status_of(response))
+        ending = events.ENDING_BY_STATUS.get(status_of(response))
         if ending is None:
             return None
         self._outbox.note(Defect.JSON_REPLY)
