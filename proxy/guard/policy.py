@@ -23,6 +23,8 @@ class Policy(Struct, frozen=True):
     transport: Transport = HTTP
     is_generation: bool = True
     """False for a request such as a compaction, whose reply is not a response to judge."""
+    inherits_effects: bool = False
+    """Whether an earlier turn of the chain has declared a hosted MCP tool."""
     hold_all: bool = False
     """Whether the user asked for each response to be held until it ends."""
     keeps_deltas: bool = True
@@ -52,7 +54,7 @@ class Policy(Struct, frozen=True):
     @property
     def has_effects(self) -> bool:
         """Whether sending the request again could do something again, whatever its reply shows."""
-        return self.request.has_effects or not self.is_generation
+        return self.request.has_effects or self.inherits_effects or not self.is_generation
 
     def scans(self, model: str) -> bool:
         """Whether this model's text is scanned for Harmony, the call syntax of OpenAI's models."""

@@ -113,11 +113,13 @@ async def take_turn(
 def _policy(services: Services, head: RequestHead, request: Request, peers: Peers, mode: _Mode) -> Policy:
     # A socket's lane must not stand still for a cause that would change nothing.
     can_use_a_cause = mode.changes_traffic and request.generates
+    parent = request.previous_response_id
     return Policy(
         services.settings,
         request,
         peers.transport,
         is_generation=is_generation(head),
+        inherits_effects=bool(parent) and services.outages.has_effects(parent),
         hold_all=chosen("hold", services, head.headers) == "all",
         keeps_deltas=mode.changes_traffic,
         awaits_cause=can_use_a_cause or not peers.transport.fails_in_one_frame,

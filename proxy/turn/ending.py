@@ -50,7 +50,7 @@ async def end_turn(services: Services, turn: Turn, result: Result) -> Conclusion
     else:
         ending = attempt.finisher.end_whole_reply(verdict, attempt.body, lost_in_retry)
 
-    shortened = _shortened_calls(attempt, ending.delivered_calls)
+    shortened = _shortened_calls(attempt, ending)
     if shortened:
         turn.outgoing.pending.remind_of(as_text(call.body.get("call_id")) for call in shortened)
     shown_id = attempt.shown_id
@@ -99,20 +99,26 @@ def _ends_as_a_stream(attempt: Attempt, writer: ResponseWriter) -> bool:
     return attempt.is_stream and attempt.inspector.response is not None and not attempt.passes_untouched
 
 
-def _shortened_calls(attempt: Attempt, delivered: list[Call]) -> list[Call]:
+def _shortened_calls(attempt: Attempt, ending: Ending) -> list[Call]:
     """If the model was told of a cut and has called only other tools, the work that is left follows from those."""
     if not attempt.cut_calls:
         return []
-    return [call for call in delivered if tool_name(call.body) in attempt.cut_calls] or delivered
+    made_again = [call for call in ending.delivered_calls if tool_name(call.body) in attempt.cut_calls]
+    # A call that was lost again is named in the notice, and the others were not made in its place.
+    return made_again if made_again or ending.dropped_calls else ending.delivered_calls
 
 
 async def _remember_response(services: Services, outgoing: Outgoing, attempt: Attempt) -> None:
     """Later requests name a stored response, and a resumed message, by the id that the client was shown."""
     outgoing.pending.answered_as(attempt.response_id)
+    if attempt.policy.request.adds_hosted_mcp or attempt.policy.inherits_effects:
+        services.outages.note_effects(attempt.shown_id)
     if not attempt.policy.request.stored:
         return
     if attempt.inspector.response and attempt.inspector.response.store is not False:
-        item_ids = [as_text(item.body.get("id")) for item in attempt.output.items]
+        # If the proxy had to mend the ids, upstream may never have had them, and a wait for one would be in vain.
+        items = [] if "ids" in attempt.filled_in else attempt.output.items
+        item_ids = [as_text(item.body.get("id")) for item in items]
         services.outages.note_stored(outgoing.account, [attempt.response_id, *item_ids])
     for shown_id, real_id in attempt.real_ids().items():
         await services.ids.save(shown_id, real_id)

@@ -1,4 +1,4 @@
-"""What the turns of one upstream remember for each other, so that waiting does not multiply."""
+"""What the turns of one upstream remember for each other, so that neither waits nor effects multiply."""
 
 import asyncio
 from collections import deque
@@ -46,6 +46,7 @@ class Outages:
         self._have_waited = TTLCache[bytes, None](_MOST_ENTRIES, _FORGOTTEN_AFTER_SECONDS, now)
         self._just_stored: deque[_Stored] = deque(maxlen=_MOST_ENTRIES)
         self._never_stored = TTLCache[bytes, None](_MOST_ENTRIES, _NEVER_STORED_SECONDS, now)
+        self._with_effects = LRUCache[int, None](_MOST_ENTRIES)
         self._answering_routes: set[int] = set()
 
     def age(self, caller: Caller, status: str) -> float:
@@ -97,6 +98,13 @@ class Outages:
 
     def stores_items(self, account: bytes) -> bool:
         return account not in self._never_stored
+
+    def note_effects(self, response_id: str) -> None:
+        """A turn that chains to this response can use a hosted tool that its own request does not show."""
+        self._with_effects[hash(response_id)] = None
+
+    def has_effects(self, response_id: str) -> bool:
+        return hash(response_id) in self._with_effects
 
     def _running_clock(self, caller: Caller, status: str) -> _Clock | None:
         clock = self._clocks.get(caller, {}).get(status)

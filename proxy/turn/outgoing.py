@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection
 
 from proxy.guard.leaks.scanner import find_leak
+from proxy.guard.resumption import NOTE
 from proxy.repair.diagnosis import Diagnosis
 from proxy.repair.pending import PendingRequest
 from proxy.turn.chain import Chain
@@ -47,7 +48,9 @@ class Outgoing:
     def own_syntax(self) -> tuple[str, ...]:
         """How those of the proxy's words begin that the model is shown, and so might imitate."""
         quotes = self.pending.shown_syntax
-        return (*quotes, TAG) if self._note or self._shown else quotes
+        if self._shown:
+            return (*quotes, TAG, NOTE.partition(".")[0])  # weak models copy this note without its tag too
+        return (*quotes, TAG) if self._note else quotes
 
     async def body(self) -> Bytes | None:
         """None for the request as the client sent it."""

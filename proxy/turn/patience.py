@@ -40,9 +40,8 @@ class Patience:
         self._missing_item = diagnosis.missing_item if diagnosis else ""
         self._outages.note_error(self._caller, _status_of(verdict))
 
-    def leeway(self, verdict: Verdict, *, has_begun: bool) -> Leeway:
-        """Once the client's response has begun, heartbeats keep its timer from running out."""
-        of_client = math.inf if has_begun else self._client_gives_up_at - now()
+    def leeway(self, verdict: Verdict, *, is_kept_alive: bool) -> Leeway:
+        of_client = math.inf if is_kept_alive else self._client_gives_up_at - now()
         if self._outages.has_had_its_wait(self._request_digest):
             return Leeway(of_client, 0, 0)
         longest = self._services.settings.max_wait_seconds

@@ -77,6 +77,8 @@ class Turn:
         cause = diagnosis.cause if diagnosis else None
         if diagnosis and diagnosis.may_drop:
             self.books.refused_for(tuple(dict.fromkeys((*self._policy.settings.may_drop, *diagnosis.may_drop))))
+        # Over HTTP a client's timeout is for silence, which heartbeats end. On a socket a caller is listening.
+        is_kept_alive = self.delivery.has_opened and self._peers.transport.has_status
         if not attempt.output.items:
             self._patience.note_error(verdict, diagnosis, await outgoing.digest())
         return Situation(
@@ -85,7 +87,7 @@ class Turn:
             names_what_was_just_stored=self._patience.was_just_stored(verdict, outgoing.pending.request),
             tried=survey_attempt(attempt, verdict, cause),
             received=survey_client(self.delivery.writer, attempt, verdict),
-            leeway=self._patience.leeway(verdict, has_begun=self.delivery.has_opened),
+            leeway=self._patience.leeway(verdict, is_kept_alive=is_kept_alive),
             retries=tuple(self._retries),
             settings=self._policy.settings,
             chain=outgoing.chain_state,
@@ -221,6 +223,6 @@ class Turn:
     def _may_retry_after_text(self) -> bool:
         settings = self._policy.settings
         request = self.outgoing.pending.request
-        if request.has_effects or request.asks_for_json or self.outgoing.chain_state is ChainState.LOST:
+        if self._policy.has_effects or request.asks_for_json or self.outgoing.chain_state is ChainState.LOST:
             return False
         return settings.retry_after_text and sum(retry.uses_budget for retry in self._retries) < settings.max_retries

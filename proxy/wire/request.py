@@ -133,6 +133,8 @@ class Request:
         self.asks_for_json = _asks_for_json(fields.text, notable) if fields.text or notable else False
         self.tools = _declared_tools(fields.tools or [], notable)
         """The `type`, `name` and `environment` of every tool: in `tools`, inside `input`, and within namespaces."""
+        self.adds_hosted_mcp = bool(notable) and _has_hosted_mcp(_declared_tools([], notable))
+        """Whether `input` declares such a tool. Unlike `tools`, that carries over to every turn that chains to this."""
         self.tool_names = {tool["name"] for tool in self.tools if tool["name"] and isinstance(tool["name"], str)}
         self.declares_tools = bool(self.tools or fields.prompt)
         self._refers_to_unseen_tool = bool(notable) and not _referenced_tools(notable) <= self.tool_names
@@ -163,8 +165,11 @@ class Request:
     def has_effects(self) -> bool:
         """Whether sending the request again could do something again."""
         changes_upstream = self.in_conversation or self.background or bool(self.buffer_ids)
-        uses_hosted_mcp = "mcp" in [tool["type"] for tool in self.tools]
-        return changes_upstream or uses_hosted_mcp or not self.readable
+        return changes_upstream or _has_hosted_mcp(self.tools) or not self.readable
+
+
+def _has_hosted_mcp(tools: list[Json]) -> bool:
+    return "mcp" in [tool["type"] for tool in tools]
 
 
 def _buffer_ids(body: Bytes) -> list[str]:

@@ -4,11 +4,25 @@ from unittest.mock import patch
 
 import pytest
 
+from proxy.guard.resumption import NOTE
 from proxy.turn.memory import MemoryShare
 from proxy.upstream.errors import Cut
 from tests.support.play import FakeServices, Playbook, Played
-from tests.support.script import ask, call, cut_call, error_body, preamble, say, stream, unfinished, whole
-from tests.support.socket_upstream import too_old
+from tests.support.script import (
+    ask,
+    call,
+    cut_call,
+    error_body,
+    preamble,
+    result,
+    say,
+    stream,
+    think,
+    unfinished,
+    whole,
+)
+from tests.support.socket_upstream import error_frame, too_old
+from tests.turn.test_resuming import answer, cut_after_the_start
 
 DEVELOPER = {"type": "message", "role": "developer", "content": "Never deploy."}
 WRONG_ROLE = (400, error_body("Unexpected message role."))
@@ -79,3 +93,29 @@ def test_text_that_awaits_a_proof_stays_held_past_the_limit_on_holding():
 def test_a_tool_that_the_response_itself_has_loaded_is_known():
     loaded = {"type": "tool_search_output", "id": "tso_1", "tools": [{"type": "function", "name": "post"}]}
     assert Played(stream(loaded, call(name="post")), stream(call())).record.outcome == "ok"
+
+
+def test_a_hosted_mcp_tool_that_an_earlier_turn_of_the_chain_declared_is_an_effect():
+    services = FakeServices()
+    fields = {"input": [{"type": "additional_tools", "tools": [{"type": "mcp"}]}, ask()]}
+    for _ in range(2):
+        fields = {"previous_response_id": Played(stream(say()), services=services, fields=fields).response["id"]}
+    assert Played((504, b""), stream(say()), services=services, fields=fields).record.not_retried == "effects"
+
+
+def test_livekits_caller_is_not_kept_waiting_behind_a_preamble_either():
+    busy, livekit = [error_frame("Busy.", status=503)], {"user-agent": "Python/3.12 aiohttp/3.13.2"}
+    assert Played(unfinished(preamble(), call()), busy, on_socket=True, headers=livekit).record.duration_ms < 5000
+
+
+def test_an_echo_of_a_resumes_note_is_not_delivered_in_a_second_message():
+    assert "Your last" not in Played(cut_after_the_start(), stream(answer(), say(NOTE))).text
+
+
+def test_an_item_whose_id_the_proxy_made_up_is_not_waited_for():
+    services, made = FakeServices(), call()
+    nameless = {name: value for name, value in think().items() if name != "id"}
+    minted = Played(stream(nameless, made), services=services).items[0]["id"]
+    history = [ask(), {"type": "item_reference", "id": minted}, made, result(made)]
+    missing = (404, error_body(f"Item with id '{minted}' not found."))
+    assert Played(missing, stream(say()), services=services, fields={"input": history}).record.waited_ms == 0

@@ -102,6 +102,10 @@ def test_a_call_that_an_earlier_note_named_is_shortened_too():
     assert played.record.suspect_calls == ["deploy", "save_note"]
 
 
+def test_a_call_beside_one_that_was_cut_again_is_not_called_shortened():
+    assert Played(a_cut_call(), out_of_tokens(call(), cut_call(name="deploy"))).record.suspect_calls == []
+
+
 def test_the_output_of_a_shortened_call_alone_reminds_the_model():
     services, other, shortened = FakeServices(), call(), call(name="deploy")
     Played(a_cut_call(), stream(other, shortened), services=services)

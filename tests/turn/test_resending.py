@@ -99,8 +99,9 @@ def test_a_bare_404_is_resent_only_on_a_route_that_has_answered(has_answered, re
     assert len(Played(BARE, services=services).sent) == requests
 
 
-def test_a_bare_400_from_a_route_that_has_never_answered_starts_no_search():
-    assert len(played(BARE_400).sent) == 1
+def test_a_session_that_a_bare_400_has_wedged_is_mended_by_a_proxy_that_has_just_started():
+    turn = played(BARE_400, BARE_400, BARE_400, stream(call()))
+    assert [sent == turn.sent[0] for sent in turn.sent] == [True, True, True, False]
 
 
 def test_a_bare_400_does_not_end_a_search_that_has_begun():

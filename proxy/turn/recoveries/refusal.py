@@ -59,10 +59,11 @@ def _may_be_chance(situation: Situation) -> bool:
 
 
 def _may_be_about_the_request(situation: Situation) -> bool:
-    """If a route has never answered, a first error that says nothing more likely means a wrong address."""
-    if situation.cause is Cause.BARE:
-        return situation.route_has_answered or _is_searching(situation)
-    return situation.cause is Cause.UNEXPLAINED
+    """A bare 404 from a route that has never answered more likely means a wrong address."""
+    error = situation.refusal
+    if situation.cause is Cause.BARE and error and error.status == 404:
+        return situation.route_has_answered
+    return situation.cause in (Cause.BARE, Cause.UNEXPLAINED)
 
 
 def _is_searching(situation: Situation) -> bool:
