@@ -227,9 +227,11 @@ def _report_costs(results: dict[str, dict[str, Figures]]) -> None:
 @click.command()
 @click.option("--rounds", default=3, show_default=True)
 @click.option("--no-peers", is_flag=True, help="Leave out nginx and the gateways.")
+@click.option("--without", multiple=True, metavar="NAME", help="Leave out this contender.")
 @click.argument("kinds", nargs=-1, type=click.Choice(list(WORK)))
-def main(rounds: int, no_peers: bool, kinds: tuple[str, ...]) -> None:
-    names = [name for name in installed() if not (no_peers and name in ("nginx", *GATEWAYS))]
+def main(rounds: int, no_peers: bool, without: tuple[str, ...], kinds: tuple[str, ...]) -> None:
+    left_out = {*without, "nginx", *GATEWAYS} if no_peers else set(without)
+    names = [name for name in installed() if name not in left_out]
     with TemporaryDirectory() as folder, ExitStack() as running:
         upstream = running.enter_context(started("upstream", Path(folder)))
         proxies = {name: running.enter_context(started(name, Path(folder), upstream.port)) for name in names}
