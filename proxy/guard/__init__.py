@@ -29,4 +29,8 @@ the retry's events the first response's id and the next indexes, so the client s
 A call is *whole* when its item is done, its status is not `incomplete`, and a function's arguments are JSON, or are
 empty with the status `completed`. Servers close a cut call with `{}`. So if a response was truncated or broke off, its
 last call counts as whole only with the status `completed` and some arguments.
+
+The proxy completes no cut JSON. An `async` call, or any call with `multi_agent`, leaves as soon as it is whole, since
+the response may be waiting for it. A leak or a malformed call in a turn with effects is a final failure, so that the
+client does not send the request again.
 """

@@ -26,4 +26,7 @@ Had turn 2 been accepted with its `developer` message, the plan would have been 
 
 Servers word their errors as they like. Prefer what an error shares with the request, such as a path, a name or a value,
 to any list of sentences. Add a rule only where the search would lose more.
+
+A quote stands between two marks that its content cannot forge. The proxy never fetches an image or a file. The cache
+keeps hashes of up to 20,000 pieces for an hour, but a repair of encrypted content lasts for as long as it is used.
 """

@@ -18,4 +18,8 @@ A peer that stops reading holds up only its own socket. No message is compressed
 
 The libraries keep a socket's last frame until another comes, which `protocol.py` works around, and a closed socket's
 handshake until Python next collects garbage.
+
+A command that names no response and no `stream_id` is for the turn that has no `stream_id`, or else for every turn. Any
+failure reaches the client as one frame with a `status`, and a lost parent has the code `previous_response_not_found`.
+While a response is held, the client gets `keepalive` events.
 """

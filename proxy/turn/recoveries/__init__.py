@@ -2,6 +2,14 @@
 
 It returns a `Retry`, or the reason why there can be none, or None if the verdict is not its concern. It checks neither
 budget nor effects, since the gate does that for all of them.
+
+A wait lasts as long as upstream asks, or else half a second, doubling up to ten. Besides the usual statuses, a turn
+waits for a 402 that states a delay, for a locked conversation, and for an item that was stored in the last minute and
+cannot be found yet. It does not wait for a 501, or for a request or a model that is too large. Once a request's wait
+has run out, or its client has hung up, that request gets no other for five minutes.
+
+A refusal is never resumed, nor is a message that upstream itself closed as cut. A tool is not judged to be unknown in a
+chained request, since an earlier turn may have declared it.
 """
 
 from collections.abc import Callable, Iterator

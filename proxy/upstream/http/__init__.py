@@ -9,4 +9,7 @@ The status and headers decide a reply's form, before any of its body is read. Fo
 
 A wrong type is allowed for. A "whole" 200 whose first bytes are those of an event is a stream after all, and a "stream"
 that holds one finished response as JSON gives it as its ending.
+
+The pool keeps no cookies and follows no redirects. A changed or regenerated request gets its own `Idempotency-Key` and
+bypasses OpenRouter's cache, or it could be given the same faulty reply again.
 """

@@ -15,4 +15,7 @@ Take a turn whose response fails, and which is sent again:
    frame, so that it does not end the retry.
 
 `modes.py` has all that differs when the proxy only observes.
+
+A retry on a socket that another lane needs first waits for the response that it replaces to end or stall. Renewing a
+socket at upstream's limit of 60 minutes costs nothing of MAX_RETRIES.
 """
