@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -7,7 +7,15 @@ from tests.support import play  # noqa: E402
 from tests.support.running import RunningProxy  # noqa: E402
 from tests.support.upstream import Upstream  # noqa: E402
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
+# No test is timed, and that goes for the making of its examples too.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=200,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 
 
