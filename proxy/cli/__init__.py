@@ -1,4 +1,8 @@
-"""The `turnguard` command."""
+"""The `turnguard` command.
+
+`run` leaves the terminal to its command, and reports afterwards. Only if stderr is a file or a pipe does it announce a
+wait at once. Behind an outbound proxy it adds 127.0.0.1 to NO_PROXY, so that the command can reach Turnguard.
+"""
 
 import sys
 
