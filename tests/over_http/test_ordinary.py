@@ -215,7 +215,7 @@ def hangups_are_heard():
 
 @pytest.mark.usefixtures("hangups_are_heard")
 def test_sighup_ends_open_turns_as_sigterm_does(start_proxy, upstream):
-    proxy = start_proxy(shutdown_grace_seconds=0.1)
+    proxy = start_proxy(shutdown_grace_seconds=0.1, launcher=["env"])  # a forked proxy would not see the fixture
     upstream.will_send([*unfinished(preamble(), call()), HANG])
     answer = proxy.turn(on_data=lambda raw: proxy.process.send_signal(signal.SIGHUP))
     assert answer.response["status"] == "failed"
