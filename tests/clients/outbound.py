@@ -1,6 +1,6 @@
 """Puts a scripted upstream behind public host names, through an outbound proxy on loopback."""
 
-import select
+import selectors
 import socket
 import socketserver
 import ssl
@@ -10,6 +10,18 @@ from contextlib import contextmanager, suppress
 import trustme
 
 from tests.support.upstream import Upstream
+
+
+def _copy_both_ways(near, far):
+    """Not with `select.select`, which takes no descriptor above 1023. The outage matrix leaves that many open."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(near, selectors.EVENT_READ, data=far)
+        selector.register(far, selectors.EVENT_READ, data=near)
+        while True:
+            ready, _ = selector.select()[0]
+            if not (data := ready.fileobj.recv(65536)):
+                return
+            ready.data.sendall(data)
 
 
 @contextmanager
@@ -25,9 +37,7 @@ def impersonating(folder, *hosts):
                 pass
             with suppress(OSError), socket.create_connection(("127.0.0.1", upstream.port)) as far:
                 self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
-                peers = {far: self.request, self.request: far}
-                while data := (ready := select.select(list(peers), [], [])[0][0]).recv(65536):
-                    peers[ready].sendall(data)
+                _copy_both_ways(self.request, far)
 
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert(*hosts).configure_cert(tls)
