@@ -12,29 +12,17 @@ from proxy.guard.finisher import Finisher
 from proxy.guard.inspector import Inspector
 from proxy.guard.policy import Policy, read_limit
 from proxy.guard.resumption import Resumption
-from proxy.guard.verdict import (
-    IN_BACKGROUND,
-    NOT_UNDERSTOOD,
-    BrokeOff,
-    Ended,
-    Rejected,
-    Suspicion,
-    Unreached,
-    Unusable,
-    Verdict,
-    error_of,
-    of_excess,
-)
+from proxy.guard.verdict import IN_BACKGROUND, NOT_UNDERSTOOD, Ended, Suspicion, Verdict, error_of
 from proxy.guard.writer import ResponseWriter
 from proxy.turn.json_stream import JsonAsStream
-from proxy.upstream.errors import Cut, TooLarge, Unreachable, UpgradeRefused
-from proxy.upstream.headers import Headers, as_mapping, header
+from proxy.turn.upstream_errors import verdict_on_error, verdict_on_status
+from proxy.upstream.errors import TooLarge
+from proxy.upstream.headers import as_mapping, header
 from proxy.upstream.interface import Reply, Upstream
 from proxy.wire import events
 from proxy.wire.codec import Bytes, as_text
 from proxy.wire.errors import ApiError
 from proxy.wire.events import Event
-from proxy.wire.reasons import Reason
 from proxy.wire.shape import Shaper
 
 # How long upstream may keep a stream open after its last word: for the rest of a failure, or for `[DONE]`.
@@ -123,7 +111,7 @@ class Attempt:
 
     @property
     def seconds_at_upstream(self) -> float:
-        """The same, less the upload."""
+        """The seconds from the end of its upload until its verdict."""
         return self.duration - (self._uploaded_at - self._began_at)
 
     @property
@@ -174,7 +162,7 @@ class Attempt:
         if reply.form != "whole" and (in_background or not policy.is_generation):
             self._next_verdict = self._untouched(IN_BACKGROUND)
         elif reply.form == "opaque":
-            self._next_verdict = self._untouched(self._rejection(reply) or NOT_UNDERSTOOD)
+            self._next_verdict = self._untouched(verdict_on_status(reply, self.body) or NOT_UNDERSTOOD)
 
     async def read(self) -> None:
         assert self.reply
@@ -242,7 +230,7 @@ class Attempt:
         # What was waiting may be a call that is now lost. The break is the verdict, whatever else the guards find.
         for event in self._shaper.flush() if self._shaper else ():
             self._feed(event)
-        return self.inspector.broke(self._verdict_on(error))
+        return self.inspector.broke(verdict_on_error(error, self.policy.settings.idle_seconds))
 
     def drop_held_items(self) -> None:
         """Frees their memory, if the attempt can only ever end as a failure."""
@@ -295,29 +283,9 @@ class Attempt:
             return overflow or finding
         return finding or overflow
 
-    def _verdict_on(self, error: Exception) -> Verdict:
-        match error:
-            case TimeoutError():
-                return BrokeOff(Reason.STALLED, f"upstream was silent for {self.policy.settings.idle_seconds:g} s")
-            case TooLarge():
-                return of_excess("a reply")
-            case UpgradeRefused():
-                return _rejected(error.status or 502, error.headers, error.body, str(error))
-            case Unreachable():
-                return Unreached(Reason.UPSTREAM_ERROR, str(error), has_answered_before=error.is_outage)
-            case Cut():
-                return BrokeOff(Reason.STREAM_CUT, str(error))
-            case _:
-                return Unusable(Reason.STREAM_CUT, str(error))
-
     def _untouched(self, verdict: Verdict) -> Verdict:
         self.passes_untouched = True
         return verdict
-
-    def _rejection(self, reply: Reply) -> Rejected | None:
-        if reply.status < 300:
-            return None
-        return _rejected(reply.status, reply.headers, self.body, f"upstream answered {reply.status}")
 
     def _new_shaper(self) -> Shaper:
         policy = self.policy
@@ -347,7 +315,7 @@ class Attempt:
         return True
 
     def _judge_whole(self, reply: Reply) -> Verdict:
-        if rejection := self._rejection(reply):
+        if rejection := verdict_on_status(reply, self.body):
             return self._untouched(rejection)
         response = events.read_response(self.body)
         if response is None:
@@ -358,7 +326,3 @@ class Attempt:
             return self._untouched(IN_BACKGROUND)
         status = as_text(response.status) or ("failed" if response.error else "completed")
         return self.inspector.conclude(response, status)
-
-
-def _rejected(status: int, headers: Headers, body: Bytes, description: str) -> Rejected:
-    return Rejected(Reason.UPSTREAM_ERROR, description, ApiError.from_http(status, bytes(body), as_mapping(headers)))
