@@ -15,15 +15,15 @@ import psutil
 import pytest
 
 from tests.support.running import COUNTING, KEY, RunningProxy, count_in, wait_for
-from tests.support.script import LEAK, TEXT, ask, call, preamble, request, say, stream, unfinished
+from tests.support.script import TEXT, ask, call, preamble, request, say, stream, unfinished
 from tests.support.socket_client import SocketClient, denial
 from tests.support.socket_upstream import Close
 from tests.support.upstream import HANG, RESET, Upstream, plain
 
 MIB = 1024 * 1024
 WITH_A_BUG = """
-import proxy.cli.main, proxy.turn.loop
-proxy.turn.loop.decide = None
+import proxy.cli.main, proxy.turn.turn
+proxy.turn.turn.Turn.next_verdict = None
 proxy.cli.main.main(["serve"])
 """
 
@@ -98,7 +98,6 @@ def test_a_client_that_closes_ends_its_turns_and_upstreams_socket(proxy, upstrea
 
 def test_a_failure_of_the_proxy_closes_both_sockets(upstream, tmp_path):
     proxy = RunningProxy(tmp_path, upstream.url, launcher=[sys.executable, "-c", WITH_A_BUG])
-    upstream.will_send(stream(say(LEAK)))
     try:
         with SocketClient(proxy) as client:
             client.create()

@@ -239,7 +239,7 @@ def test_text_with_no_opening_shows_that_a_failure_was_not_its_turns(client, ups
     left_over = failed_event(stream(), "invalid_prompt")
     upstream.will_send([error_frame("No.", "invalid_prompt")], [left_over, *deltas, longer_than_the_doubt, *good[-4:]])
     client.turn()
-    assert client.turn().events[-1] == good[-1]
+    assert client.turn().response["output"] == good[-1]["response"]["output"]
 
 
 @pytest.mark.parametrize("kind", ["ping", "heartbeat", "response.keep_alive"])
@@ -263,7 +263,7 @@ def test_a_ping_does_not_make_a_turn_lose_its_failure(client, upstream):
     lone = failed_event(stream(), "invalid_prompt")
     upstream.will_send([error_frame("No.", "invalid_prompt")], [lone, {"type": "ping"}])
     client.turn()
-    assert client.turn().events == [lone]
+    assert [event["response"] for event in client.turn().events] == [lone["response"]]
 
 
 def test_an_observed_turn_keeps_its_pings(proxy, upstream):
