@@ -76,7 +76,8 @@ def _return_to(earlier: Result, turn: Turn) -> list[str]:
     turn.note_obstacle(NotRetried.ANSWER_RELEASED if last.is_resuming else turn.obstacle or NotRetried.LASTING)
     if earlier.verdict.reason != Reason.NO_ANSWER:
         return []
-    return [*(tool_name(call.body) for call in last.output.calls), *last.output.leaked_tools]
+    calls = [tool_name(call.body) for call in last.output.calls] or last.cut_calls
+    return [*calls, *last.output.leaked_tools]
 
 
 def _needed_a_retry(verdict: Verdict) -> bool:

@@ -81,6 +81,7 @@ def test_the_whole_calls_of_a_later_try_beat_the_first_failure():
 def test_a_boast_after_a_retry_of_no_answer_is_not_delivered():
     played = Played(stream(think()), a_cut_call(), stream(say(BOAST)))
     assert BOAST not in played.text
+    assert played.dropped == ["deploy"]
 
 
 def test_a_note_speaks_of_one_reply():
