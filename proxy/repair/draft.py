@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from proxy.repair import wording
 from proxy.repair.history import History
+from proxy.wire.body import read_body
 from proxy.wire.codec import Bytes
-from proxy.wire.request import Request, read_body
+from proxy.wire.request import Request
 
 
 class Version(NamedTuple):

@@ -14,8 +14,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from proxy.wire.body import opening_of, write_body
 from proxy.wire.codec import Bytes, Json, Reader, as_object, encode
-from proxy.wire.request import Request, opening_of, write_body
+from proxy.wire.request import Request
 
 Piece = Raw | Bytes
 Fingerprint = tuple[int, bytes]

@@ -10,8 +10,8 @@ from typing import TypeGuard
 import msgspec
 from msgspec import Raw
 
+from proxy.wire.body import opening_of
 from proxy.wire.codec import Reader, encode
-from proxy.wire.request import opening_of
 
 Text = str | Raw
 

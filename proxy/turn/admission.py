@@ -61,6 +61,14 @@ def chosen(name: str, services: Services, headers: Headers) -> str:
     return value
 
 
+def is_repeatable(services: Services, request: Request) -> bool:
+    """Whether the request may go again, with no verdict, when the pooled connection that it went on was dead."""
+    if request.has_effects or _inherits_effects(services, request):
+        return False
+    # Only a stream would show that a hosted tool has acted.
+    return request.stream or not request.has_acting_hosted_tool
+
+
 def stated_timeout(headers: Headers) -> float:
     """OpenAI's SDKs say over HTTP how long they will wait."""
     timeout = math.inf
@@ -113,17 +121,21 @@ async def take_turn(
 def _policy(services: Services, head: RequestHead, request: Request, peers: Peers, mode: _Mode) -> Policy:
     # A socket's lane must not stand still for a cause that would change nothing.
     can_use_a_cause = mode.changes_traffic and request.generates
-    parent = request.previous_response_id
     return Policy(
         services.settings,
         request,
         peers.transport,
         is_generation=is_generation(head),
-        inherits_effects=bool(parent) and services.outages.has_effects(parent),
+        inherits_effects=_inherits_effects(services, request),
         hold_all=chosen("hold", services, head.headers) == "all",
         keeps_deltas=mode.changes_traffic,
         awaits_cause=can_use_a_cause or not peers.transport.fails_in_one_frame,
     )
+
+
+def _inherits_effects(services: Services, request: Request) -> bool:
+    parent = request.previous_response_id
+    return bool(parent) and services.outages.has_effects(parent)
 
 
 async def _prepare(services: Services, request: Request, peers: Peers, account: bytes, mode: _Mode) -> PendingRequest:

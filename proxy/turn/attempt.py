@@ -30,6 +30,8 @@ LINGER_SECONDS = 2
 
 # How many deltas of a burst are scanned as one. A marker among them costs this many more scans.
 _RUN = 32
+# How much of a reply in one piece is read before its memory is counted.
+_UNCOUNTED_BYTES = 32 * 1024
 _STILL_RUNNING = ("queued", "in_progress")
 _place_of = attrgetter("type", "output_index", "content_index", "item_id")
 
@@ -147,6 +149,7 @@ class Attempt:
         return error.delay if error else None
 
     async def send(self, upstream: Upstream, body: Bytes | None, generation: int) -> None:
+        """A short reply in one piece is read and judged at once, since nothing can be done with a part of it."""
         policy = self.policy
         # A reply in one piece is silent for as long as the model thinks, so only a stream can stall before it begins.
         if policy.is_streamed:
@@ -163,23 +166,19 @@ class Attempt:
             self._next_verdict = self._untouched(IN_BACKGROUND)
         elif reply.form == "opaque":
             self._next_verdict = self._untouched(verdict_on_status(reply, self.body) or NOT_UNDERSTOOD)
+        elif reply.form == "whole":
+            await self._read_body(reply)
 
     async def read(self) -> None:
         assert self.reply
+        if not self.is_stream:
+            return await self._read_body(self.reply)
+        assert self._shaper
         patience = LINGER_SECONDS if self.inspector.has_heard_an_ending else self.policy.settings.idle_seconds
         self.stalls_at = self._now() + patience
-        if self.is_stream:
-            assert self._shaper
-            self._latest_read = await self.reply.read_events()
-            self.unread += self._shaper.feed(self._latest_read)
-        elif piece := await self.reply.read_bytes():
-            self.body += piece
-            if len(self.body) > read_limit(self.policy.settings):
-                raise TooLarge
-        elif not self._becomes_a_stream(self.reply):
-            self.has_whole_body = True
-            self._next_verdict = self._judge_whole(self.reply)
+        self._latest_read = await self.reply.read_events()
         self.stalls_at = math.inf
+        self.unread += self._shaper.feed(self._latest_read)
 
     def take_latest_read(self) -> list[Event]:
         """The events of the latest read, as they came. Each read can be taken once."""
@@ -262,6 +261,25 @@ class Attempt:
             return True
         unread.extendleft(reversed(run))
         return False
+
+    async def _read_body(self, reply: Reply) -> None:
+        """Reads more of a reply in one piece, and judges it at its end."""
+        settings = self.policy.settings
+        enough = len(self.body) + _UNCOUNTED_BYTES
+        while len(self.body) < enough:
+            self.stalls_at = self._now() + settings.idle_seconds
+            piece = await reply.read_bytes()
+            self.stalls_at = math.inf
+            if not piece:
+                return self._end_body(reply)
+            self.body += piece
+            if len(self.body) > read_limit(settings):
+                raise TooLarge
+
+    def _end_body(self, reply: Reply) -> None:
+        if not self._becomes_a_stream(reply):
+            self.has_whole_body = True
+            self._next_verdict = self._judge_whole(reply)
 
     def _feed(self, event: Event) -> Verdict | None:
         inspector = self.inspector

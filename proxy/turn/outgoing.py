@@ -12,10 +12,10 @@ from proxy.turn.memory import MemoryShare
 from proxy.turn.retry import Kind, Retry
 from proxy.turn.services import Services
 from proxy.turn.situation import ChainState
+from proxy.wire.body import with_items
 from proxy.wire.codec import Bytes, Json
 from proxy.wire.errors import ApiError
 from proxy.wire.items import TAG
-from proxy.wire.request import with_items
 
 _OPENING_CHARS = 5
 

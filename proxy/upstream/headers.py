@@ -101,7 +101,8 @@ def encoding_of(headers: Headers) -> str:
 def account_of(headers: Headers, query: str) -> bytes:
     """A hash of whatever tells one caller's account from another's."""
     lines = sorted([name + b":" + value for name, value in headers if may_name_the_account(name)])
-    return hashlib.sha256(b"\n".join([*lines, query.encode()])).digest()
+    # For so little text, SHA-256 costs several times as much, since OpenSSL sets it up anew each time.
+    return hashlib.blake2s(b"\n".join([*lines, query.encode()])).digest()
 
 
 @lru_cache(maxsize=1024)

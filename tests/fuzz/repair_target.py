@@ -7,8 +7,9 @@ from proxy.repair.history import History
 from proxy.repair.pending import PendingRequest
 from proxy.repair.upfront import may_need_repair, repair_up_front
 from proxy.repair.wording import is_quote
+from proxy.wire.body import read_body
 from proxy.wire.errors import ApiError
-from proxy.wire.request import Request, read_body
+from proxy.wire.request import Request
 from tests.fuzz.dice import Dice
 from tests.repair.healing import NOT_AN_IMAGE, image, preamble, reference, words
 from tests.support import script

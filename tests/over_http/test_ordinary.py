@@ -114,7 +114,13 @@ def test_only_comments_and_the_done_marker_follow_the_ending(proxy, upstream):
 
 @pytest.mark.parametrize(
     ("path", "fields", "status", "requests"),
-    [("responses", {}, 200, 2), ("responses", {"conversation": "c"}, 502, 1), ("embeddings", {}, 502, 1)],
+    [
+        ("responses", {}, 200, 2),
+        ("responses", {"stream": True, "tools": [{"type": "code_interpreter"}]}, 200, 2),
+        ("responses", {"tools": [{"type": "code_interpreter"}]}, 502, 1),
+        ("responses", {"conversation": "c"}, 502, 1),
+        ("embeddings", {}, 502, 1),
+    ],
 )
 def test_a_dead_pooled_connection_costs_nothing_if_the_request_can_be_repeated(
     start_proxy, upstream, path, fields, status, requests
@@ -122,9 +128,17 @@ def test_a_dead_pooled_connection_costs_nothing_if_the_request_can_be_repeated(
     proxy = start_proxy(max_retries=0)
     upstream.will_send(whole(say()), Reply([RESET], status=None), whole(say()))
     proxy.turn(stream=False)
-    answer = proxy.send("POST", f"/v1/{path}", json=request(stream=False, **fields))
+    answer = proxy.send("POST", f"/v1/{path}", json=request(stream=False) | fields)
     assert answer.status == status
     assert len(upstream.received) - 1 == requests
+
+
+def test_a_dead_pooled_connection_does_not_repeat_a_turn_whose_chain_has_a_hosted_mcp_tool(start_proxy, upstream):
+    proxy = start_proxy(max_retries=0)
+    upstream.will_send(whole(say()), Reply([RESET], status=None), whole(say()))
+    parent = proxy.turn(stream=False, input=[{"type": "additional_tools", "tools": [{"type": "mcp"}]}, ask()])
+    proxy.turn(stream=False, previous_response_id=parent.json["id"])
+    assert len(upstream.received) == 2
 
 
 def test_a_new_connection_that_dies_spends_the_retry(start_proxy, upstream):

@@ -8,7 +8,8 @@ from itertools import count
 
 from proxy.repair.history import History
 from proxy.repair.simplify import images, quote, steps
-from proxy.wire.request import Request, read_body
+from proxy.wire.body import read_body
+from proxy.wire.request import Request
 from tests.repair.healing import image, preamble, reference, words
 from tests.support.script import ask, call, custom_call, request, result, say, search, think
 

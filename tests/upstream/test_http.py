@@ -23,7 +23,6 @@ class Pool:
 
     async def send(self, head, body, *, repeatable):
         self.headers = {name.decode(): value.decode() for name, value in head.headers}
-        self.repeatable = repeatable
         if not isinstance(body, bytes):
             async for _ in body:
                 self.now += 30
@@ -38,7 +37,9 @@ def sent(body=None, headers=None, generation=0, host="127.0.0.1:1"):
 
     async def send():
         asyncio.get_running_loop().time = lambda: pool.now
-        upstream = HttpUpstream(pool, RequestHead("POST", "/responses", "", pairs), read, None, 2**20)
+        upstream = HttpUpstream(
+            pool, RequestHead("POST", "/responses", "", pairs), read, None, 2**20, is_repeatable=True
+        )
         pool.reply = await upstream.send(None, generation=generation)
 
     asyncio.run(send())
@@ -68,16 +69,3 @@ def test_only_a_new_generation_clears_openrouters_cache(options, is_cleared):
 @pytest.mark.parametrize("size", [10, 500_000])
 def test_the_time_to_the_status_leaves_out_the_upload(size):
     assert sent(request(ask("x" * size))).reply.seconds_since_upload == 2
-
-
-@pytest.mark.parametrize(
-    ("fields", "is_repeatable"),
-    [
-        ({"stream": False}, True),
-        ({"stream": True, "tools": [CODE]}, True),
-        ({"stream": False, "tools": [CODE]}, False),
-        ({"conversation": "conv_1"}, False),
-    ],
-)
-def test_only_a_turn_with_no_effects_is_repeated_on_a_stale_connection(fields, is_repeatable):
-    assert sent(request(**fields)).repeatable == is_repeatable

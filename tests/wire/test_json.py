@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.wire.body import read_body, write_body
 from proxy.wire.codec import is_json
 from proxy.wire.errors import ApiError
 from proxy.wire.items import is_surely_whole, is_whole, tool_name
-from proxy.wire.request import Request, read_body, write_body
+from proxy.wire.request import Request
 from tests.support.script import call, custom_call, error_body
 
 awkward_text = st.lists(st.sampled_from(["\\", "u", "d83d", "\ud83d", "\ude00", '"', "é", "\ufdd0"])).map("".join)

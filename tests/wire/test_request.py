@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from proxy.wire.request import Request, read_body, write_body
+from proxy.wire.body import read_body, write_body
+from proxy.wire.request import Request
 
 
 @pytest.mark.parametrize(

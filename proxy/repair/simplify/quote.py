@@ -9,7 +9,7 @@ from proxy.repair.kinds import PLAIN_TYPES, answered_key, is_reference, key_of
 from proxy.repair.media import is_newest
 from proxy.wire.codec import Json, as_object, as_text, objects_in
 from proxy.wire.items import is_client_call, is_output, type_of
-from proxy.wire.request import tools_in
+from proxy.wire.tools import tools_in
 
 _PLAIN_ROLES = ("user", "assistant", "system", "developer")
 _PLAIN_PARTS = ("input_text", "output_text", *wording.MEDIA_TYPES)

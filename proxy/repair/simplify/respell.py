@@ -8,7 +8,7 @@ from proxy.repair.kinds import PLAIN_TYPES, answered_key, is_hosted_call, is_rea
 from proxy.repair.media import is_newest
 from proxy.wire.codec import Json, as_object, as_text, encode, objects_in
 from proxy.wire.items import is_client_call, is_message, is_output, type_of
-from proxy.wire.request import tools_in
+from proxy.wire.tools import tools_in
 
 _REQUIRED = {
     "message": "content",

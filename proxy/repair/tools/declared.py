@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from proxy.repair.history import History
 from proxy.wire.codec import Json, as_object, as_text, objects_in
-from proxy.wire.request import tools_in
+from proxy.wire.tools import tools_in
 
 Edit = Callable[[Json], bool]
 """It changes a tool in place, and says whether it did. A tool that it empties is removed."""

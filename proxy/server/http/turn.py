@@ -8,7 +8,7 @@ from proxy.guard.transport import HTTP
 from proxy.record.record import Record
 from proxy.server.http.connection import Connection, headers_of
 from proxy.server.http.request_body import read_request
-from proxy.turn.admission import is_generation, stated_timeout, take_turn
+from proxy.turn.admission import is_generation, is_repeatable, stated_timeout, take_turn
 from proxy.turn.attempt import LINGER_SECONDS
 from proxy.turn.bookkeeper import Bookkeeper
 from proxy.turn.memory import MemoryShare
@@ -34,7 +34,9 @@ async def http_turn(services: Services, pool: HttpPool, head: RequestHead, conne
     with MemoryShare(services.memory) as share:
         async with Bookkeeper(services, head.headers, client, HTTP.name, is_kept=is_generation(head)) as books:
             request, compressed = await read_request(services, head.headers, connection.body(), share)
-            upstream = HttpUpstream(pool, head, request, compressed, limit)
+            upstream = HttpUpstream(
+                pool, head, request, compressed, limit, is_repeatable=is_repeatable(services, request)
+            )
             peers = Peers(upstream, client, HTTP, share, stated_timeout(head.headers))
             await take_turn(services, head, request, peers, books)
 

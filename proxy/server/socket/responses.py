@@ -10,9 +10,9 @@ from proxy.turn.ending import Conclusion
 from proxy.turn.outgoing import Outgoing
 from proxy.turn.services import Services
 from proxy.wire import events
+from proxy.wire.body import items_of
 from proxy.wire.codec import encode, objects_in
 from proxy.wire.events import Event, Response
-from proxy.wire.request import items_of
 
 _MOST_IDS = 4096
 _RESPONSE_ID = re.compile(rb'("(?:previous_)?response_id"\s*:\s*")([^"\\]+)')

@@ -25,12 +25,23 @@ _STARTS_OF_A_STREAM = (b"event:", b"data:", b"id:", b":")
 class HttpUpstream:
     """An unchanged body goes as it came, even if it is compressed. A changed one goes uncompressed."""
 
-    def __init__(self, pool: HttpPool, head: RequestHead, request: Request, compressed: Bytes | None, limit: int):
+    def __init__(
+        self,
+        pool: HttpPool,
+        head: RequestHead,
+        request: Request,
+        compressed: Bytes | None,
+        limit: int,
+        *,
+        is_repeatable: bool,
+    ):
         self._pool = pool
         self._head = head
         self._request = request
         self._compressed = compressed
         self._limit = limit
+        self._is_repeatable = is_repeatable
+        """Whether it does no harm to send the request twice."""
 
     async def send(self, body: Bytes | None, *, generation: int = 0) -> "HttpReply":
         headers = forwardable(self._head.headers, dropping=_SET_BY_THE_PROXY)
@@ -57,13 +68,6 @@ class HttpUpstream:
         if self._request.stream and reply.form == "whole" and reply.status == 200:
             await reply.check_for_a_stream()
         return reply
-
-    @property
-    def _is_repeatable(self) -> bool:
-        """Whether it does no harm to send the request twice. Only a stream would show that a hosted tool has acted."""
-        request = self._request
-        may_act_unseen = request.has_acting_hosted_tool and not request.stream
-        return not (request.has_effects or may_act_unseen)
 
     def _past_caches(self, headers: Headers, generation: int) -> Headers:
         headers = with_own_idempotency_key(headers, generation)
