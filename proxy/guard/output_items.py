@@ -20,6 +20,9 @@ class OutputItems:
     def __init__(self, policy: Policy, released: Container[Item]) -> None:
         self.items: list[Item] = []
         self.calls: list[Call] = []
+        self.messages: list[AssistantMessage] = []
+        self.repeated_calls = 0
+        """How many are left out because they are copies."""
         self.listed: list[Item | None] = []
         """The item for each entry of the final `output`."""
         self._policy = policy
@@ -43,10 +46,6 @@ class OutputItems:
         return any(isinstance(item, Hosted) and item.may_have_acted for item in self.items)
 
     @property
-    def messages(self) -> list[AssistantMessage]:
-        return [item for item in self.items if isinstance(item, AssistantMessage)]
-
-    @property
     def with_foreign_leaks(self) -> list[AssistantMessage]:
         return [message for message in self.messages if message.fault is FOREIGN_LEAK]
 
@@ -54,10 +53,6 @@ class OutputItems:
     def says_nothing(self) -> bool:
         """Whether it has neither text nor a call."""
         return not self.calls and all(message.blank for message in self.messages)
-
-    @property
-    def repeated_calls(self) -> int:
-        return sum(isinstance(item, Call) and item.is_omitted for item in self.items)
 
     @property
     def leaked_tools(self) -> list[str]:
@@ -124,6 +119,7 @@ class OutputItems:
     def _omit(self, copy: Call) -> None:
         copy.omit()
         self.calls.remove(copy)
+        self.repeated_calls += 1
 
     def _add(self, body: Json) -> Item:
         while self._just_done:
@@ -132,6 +128,8 @@ class OutputItems:
         self.items.append(item)
         if isinstance(item, Call):
             self.calls.append(item)
+        elif isinstance(item, AssistantMessage):
+            self.messages.append(item)
         # Once the client may have a call, or a tool may have acted, a later leak cannot be retried.
         if isinstance(item, Call) or (isinstance(item, Hosted) and not item.is_inert):
             self._policy = replace(self._policy, may_retry_after_text=False)

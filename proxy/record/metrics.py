@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, disable_created_metrics
 
 from proxy.record.record import OUTCOMES, TOKEN_KINDS, Record
 from proxy.record.story import UNGUARDED
@@ -12,6 +12,7 @@ from proxy.wire.reasons import Reason
 MOST_LABELS = 100
 OTHER_LABELS = "(other)"
 _KNOWN_REASONS = frozenset(Reason) - {Reason.PENDING}
+_BATCH_RECORDS = 32
 _HTTP_STATUSES = range(100, 600)
 _TURN_BUCKETS = (0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _HELD_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600)
@@ -20,9 +21,22 @@ _WAITED_BUCKETS = (1, 5, 15, 30, 60, 120, 600)
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
+class _Registry(CollectorRegistry):
+    def __init__(self, catch_up: Callable[[], None]) -> None:
+        super().__init__()
+        self._catch_up = catch_up
+
+    def collect(self) -> Iterable[Metric]:
+        self._catch_up()
+        return super().collect()
+
+
 class Metrics:
+    """Turns are counted in batches, which takes a fraction of the CPU. A scrape first counts any that are left."""
+
     def __init__(self) -> None:
-        self.registry = CollectorRegistry()
+        self.registry = _Registry(self._count_batch)
+        self._batch: list[Record] = []
         self._turns = self._family("turns", "Turns that have ended.", "finish_reason", known=_KNOWN_REASONS | {"other"})
         self._outcomes = self._family("outcomes", "Turns that have ended, by outcome.", "outcome", known=OUTCOMES)
         self._by_label = self._family(
@@ -61,6 +75,21 @@ class Metrics:
         )
 
     def count(self, record: Record) -> None:
+        self._batch.append(record)
+        if len(self._batch) >= _BATCH_RECORDS:
+            self._count_batch()
+
+    def count_upstream_error(self, record: Record, status: int | str) -> None:
+        if not record.injected:
+            self._upstream_errors(record.upstream or "", _known_status(status)).inc()
+
+    def _count_batch(self) -> None:
+        batch = self._batch
+        self._batch = []
+        for record in batch:
+            self._count_turn(record)
+
+    def _count_turn(self, record: Record) -> None:
         """A turn with an injected fault is counted apart, so that a drill raises no alert. Its tokens are real."""
         outcome = record.outcome
         for kind, count in record.tokens().items():
@@ -90,10 +119,6 @@ class Metrics:
             self._dropped.inc(len(record.lost_calls))
         if record.has_extra_cost:
             self._count_cost(record)
-
-    def count_upstream_error(self, record: Record, status: int | str) -> None:
-        if not record.injected:
-            self._upstream_errors(record.upstream or "", _known_status(status)).inc()
 
     def _count_cost(self, record: Record) -> None:
         for kind, count in record.extra_tokens().items():

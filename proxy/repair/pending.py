@@ -155,7 +155,14 @@ class PendingRequest(Draft):
             call_ids = (item.call_id for item in request.outline if isinstance(item.call_id, str))
             self._shortened_calls = self._cache.shortened_calls.among(self._account, call_ids)
         request.outline = []
-        self.needs_preparing = self._is_suspect or bool(self._shortened_calls) or self._cache.knows(self._scope)
+        self.needs_preparing = self._is_suspect or bool(self._shortened_calls) or self._has_cached_repairs()
+
+    def _has_cached_repairs(self) -> bool:
+        """One session's repair must not put every healthy turn of its account in the queue for repairs."""
+        if not self._cache.knows(self._scope):
+            return False
+        history = self.open()
+        return history is not None and self._get_mender().session.has_any_for(history)
 
     def _get_mender(self) -> Mender:
         if self._mender is None:

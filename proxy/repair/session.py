@@ -2,7 +2,7 @@
 
 import hashlib
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from proxy.repair import order
@@ -39,6 +39,10 @@ class SessionRepairs:
         detail = rule.read(match)
         return detail is not None and self._apply_everywhere(match.history, rule, self._cache.new_repair(rule, detail))
 
+    def has_any_for(self, history: History) -> bool:
+        """Whether `repeat` would find a repair or a plan. This only reads, so it is much the quicker."""
+        return any(self._hits(history)) or bool(self.plans.recall(history))
+
     def repeat(self, history: History, after: int = -1) -> None:
         """Make the cached repairs and take the confirmed plans. Their order matters: each knows what the last left."""
         while True:
@@ -53,15 +57,15 @@ class SessionRepairs:
             else:
                 self.plans.take(history, next(found for found in plans if found.plan.order == after))
 
-    def _hits(self, history: History) -> list[_Hit]:
+    def _hits(self, history: History) -> Iterator[_Hit]:
         shelf = self._cache.repairs
         chains = (None, _chain_of(history))
-        return [
+        return (
             _Hit(position, piece, repair)
             for position, piece in history.fingerprints(shelf.size_filter(self._scope))
             for repair in shelf.get(self._scope, piece)
             if repair.chain in chains
-        ]
+        )
 
     def _repeat_one(self, history: History, hits: list[_Hit]) -> None:
         rule = hits[0].repair.rule

@@ -272,6 +272,8 @@ class Bookkeeper:
             self._recorder.note(self.record, kind, cause)
 
     def _note_activity(self, activity: Activity | None) -> None:
+        if activity is None and self._activity is None:
+            return
         record = self.record
         seconds = self._seconds_by_activity
         moment = self._now()

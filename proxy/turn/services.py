@@ -77,12 +77,7 @@ class Services:
         self.draining = shared.draining
         self.stopping = shared.stopping
         self.captures = shared.captures
-        self._shared = shared
-
-    async def read(self, size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """For what every body of this size needs, such as parsing. It never waits for a repair."""
-        return await self._shared.readers.run(size, work, *arguments)
-
-    async def work_on(self, size: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-        """For repairing or rewriting a body of this size, which can take seconds."""
-        return await self._shared.repairers.run(size, work, *arguments)
+        self.read = shared.readers.run
+        """For what every body needs, such as parsing. It never waits for a repair."""
+        self.work_on = shared.repairers.run
+        """For repairing or rewriting a body, which can take seconds."""

@@ -112,11 +112,10 @@ class FakeServices(Services):
     def __init__(self, **settings):
         super().__init__(DEFAULTS.model_copy(update=settings), FakeRecorder())
         self.ids = FakeIds()
+        self.read = self.work_on = self._at_once
 
-    async def work_on(self, size, work, *arguments):
+    async def _at_once(self, size, work, *arguments):
         return work(*arguments)
-
-    read = work_on
 
 
 class FakeReply:

@@ -9,7 +9,6 @@ from weakref import WeakSet
 
 import aiohttp
 import yarl
-from multidict import CIMultiDict
 
 from proxy.upstream.endpoint import CONNECT_SECONDS, Endpoint
 from proxy.upstream.errors import Cut, Stopped, Unreachable, UpstreamError
@@ -108,7 +107,7 @@ class HttpPool:
             answer = await session.request(
                 head.method,
                 yarl.URL(self.endpoint.url(head.path, head.query), encoded=True),
-                headers=CIMultiDict(headers),
+                headers=headers,
                 data=_as_payload(body),
                 allow_redirects=False,
                 proxy=self.endpoint.proxy,
