@@ -1,6 +1,6 @@
 """An error that a rule matches, together with the history that it is about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,6 +13,10 @@ from proxy.wire.items import type_of
 
 Targets = dict[int, Any]
 """The positions of items to repair, each with any detail that the rule needs. Details are cached, so never content."""
+
+# How often a rule fires before it widens to items that may well be good, and that are worth something.
+SEVERAL_FIRINGS = 3
+MANY_FIRINGS = 8
 
 _LONGEST_NAME = 64
 _TEXT_TYPES = ("input_text", "output_text", "text")
@@ -154,3 +158,8 @@ def objects_at(holder: Json, name: str) -> list[Json]:
 
 def _part_type(part: Json) -> str:
     return as_text(part.get("type"))[:_LONGEST_NAME]
+
+
+def targets_at(*found: Iterable[int]) -> Targets:
+    """These positions, with no details."""
+    return dict.fromkeys(position for each in found for position in each)

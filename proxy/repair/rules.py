@@ -9,7 +9,20 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from proxy.repair import call_ids, characters, fields, hosted, links, media, order, pairs, parameters, parts
+from proxy.repair import (
+    bad_reasoning,
+    call_ids,
+    characters,
+    fields,
+    hosted,
+    links,
+    media,
+    order,
+    pairs,
+    parameters,
+    parts,
+    twins,
+)
 from proxy.repair.errors import ErrorKind, ParsedError
 from proxy.repair.history import History
 from proxy.repair.match import Match, Targets
@@ -87,17 +100,17 @@ RULES: tuple[Rule, ...] = (
     GlobalRule("bad_id", ErrorKind.EMPTY, call_ids.fill_empty, field="call_id"),
     GlobalRule("bad_id", ErrorKind.MISSPELT, call_ids.hash_misspelt, field="call_id"),
     # Item ids and reasoning.
-    TargetedRule("stranded_reasoning", ErrorKind.STRANDED, links.pick_dead_reasoning, links.forget_ids),
-    TargetedRule("stranded_reasoning", ErrorKind.STRANDED, links.pick_stranded_reasoning, links.forget_ids),
+    TargetedRule("stranded_reasoning", ErrorKind.STRANDED, bad_reasoning.pick_dead_reasoning, links.forget_ids),
+    TargetedRule("stranded_reasoning", ErrorKind.STRANDED, bad_reasoning.pick_stranded_reasoning, links.forget_ids),
     TargetedRule("missing_reasoning", ErrorKind.NO_REASONING, links.pick_item_to_lead, links.refer_to_reasoning),
     TargetedRule("missing_reasoning", ErrorKind.NO_REASONING, links.pick_whole_item, links.forget_ids),
-    GlobalRule("duplicate_item", ErrorKind.DUPLICATE_ITEM, links.separate_twins),
-    TargetedRule("duplicate_item", ErrorKind.DUPLICATE_ITEM, links.pick_held_twin, links.drop_held_twins),
-    TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, links.pick_dead_reasoning, links.forget_ids),
-    TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, links.pick_unknown_reasoning, links.forget_ids),
+    GlobalRule("duplicate_item", ErrorKind.DUPLICATE_ITEM, twins.separate_twins),
+    TargetedRule("duplicate_item", ErrorKind.DUPLICATE_ITEM, twins.pick_held_twin, twins.drop_held_twins),
+    TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, bad_reasoning.pick_dead_reasoning, links.forget_ids),
+    TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, bad_reasoning.pick_unknown_reasoning, links.forget_ids),
     TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, links.pick_whole_item, links.forget_ids),
     TargetedRule("unknown_item", ErrorKind.UNKNOWN_ITEM, links.pick_reference, links.drop_followed_up),
-    TargetedRule("bad_encrypted_content", ErrorKind.UNDECRYPTABLE, links.pick_undecryptable, links.forget_ids),
+    TargetedRule("bad_encrypted_content", ErrorKind.UNDECRYPTABLE, bad_reasoning.pick_undecryptable, links.forget_ids),
     GlobalRule("bad_id", ErrorKind.ANYTHING, links.forget_malformed_ids, field="id", needs_place=True),
     TargetedRule("bad_id", ErrorKind.ANYTHING, links.pick_same_kind, links.forget_ids, field="id", needs_place=True),
     TargetedRule("expired_container", ErrorKind.EXPIRED_CONTAINER, hosted.pick_expired_calls, hosted.quote),
@@ -119,7 +132,9 @@ RULES: tuple[Rule, ...] = (
     TargetedRule("bad_media", ErrorKind.UNREADABLE_MEDIA, media.pick_by_content, media.replace),
     TargetedRule("bad_media", ErrorKind.UNREADABLE_MEDIA, media.pick_only_link, media.replace),
     TargetedRule("bad_media", ErrorKind.UNREADABLE_MEDIA, media.pick_in_item, media.replace, needs_place=True),
-    TargetedRule("wrong_part", ErrorKind.ANYTHING, links.pick_unfit_reasoning, links.forget_ids, needs_place=True),
+    TargetedRule(
+        "wrong_part", ErrorKind.ANYTHING, bad_reasoning.pick_unfit_reasoning, links.forget_ids, needs_place=True
+    ),
     TargetedRule("wrong_part", ErrorKind.ANYTHING, hosted.pick_unfit_call, hosted.quote, needs_place=True),
     # The body as a whole.
     GlobalRule("control_tokens", ErrorKind.BLOCKED, characters.escape_control_tokens),
