@@ -60,6 +60,10 @@ class Finisher:
     def can_salvage(self, verdict: Verdict) -> bool:
         return can_salvage(verdict, self._output, self._writer, self._policy)
 
+    def calls_to_deliver(self, verdict: Verdict) -> list[Call]:
+        """For a response that has ended, or can be salvaged."""
+        return self._account(self._left_out(verdict)).delivered_calls
+
     def make_way_for_retry(self, left_open: Item | None = None) -> None:
         """Close what the client has of this attempt, so that the next one's items can follow."""
         still_open = [item for item, sent in self._writer.items.items() if not sent.done]

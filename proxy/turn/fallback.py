@@ -5,7 +5,7 @@ from typing import NamedTuple
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.items import Call, Hosted, Item
 from proxy.guard.judge import is_declared
-from proxy.guard.verdict import Ended, Flawed, Verdict, unfinished_calls_of
+from proxy.guard.verdict import Ended, Flawed, Verdict
 from proxy.guard.writer import ResponseWriter
 from proxy.turn.attempt import Attempt
 from proxy.turn.proofs import Evidence, Proof
@@ -73,19 +73,14 @@ class Fallbacks:
 
 def _evidence_of(result: Result) -> Evidence:
     attempt, verdict, was_accepted = result
-    output = attempt.output
-    if isinstance(verdict, Ended):
-        calls = [call for call in output.calls if call.whole and call not in unfinished_calls_of(verdict)]
-    elif attempt.finisher.can_salvage(verdict):
-        calls = [call for call in output.calls if call.survives_a_break]
-    else:
-        calls = None
+    fails = not (isinstance(verdict, Ended) or attempt.finisher.can_salvage(verdict))
+    calls = [] if fails else attempt.finisher.calls_to_deliver(verdict)
     return Evidence(
         was_accepted=was_accepted,
-        fails=calls is None,
-        has_output=attempt.passes_untouched or bool(calls) or any(map(_is_output, output.items)),
+        fails=fails,
+        has_output=attempt.passes_untouched or bool(calls) or any(map(_is_output, attempt.output.items)),
         has_whole_call=bool(calls),
-        has_only_declared_calls=all(is_declared(call, attempt.policy) for call in calls or ()),
+        has_only_declared_calls=all(is_declared(call, attempt.policy) for call in calls),
         is_intact=isinstance(verdict, Ended) and not (isinstance(verdict, Flawed) or verdict.unfinished_calls),
         owes_an_answer=attempt.is_resuming,
     )

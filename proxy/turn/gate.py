@@ -1,6 +1,6 @@
 """The one gate. Every request after a turn's first passes here, whichever recovery proposed it."""
 
-from proxy.turn.retry import Retry
+from proxy.turn.retry import Retry, retries_left
 from proxy.turn.situation import ChainState, Situation
 from proxy.wire.reasons import NotRetried
 
@@ -8,7 +8,7 @@ from proxy.wire.reasons import NotRetried
 def obstacle_to(retry: Retry, situation: Situation) -> NotRetried | None:
     if situation.is_interrupted:
         return NotRetried.INTERRUPTED
-    if retry.uses_budget and situation.retries_left <= 0:
+    if retry.uses_budget and retries_left(situation.retries, situation.settings) <= 0:
         has_failed_to_resume = situation.tried.was_resume and situation.received.answer
         return NotRetried.ANSWER_RELEASED if has_failed_to_resume else NotRetried.BUDGET
     if situation.tried.may_have_acted:

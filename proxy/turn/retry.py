@@ -1,11 +1,13 @@
 """What a recovery returns: what to send, what that costs, and what would prove it."""
 
+from collections.abc import Iterable
 from enum import StrEnum, auto
 from typing import Literal
 
 from msgspec import Struct
 
 from proxy.guard.assistant_message import AssistantMessage
+from proxy.settings import Settings
 from proxy.turn.proofs import Proof
 from proxy.wire.codec import Json
 from proxy.wire.items import TAG
@@ -45,6 +47,10 @@ class Retry(Struct, frozen=True):
     @property
     def generates_again(self) -> bool:
         return self.kind in (Kind.RETRY, Kind.RESUME)
+
+
+def retries_left(retries: Iterable[Retry], settings: Settings) -> int:
+    return settings.max_retries - sum(retry.uses_budget for retry in retries)
 
 
 def as_note(text: str) -> Json:

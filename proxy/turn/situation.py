@@ -93,10 +93,6 @@ class Situation(Struct, frozen=True):
         """The same, unless it is about the model's output. Such an error echoes that, and so could say anything."""
         return None if self.cause is Cause.MODEL_OUTPUT else self.refusal
 
-    @property
-    def retries_left(self) -> int:
-        return self.settings.max_retries - sum(retry.uses_budget for retry in self.retries)
-
     def count(self, cause: str) -> int:
         """How often the request has gone again for this cause."""
         return sum(retry.cause == cause for retry in self.retries)

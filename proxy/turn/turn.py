@@ -14,7 +14,7 @@ from proxy.turn.memory import BUSY, ResponseMeter
 from proxy.turn.outgoing import Outgoing
 from proxy.turn.patience import Patience
 from proxy.turn.peers import Peers
-from proxy.turn.retry import Kind, Retry
+from proxy.turn.retry import Kind, Retry, retries_left
 from proxy.turn.situation import ChainState, Situation
 from proxy.turn.survey import survey_attempt, survey_client
 from proxy.turn.timers import Timers
@@ -225,4 +225,4 @@ class Turn:
         request = self.outgoing.pending.request
         if self._policy.has_effects or request.asks_for_json or self.outgoing.chain_state is ChainState.LOST:
             return False
-        return settings.retry_after_text and sum(retry.uses_budget for retry in self._retries) < settings.max_retries
+        return settings.retry_after_text and retries_left(self._retries, settings) > 0
