@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -7,15 +7,7 @@ from tests.support import play  # noqa: E402
 from tests.support.running import RunningProxy  # noqa: E402
 from tests.support.upstream import Upstream  # noqa: E402
 
-# No test is timed, and that goes for the making of its examples too.
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=200,
-    suppress_health_check=[HealthCheck.too_slow],
-)
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
 
 
@@ -48,7 +40,8 @@ def shared_proxy(shared_upstream, tmp_path_factory):
 
 @pytest.fixture
 def proxy(shared_proxy, upstream):
-    """A proxy with the default settings, which other tests use too."""
+    """A proxy with the default settings. Other tests use it too, each under a key of its own."""
+    shared_proxy.take_a_new_key()
     return shared_proxy
 
 

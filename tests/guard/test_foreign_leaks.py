@@ -10,6 +10,7 @@ from proxy.guard.leaks.scanner import Scanner, find_leak
 from tests.guard import leak_samples
 from tests.guard.foreign_samples import CALLS, GLM, HERMES, MISTRAL, NAME_FIRST_CALLS, QWEN, TALK, TOOL_NAMES
 from tests.guard.leak_samples import PARAGRAPH
+from tests.guard.scanning import scanned
 
 HARMONY = 'assistant to=functions.get_rate {"pair":"EURNOK"}'
 PREAMBLES = ["", "I'll look.", "Next:\n\n", "I will read\n", "我来查一下。", "```sh\nls\n```\n", "<think>Hm</think>"]
@@ -17,11 +18,7 @@ with_and_without_harmony = pytest.mark.parametrize("harmony", [True, False])
 
 
 def scan(pieces, *, harmony=True, tool_names=TOOL_NAMES):
-    scanner = Scanner(tool_names, harmony=harmony, families=True)
-    for piece in pieces:
-        scanner.feed(piece)
-    scanner.feed("", last=True)
-    return scanner
+    return scanned(pieces, tool_names, harmony=harmony, families=True)
 
 
 @with_and_without_harmony

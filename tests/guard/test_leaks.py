@@ -11,14 +11,11 @@ from proxy.guard.leaks.marker import AFTER_CHARS, BEFORE_CHARS
 from proxy.guard.leaks.recipients import leaked_tools
 from proxy.guard.leaks.scanner import Scanner, find_leak
 from tests.guard.leak_samples import CLEAN, LEAKS, PARAGRAPH, TOOL_NAMES, WRAPPER
+from tests.guard.scanning import scanned
 
 
 def scan(pieces):
-    scanner = Scanner(TOOL_NAMES)
-    for piece in pieces:
-        scanner.feed(piece)
-    scanner.feed("", last=True)
-    return scanner
+    return scanned(pieces, TOOL_NAMES)
 
 
 @pytest.mark.parametrize(("shape", "text"), LEAKS, ids=[shape for shape, _ in LEAKS])

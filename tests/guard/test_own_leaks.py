@@ -10,6 +10,7 @@ from proxy.repair.wording import QUOTE_OPENINGS, quoted
 from proxy.wire.codec import encode, read_object
 from tests.guard.foreign_samples import HERMES, TOOL_NAMES
 from tests.guard.leak_samples import PARAGRAPH
+from tests.guard.scanning import scanned
 from tests.support.script import call
 
 OWN = ("[Earlier call to the tool ", "[The result of an earlier tool call", "[turnguard]")
@@ -46,11 +47,7 @@ with_any_other_search = pytest.mark.parametrize("others", [False, True])
 
 
 def scan(pieces, others):
-    scanner = Scanner(TOOL_NAMES, harmony=others, families=others, own=OWN)
-    for piece in pieces:
-        scanner.feed(piece)
-    scanner.feed("", last=True)
-    return scanner
+    return scanned(pieces, TOOL_NAMES, harmony=others, families=others, own=OWN)
 
 
 @with_any_other_search

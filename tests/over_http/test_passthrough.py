@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from proxy.upstream.encodings import zstd
-from tests.support.running import KEY, wait_for
+from tests.support.running import wait_for
 from tests.support.script import ask, call, error_body, request, say, sse, stream, think, unfinished, whole
 from tests.support.upstream import HANG, RESET, Reply, plain
 
@@ -100,7 +100,7 @@ def test_other_routes_stream_both_ways(proxy, upstream):
     answer = proxy.send("POST", "/v1/files", lambda raw: client_has_first.set(), content=upload)
     assert answer.raw == b"firstsecond"
     assert upstream.received[0].body == b"x" * 300_000 + b"y"
-    assert upstream.received[0].header("authorization") == [f"Bearer {KEY}"]
+    assert upstream.received[0].header("authorization") == [f"Bearer {proxy.key}"]
 
 
 def test_a_cut_in_a_relayed_reply_is_a_cut_for_the_client(proxy, upstream):

@@ -1,19 +1,10 @@
 """A model and an upstream that do not cooperate, through real sockets."""
 
-import pytest
-
-from tests.support.running import KEY
 from tests.support.script import TEXT, TOOLS, ask, call, cut_call, error_body, real_turn, result, say, stream, think
 from tests.support.upstream import plain
 from tests.turn.test_resuming import START, answer, cut_after_the_start
 
 DEVELOPER = {"type": "message", "role": "developer", "content": "Never deploy."}
-
-
-@pytest.fixture
-def own_key(request):
-    """The proxy remembers repairs and waits for each key."""
-    return {"authorization": f"Bearer {KEY}-{request.node.name}"}
 
 
 def a_session():
@@ -29,12 +20,12 @@ def test_a_lost_call_does_not_become_a_success(proxy, upstream):
     assert reply.record["dropped_calls"] == ["save_note"]
 
 
-def test_chance_errors_do_not_wear_a_session_down(proxy, upstream, own_key):
+def test_chance_errors_do_not_wear_a_session_down(proxy, upstream):
     history = a_session()
     for words in ("The model produced invalid content.", "Template error in messages."):
         upstream.will_send(plain(error_body(words), 500), stream(say()))
         history.append(ask("Go on."))
-        proxy.turn(*history, headers=own_key)
+        proxy.turn(*history)
         assert [received.json["input"] for received in upstream.received[-2:]] == [history] * 2
 
 
@@ -45,9 +36,9 @@ def test_an_imitated_quote_is_not_delivered(start_proxy, upstream):
     assert b"Earlier call" not in reply.bytes
 
 
-def test_a_turn_with_a_hosted_mcp_tool_is_sent_once_after_a_500(proxy, upstream, own_key):
+def test_a_turn_with_a_hosted_mcp_tool_is_sent_once_after_a_500(proxy, upstream):
     upstream.answer = lambda received: plain(error_body("Template error in messages."), 500)
-    proxy.turn(*a_session(), tools=[*TOOLS, {"type": "mcp", "server_label": "mail"}], headers=own_key)
+    proxy.turn(*a_session(), tools=[*TOOLS, {"type": "mcp", "server_label": "mail"}])
     assert len(upstream.received) == 1
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.running import COUNTING, KEY, RunningProxy, count_in, wait_for
+from tests.support.running import COUNTING, RunningProxy, count_in, wait_for
 from tests.support.script import TEXT, ask, call, preamble, request, say, stream, unfinished
 from tests.support.socket_client import SocketClient, denial
 from tests.support.socket_upstream import Close
@@ -42,7 +42,7 @@ def test_end_to_end_headers_pass_both_ways(proxy, upstream):
         handshake.headers.get(name) for name in ("authorization", "session_id", "user-agent", "x-turnguard-record")
     ]
     assert handshake.path == "/api/v1/responses?model=a%2Fb"
-    assert passed == [f"Bearer {KEY}", "s", "codex", None]
+    assert passed == [f"Bearer {proxy.key}", "s", "codex", None]
 
 
 @pytest.mark.parametrize(("status", "seen"), [(401, 401), (403, 403), (429, 429), (400, 426), (404, 426), (307, 426)])

@@ -8,6 +8,8 @@ import pytest
 
 from proxy.repair import draft
 from proxy.repair.cache import TTL_SECONDS, RepairCache
+from proxy.repair.pending import PendingRequest
+from proxy.wire.request import Request
 from tests.repair.healing import (
     NOT_AN_IMAGE,
     Healing,
@@ -22,7 +24,7 @@ from tests.repair.healing import (
     unled,
     without,
 )
-from tests.support.script import ask, call, result, say, think
+from tests.support.script import ask, call, request, result, say, think
 
 R, M, C = think(), say(), call(name="a.b")
 STATUS = "Unknown parameter: 'input[0].status'."
@@ -70,6 +72,13 @@ def test_another_session_is_untouched():
     cache, _ = learn([C, result(C)], bad_name(0))
     other = call(name="a.b")
     assert not Healing(other, result(other), cache=cache).pending.changed
+
+
+@pytest.mark.parametrize(("made", "must_queue"), [(C, True), (call(), False)])
+def test_only_a_request_that_the_cache_would_change_has_to_queue_for_repairs(made, must_queue):
+    cache, _ = learn([C, result(C)], bad_name(0))
+    body = json.dumps(request(made, result(made))).encode()
+    assert PendingRequest(Request(body), cache=cache, defer=True).needs_preparing == must_queue
 
 
 def test_a_heal_that_did_not_help_is_not_remembered():

@@ -1,5 +1,6 @@
 """The proxy as a process, and a client for it."""
 
+import itertools
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from tests.support.script import request
 
 TURNGUARD = [sys.executable, "-m", "proxy"]
 KEY = "sk-test-never-stored"
+_key_numbers = itertools.count()
 # Without its bytecode, each start would compile the whole package again.
 _LEFT_OUT = re.compile(r"turnguard|openai|codex|.*_proxy|PYTHONDONTWRITEBYTECODE", re.IGNORECASE)
 _READ_ON_LOADING = ("MALLOC_", "LD_", "PYTHON")
@@ -88,6 +90,7 @@ class RunningProxy:
         self._arguments = ["serve", *arguments]
         self._launcher = launcher
         self._may_fork = not launcher and not any(name.startswith(_READ_ON_LOADING) for name in environment or {})
+        self.key = KEY
         self.start()
 
     def start(self):
@@ -100,12 +103,17 @@ class RunningProxy:
         started = wait_for(lambda: re.search(r"BASE_URL=(http://[\d.]+:(\d+))", self.log) or self.process.poll())
         assert self.process.poll() is None, self.log
         self.address, self.port, self.url = started[1], int(started[2]), f"{started[1]}/v1"
-        headers = {"authorization": f"Bearer {KEY}"}
+        headers = {"authorization": f"Bearer {self.key}"}
         limits = httpx.Limits(max_connections=None)
         self.client = httpx.Client(
             base_url=self.address, headers=headers, timeout=30, trust_env=False, limits=limits, verify=False
         )
         self.client.get("/_turnguard/health").raise_for_status()
+
+    def take_a_new_key(self):
+        """The proxy remembers repairs and outages for each key, so this makes it meet a stranger."""
+        self.key = f"{KEY}-{next(_key_numbers)}"
+        self.client.headers["authorization"] = f"Bearer {self.key}"
 
     def kill(self):
         self.process.kill()

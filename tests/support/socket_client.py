@@ -7,7 +7,6 @@ from websockets import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from tests.support.promises import TERMINAL, Seen
-from tests.support.running import KEY
 from tests.support.script import request
 
 
@@ -33,7 +32,7 @@ class SocketAnswer(Seen):
 
 class SocketClient:
     def __init__(self, proxy, path="/v1/responses", headers=None, **options):
-        headers = {"authorization": f"Bearer {KEY}", "x-turnguard-record": "frame"} | (headers or {})
+        headers = {"authorization": f"Bearer {proxy.key}", "x-turnguard-record": "frame"} | (headers or {})
         url = f"ws://127.0.0.1:{proxy.port}{path}"
         options = {"max_size": None, "proxy": None, "close_timeout": 0.2} | options
         self.socket = connect(url, additional_headers=headers, **options).__enter__()
