@@ -28,7 +28,8 @@ def read_named(name: str) -> dict[str, str]:
         raise click.ClickException(f"--env-file {name!r} cannot be read as UTF-8 text; save it as UTF-8")
     for entry in parse_stream(io.StringIO(text)):
         understood = entry.value is not None and str(entry.key).isidentifier()
-        if not understood and (entry.error or entry.key) and (found := _MATTERS.search(entry.original.string)):
+        is_garbled = not understood and (entry.error or entry.key)
+        if is_garbled and (found := _MATTERS.search(entry.original.string)):
             line = entry.original.line + entry.original.string.count("\n", 0, found.start())
             raise click.ClickException(f"line {line} of --env-file {name!r} is not of the form NAME=value")
     return normalized(dotenv_values(stream=io.StringIO(text)))

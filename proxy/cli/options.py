@@ -141,7 +141,8 @@ def load_settings() -> Settings:
         problem = error.errors()[0]
         name, typed = str(problem["loc"][0]), repr(problem["input"])
         # A URL with a password can also land in the wrong setting.
-        value = "" if name in _MAY_HOLD_SECRETS or "@" in typed or "password" in typed.lower() else f" {typed}"
+        may_be_secret = name in _MAY_HOLD_SECRETS or "@" in typed or "password" in typed.lower()
+        value = "" if may_be_secret else f" {typed}"
         raise click.ClickException(
             f"bad value{value} for {PREFIX}{name.upper()} ({_flag(name)}): {cause_of(error)}"
         ) from None

@@ -60,7 +60,8 @@ def run(command: tuple[str, ...], strict: bool) -> None:
         *log.held_warnings,
         *summary.drill(settings.inject),
     ]
-    if status == 0 and strict and not summary.covers_all(proxy.unguarded):
+    breaks_strict = strict and not summary.covers_all(proxy.unguarded)
+    if status == 0 and breaks_strict:
         status = NOT_ALL_GUARDED
         lines.append(f"--strict needs a turn, and nothing unguarded, so the exit status is {status}")
     elif status == 0 and (failure := summary.silent_failure()):

@@ -46,7 +46,8 @@ def point_sdks(
             if name != AZURE_ENDPOINT:
                 raise
             say(f"{error}; it is left as it is")  # often a template's placeholder, which the command never uses
-    if BASE_URL not in targets and (has_key or API_BASE in targets):
+    may_use_openais_sdks = has_key or API_BASE in targets
+    if may_use_openais_sdks and BASE_URL not in targets:
         say(f"only what goes to {' or '.join(targets)} is guarded; export {BASE_URL} to guard OpenAI's own SDKs too")
     return variables
 
@@ -70,13 +71,16 @@ def _targets(
 ) -> dict[str, Address]:
     """Which variables to set, and the upstream behind each."""
     own = _own(env_file)
-    if chosen and chosen.from_file and not all(address.from_file for address in own.values()):
+    is_overridden = chosen and chosen.from_file and not all(address.from_file for address in own.values())
+    if is_overridden:
         chosen = None
     if azure := own.get(AZURE_ENDPOINT):
         # Node's `AzureOpenAI` throws at OPENAI_BASE_URL or sends its key there, and LangChain's refuses
         # OPENAI_API_BASE. So neither may appear where the command had none. Python's never reads OPENAI_BASE_URL.
         names = [name for name, address in own.items() if azure.from_file or not address.from_file]
-        if has_key and _PYTHON.fullmatch(PurePath(command[0]).name) and (BASE_URL in own or API_BASE not in own):
+        is_python = _PYTHON.fullmatch(PurePath(command[0]).name)
+        may_use_openai_too = has_key and (BASE_URL in own or API_BASE not in own)
+        if is_python and may_use_openai_too:
             names.append(BASE_URL)
     elif own.keys() == {API_BASE} and not chosen:
         # With no OPENAI_BASE_URL, OpenAI's SDKs go to OpenAI and LiteLLM goes to OPENAI_API_BASE. No value suits both.

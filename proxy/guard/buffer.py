@@ -34,6 +34,10 @@ class Held(NamedTuple):
     """The item's `text_end` after this event."""
     is_error: bool
 
+    @property
+    def is_of_the_envelope(self) -> bool:
+        return self.item is None and not self.is_error
+
 
 class Buffer:
     def __init__(self, output: OutputItems, writer: ResponseWriter, policy: Policy) -> None:
@@ -57,17 +61,19 @@ class Buffer:
 
     def push(self, event: Event, item: Item | None) -> Verdict | None:
         """A verdict if too much is held, and none of it can be released."""
-        if item and item.text_end <= item.cleared and self.flows(item):
+        leaves_at_once = item and item.text_end <= item.cleared and self.flows(item)
+        if item and leaves_at_once:
             self._writer.admit(event, item, item.text_end)
             return None
         self.hold(event, item)
-        if self._holds_for_proof and isinstance(item, Call) and item.is_awaited:
-            self._holds_for_proof = False
+        if isinstance(item, Call) and item.is_awaited:
+            self._holds_for_proof = False  # upstream would wait for its output, and the response would never end
         self.release_cleared()
         return self._overflow() if self.size > self._settings.max_held_bytes else None
 
     def hold(self, event: Event, item: Item | None = None) -> None:
-        if event.delta and not (self._policy.keeps_deltas or isinstance(item, AssistantMessage)):
+        needs_its_deltas = self._policy.keeps_deltas or isinstance(item, AssistantMessage)
+        if event.delta and not needs_its_deltas:
             return
         frame = self._policy.transport.to_frame(event)
         self._held.append(Held(frame, item, item.text_end if item else 0, event.type in ERRORS))
@@ -78,7 +84,7 @@ class Buffer:
             self._drain(forced=False)
 
     def release_envelope(self) -> None:
-        while self._held and self._held[0].item is None and not self._held[0].is_error:
+        while self._held and self._held[0].is_of_the_envelope:
             self._release()
 
     def admit(self, held: Held) -> None:
@@ -136,7 +142,8 @@ class Buffer:
         if item.fault:
             return False
         if _waits_for_a_later_item(item):
-            if forced or (self._settings.reasoning == "live" and isinstance(item, Reasoning)):
+            is_live_reasoning = self._settings.reasoning == "live" and isinstance(item, Reasoning)
+            if forced or is_live_reasoning:
                 return True
             later = self._first_that_does_not_wait(item.position)
             return later is not None and self._may_leave(later, forced)
@@ -155,6 +162,8 @@ class Buffer:
 
 
 def _waits_for_a_later_item(item: Item) -> bool:
-    if isinstance(item, Call) and item.whole and not item.is_omitted:
+    if item.is_omitted:
+        return True
+    if isinstance(item, Call) and item.whole:
         return not item.is_awaited
-    return item.only_leads or item.is_omitted
+    return item.only_leads

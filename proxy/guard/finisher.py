@@ -174,9 +174,10 @@ class Finisher:
         # The walk goes backwards, so that an item which only leads can share the fate of the one after it.
         is_left_out = is_salvage
         for item in reversed(self._output.items):
+            lacks_its_end = item in unfinished or (is_salvage and not item.was_streamed)
             if item in self._writer.items:
                 is_left_out = False
-            elif item.is_omitted or item in unfinished or (is_salvage and not item.was_streamed):
+            elif item.is_omitted or lacks_its_end:
                 is_left_out = True
             elif isinstance(item, Call):
                 is_left_out = not (item.survives_a_break if is_salvage else item.whole)

@@ -59,7 +59,8 @@ class OpenText:
     def growing_part(self) -> SentPart | None:
         """The last part, if it can still take text."""
         part = next(reversed(self._parts.values()), None)
-        return part if part and not (part.text_has_ended or part.is_closed) else None
+        has_ended = part is None or part.text_has_ended or part.is_closed
+        return None if has_ended else part
 
     def add(self, delta: Event, text: str) -> None:
         """Takes a run of deltas for the same part as the last one. `delta` ends the run, and `text` is all of it."""

@@ -131,7 +131,8 @@ class OutputItems:
         elif isinstance(item, AssistantMessage):
             self.messages.append(item)
         # Once the client may have a call, or a tool may have acted, a later leak cannot be retried.
-        if isinstance(item, Call) or (isinstance(item, Hosted) and not item.is_inert):
+        is_acting_tool = isinstance(item, Hosted) and not item.is_inert
+        if isinstance(item, Call) or is_acting_tool:
             self._policy = replace(self._policy, may_retry_after_text=False)
         return item
 

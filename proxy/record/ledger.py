@@ -206,7 +206,8 @@ def _in_both_tables(selection: Selection) -> _Where:
         where = where.also(f"outcome IN ({_places(outcomes)})", *outcomes)
     # Only a problem has a cause. Saying so lets the planner use the index of problems.
     excludes_ok = outcomes and "ok" not in outcomes
-    if selection.problems or selection.would or excludes_ok:
+    selects_only_problems = selection.problems or selection.would or excludes_ok
+    if selects_only_problems:
         where = where.also("cause != ''")
     return where
 

@@ -173,7 +173,8 @@ def _obstacle(record: Record) -> str:
 
 def _obstacle_briefly(record: Record) -> str:
     """That a lasting fault is not retried is nothing out of the ordinary, and a salvage is no giving up."""
-    if record.not_retried in (None, NotRetried.LASTING) or record.outcome == "saved" or record.mode == "observe":
+    gave_up = record.outcome != "saved" and record.mode != "observe"
+    if not gave_up or record.not_retried in (None, NotRetried.LASTING):
         return ""
     return words.obstacle(record.not_retried or "").why
 

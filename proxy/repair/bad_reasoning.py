@@ -40,7 +40,8 @@ def pick_dead_reasoning(match: Match) -> Targets:
         return targets_at(sorted(superseded))
     # A dead attempt never sent its encrypted content. That is a sign only where good reasoning would have some.
     good_reasoning_has_content = not history.request.stored or any(item.get("encrypted_content") for item in history)
-    if match.firings and good_reasoning_has_content and needs_stored_copy(match.item):
+    looks_dead = good_reasoning_has_content and needs_stored_copy(match.item)
+    if match.firings and looks_dead:
         return targets_at(match.named, filter(superseded.__contains__, history.where(needs_stored_copy)))
     return targets_at(match.named)
 

@@ -57,6 +57,11 @@ class Plan(NamedTuple):
     is_confirmed: bool = False
     covers_new_items: bool = False
 
+    @property
+    def has_a_next_stage(self) -> bool:
+        """Whether it could be trusted further than it is."""
+        return bool(self.steps) and not self.covers_new_items
+
 
 Entry = TypeVar("Entry", CachedRepair, Plan)
 

@@ -129,7 +129,8 @@ def _outside_the_history(error: ParsedError, history: History, may_drop: tuple[s
         return None
     blames_a_parameter = any(history.has(*path) for path in named_parameters(error, history))
     is_at_tools = is_about_tools(error) and (error.position is not None or "tools" in error.param)
-    if not (blames_a_parameter or is_at_tools or blamed_tools(error, history)):
+    is_outside = blames_a_parameter or is_at_tools or blamed_tools(error, history)
+    if not is_outside:
         return None
     needed = parameters.names_for_may_drop(error, history) or dropping.names_for_may_drop(error, history)
     new = [name for name in needed if _RECORDABLE_NAME.fullmatch(name) and name not in may_drop]

@@ -145,7 +145,9 @@ def converted(holder: Json, field: str) -> object:
 
 
 def _is_data_in_place_of_text(kind: str, value: object) -> bool:
-    if value is None or text.is_text(value) or kind in ("computer_call_output", "shell_call_output"):
+    is_data = value is not None and not text.is_text(value)
+    takes_data = kind in ("computer_call_output", "shell_call_output")
+    if takes_data or not is_data:
         return False
     return not any("type" in part for part in objects_in(value))
 
@@ -168,7 +170,11 @@ def shorten(history: History, defect: Defect) -> int:
 
     def shorten_in(holder: Json) -> bool:
         value = holder.get(field)
-        if not text.is_text(value) or len(value) <= limit or text.length(value) <= limit:
+        if not text.is_text(value):
+            return False
+        # Counting characters is slow. A value has no more of them than its `len`, which may be that of its JSON.
+        fits = len(value) <= limit or text.length(value) <= limit
+        if fits:
             return False
         kept = min(limit // 8, _LONGEST_KEPT)
         if field == "arguments":

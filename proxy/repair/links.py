@@ -115,7 +115,8 @@ def loose_ids(history: History, *, hosted_too: bool = False) -> Sequence[int]:
 
 
 def pick_whole_item(match: Match) -> Targets:
-    if not match.item or is_reasoning(match.item) or is_reference(match.item):
+    has_a_rule_of_its_own = is_reasoning(match.item) or is_reference(match.item)
+    if not match.item or has_a_rule_of_its_own:
         return {}
     if not match.firings:
         return targets_at(match.named)
@@ -141,7 +142,8 @@ def drop_followed_up(history: History, references: Iterable[int]) -> int:
 def pick_item_to_lead(match: Match) -> Targets:
     """An item that cannot do without its id. The detail is the id of the reasoning that it lacks."""
     reasoning_id = match.groups.get("reasoning")
-    if not match.item or stands_without_id(match.item) or not reasoning_id:
+    needs_its_id = match.item and not stands_without_id(match.item)
+    if not (needs_its_id and reasoning_id):
         return {}
     has_not_helped = match.is_repeated or match.history.where(lambda item: item.get("id") == reasoning_id)
     is_one_of_many = is_hosted_call(match.item) and match.firings >= SEVERAL_FIRINGS - 1

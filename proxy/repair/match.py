@@ -111,7 +111,8 @@ class Match:
             if isinstance(inner, list) and is_indexed:
                 index = int(steps.pop(0))
                 inner = inner[index] if index < len(inner) else None
-            if isinstance(inner, dict) and (steps or is_indexed):
+            leads_inside = steps or is_indexed
+            if isinstance(inner, dict) and leads_inside:
                 path.append(step)
                 holder = inner
             elif step in holder or not steps:

@@ -63,7 +63,8 @@ class Mender:
 
     def diagnose(self, error: ApiError, parsed: ParsedError, history: History | None) -> Diagnosis:
         diagnosis = diagnose(error, parsed, history, self._may_drop)
-        if self._search and self._search.has_caused(parsed) and diagnosis.cause is Cause.LASTING:
+        is_due_to_a_step = self._search is not None and self._search.has_caused(parsed)
+        if is_due_to_a_step and diagnosis.cause is Cause.LASTING:
             return Diagnosis(Cause.UNEXPLAINED, is_worth_a_search=True)
         earlier = self.plans.about(parsed.digest)
         was_in_vain = earlier is not None and not earlier.plan.steps
@@ -169,7 +170,7 @@ class Mender:
     def _confirm_a_plan(self, error: ParsedError, *, has_repeated: bool) -> bool:
         """If an earlier turn's search cured this very error, trust its plan one stage further."""
         found = self.plans.about(error.digest)
-        if not found or not found.plan.steps or found.plan.covers_new_items:
+        if found is None or not found.plan.has_a_next_stage:
             return False
         # A plan that is applied up front meets a turn's first error, which may be chance. That must delete nothing new.
         may_be_chance = found.plan.is_confirmed and not self._checkpoint and not has_repeated

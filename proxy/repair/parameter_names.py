@@ -105,7 +105,8 @@ def _named_by_value(error: ParsedError, history: History, named: list[Path]) -> 
         return [path for path in members if path[0] not in _OPAQUE and _is_quoted(history.get(*path), error.opening)]
     effort = history.get("reasoning", "effort")
     lists_efforts = sum(has_word(error.text, each) for each in EFFORTS) >= _FEWEST_LISTED_EFFORTS
-    if lists_efforts and _is_quoted(effort, error.opening) and effort != history.get("text", "verbosity"):
+    quotes_only_the_effort = _is_quoted(effort, error.opening) and effort != history.get("text", "verbosity")
+    if lists_efforts and quotes_only_the_effort:
         return [("reasoning", "effort")]
     if error.says("encrypted content is not supported") and "reasoning.encrypted_content" in _included(history):
         return [("include",)]

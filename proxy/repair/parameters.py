@@ -197,7 +197,9 @@ def drop_hint(match: Match) -> Change | None:
 def drop_by_leave(match: Match) -> Change | None:
     """MAY_DROP may name the parameter, the object that holds it, or a member of it by that member's own name."""
     refused = _refused(match)
-    if not refused or not match.history.has(*refused.path) or _is_never_dropped(refused.path, refused.value):
+    if not refused or not match.history.has(*refused.path):
+        return None
+    if _is_never_dropped(refused.path, refused.value):
         return None
     is_allowed = match.is_allowed(refused.name, *refused.path)
     if not is_allowed and isinstance(refused.value, dict):

@@ -49,7 +49,8 @@ def fitted(part: object, text_type: str, *, is_tool_data: bool = False) -> objec
     if kind in ("", *_TEXT_TYPES) and text.is_text(part.get("text")):
         rest = {name: value for name, value in part.items() if name not in _ONLY_IN_OUTPUT}
         return rest | wording.part_saying(part["text"], text_type)
-    if kind == "refusal" and text_type != "output_text" and text.is_text(part.get("refusal")):
+    is_misplaced_refusal = kind == "refusal" and text_type != "output_text"
+    if is_misplaced_refusal and text.is_text(part.get("refusal")):
         return wording.part_saying(part["refusal"], text_type)
     if kind in ("image_url", "output_image", "image") and part.get("image_url"):  # as Chat Completions has it
         image = as_object(part["image_url"]) or {"url": part["image_url"]}

@@ -23,7 +23,8 @@ def separate_twins(history: History, _: Defect) -> int:
         original = history.at(originals[item_id])
         if is_reference(original) and not is_reference(item):
             history.put(originals[item_id], item)  # the stored copy may be gone
-        if item == original or is_reference(item) or is_reference(original):
+        says_the_same = item == original or is_reference(item) or is_reference(original)
+        if says_the_same:
             copies.append(position)
         else:
             namesakes.append(position)

@@ -143,7 +143,8 @@ class Proxy(uvicorn.Server):
         self.recorder.feed.close()
         for connection in list(self.server_state.connections):
             scope = getattr(connection, "scope", None)
-            if scope and scope["path"].endswith(FEED_PATH) and connection.transport.get_write_buffer_size():
+            is_a_feed = scope and scope["path"].endswith(FEED_PATH)
+            if is_a_feed and connection.transport.get_write_buffer_size():
                 connection.transport.abort()
 
     async def _stop_after_grace(self) -> None:

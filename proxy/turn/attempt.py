@@ -144,9 +144,12 @@ class Attempt:
     def stated_delay(self, verdict: Verdict) -> float | None:
         """The seconds that upstream asks to wait. For an error inside a stream, the stream's headers may say."""
         error = error_of(verdict)
-        if error and error.delay is None and self.is_stream and self.reply:
-            return ApiError.from_http(error.status, b"", as_mapping(self.reply.headers)).delay
-        return error.delay if error else None
+        if error is None:
+            return None
+        stream = self.reply if self.is_stream else None
+        if stream and error.delay is None:
+            return ApiError.from_http(error.status, b"", as_mapping(stream.headers)).delay
+        return error.delay
 
     async def send(self, upstream: Upstream, body: Bytes | None, generation: int) -> None:
         """A short reply in one piece is read and judged at once, since nothing can be done with a part of it."""
@@ -162,7 +165,8 @@ class Attempt:
             self._shaper = self._new_shaper()
         # Over HTTP, clients resume a background stream by its sequence numbers, so it must not be touched.
         in_background = policy.request.background and policy.transport.has_status
-        if reply.form != "whole" and (in_background or not policy.is_generation):
+        is_not_ours_to_judge = in_background or not policy.is_generation
+        if reply.form != "whole" and is_not_ours_to_judge:
             self._next_verdict = self._untouched(IN_BACKGROUND)
         elif reply.form == "opaque":
             self._next_verdict = self._untouched(verdict_on_status(reply, self.body) or NOT_UNDERSTOOD)
@@ -200,7 +204,8 @@ class Attempt:
         for event in self.unread:
             if event.item is not None:
                 self.output.note_ahead(event.item)
-        if self.resumption and self.inspector.terminal and isinstance(verdict, Ended):
+        has_ended_as_a_stream = self.inspector.terminal and isinstance(verdict, Ended)
+        if self.resumption and has_ended_as_a_stream:
             return self.resumption.conclude(self.output) or verdict
         return verdict
 
@@ -242,7 +247,9 @@ class Attempt:
     def flowing_text(self) -> tuple[AssistantMessage, object] | None:
         """The message and the place of the delta that has just left as it came, if nothing is held behind it."""
         message = self.output.last
-        if self._writer.is_edited or not isinstance(message, AssistantMessage) or not self.buffer.flows(message):
+        if not isinstance(message, AssistantMessage):
+            return None
+        if self._writer.is_edited or not self.buffer.flows(message):
             return None
         open_text = self._writer.items[message].open_text
         delta = open_text and open_text.latest_delta
@@ -253,7 +260,9 @@ class Attempt:
         unread = self.unread
         text = ""
         run: list[Event] = []
-        while unread and len(run) < _RUN and _place_of(unread[0]) == place:
+        for _ in range(_RUN):
+            if not unread or _place_of(unread[0]) != place:
+                break
             run.append(delta := unread.popleft())
             text += delta.delta or ""
         if run and self.inspector.takes_clean_text(message, text):
@@ -285,8 +294,8 @@ class Attempt:
         inspector = self.inspector
         item = inspector.item_of(event)
         finding = inspector.feed(event, item)
-        # The ending is the finisher's to write.
-        if item is None and (event.type in events.ENDINGS or inspector.has_heard_an_ending or finding):
+        ends_the_response = event.type in events.ENDINGS or inspector.has_heard_an_ending or finding
+        if item is None and ends_the_response:  # the ending is the finisher's to write
             if event is inspector.error_event:
                 self.buffer.hold(event)
             return finding

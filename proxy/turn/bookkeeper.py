@@ -95,7 +95,8 @@ class Bookkeeper:
         record.upstream_requests += 1
         if self._first_sent_at is None:
             self._first_sent_at = self._now()
-        if pending.is_rehearsal or not (pending.repairs or record.repairs):
+        has_repairs = pending.repairs or record.repairs
+        if pending.is_rehearsal or not has_repairs:
             return
         new = [name for name, count in pending.repairs.items() if count != record.repairs.get(name, 0)]
         self._note_repairs(pending)
@@ -117,7 +118,8 @@ class Bookkeeper:
             self.record.output_released = bool(writer.items)
             self.record.response_id = bounded(writer.response_id)
         activity: Activity = "held" if is_holding else "streaming"
-        if self._activity not in (activity, "waiting") and (is_holding or writer.items):
+        has_begun = is_holding or writer.items
+        if has_begun and self._activity not in (activity, "waiting"):
             self._note_activity(activity)
 
     def passed(self, heard: list[Event]) -> None:
@@ -168,7 +170,8 @@ class Bookkeeper:
 
     def gave_up(self, attempt: Attempt, *, was_billed: bool = False) -> None:
         self._count(attempt)
-        if was_billed or attempt.output.items or attempt.usage:
+        has_generated = attempt.output.items or attempt.usage
+        if was_billed or has_generated:
             self._usage_given_up[attempt.number] = attempt.usage
         _append(self.record.earlier_request_ids, bounded(attempt.request_id))
         _append(self.record.earlier_response_ids, bounded(attempt.response_id))

@@ -95,7 +95,8 @@ def _parent_lost(verdict: Verdict) -> Problem:
 
 def _ends_as_a_stream(attempt: Attempt, writer: ResponseWriter) -> bool:
     """Otherwise the client has had nothing yet, and can still be given a status and a body."""
-    if writer.has_begun or writer.event_count or not attempt.policy.transport.has_status:
+    has_opened = writer.has_begun or writer.event_count
+    if has_opened or not attempt.policy.transport.has_status:
         return True
     return attempt.is_stream and attempt.inspector.response is not None and not attempt.passes_untouched
 

@@ -46,8 +46,8 @@ class Heartbeat:
         """Over HTTP the first heartbeat is `response.created`. Items stay held."""
         writer = self._writer
         has_nothing = writer.envelope is None and not writer.items
-        may_open = not attempt.policy.transport.fails_in_one_frame
-        if has_nothing and may_open and attempt.inspector.response:
+        can_open = attempt.inspector.response is not None and not attempt.policy.transport.fails_in_one_frame
+        if has_nothing and can_open:
             attempt.buffer.release_envelope()
         else:
             writer.send_heartbeat()

@@ -93,7 +93,8 @@ def _broken_calls(attempt: Attempt, verdict: Verdict) -> list[str]:
 async def _pass_the_rest(attempt: Attempt, delivery: Delivery) -> None:
     """Up to the read that has the ending, since that read must wait for the record."""
     reply = attempt.reply
-    if reply is None or attempt.passes_untouched or not attempt.is_stream:
+    is_read_as_events = attempt.is_stream and not attempt.passes_untouched
+    if reply is None or not is_read_as_events:
         return
     limit = read_limit(attempt.policy.settings)
     with suppress(UpstreamError, TooLarge):

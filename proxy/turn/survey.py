@@ -64,7 +64,8 @@ def _was_turned_away(attempt: Attempt, verdict: Verdict, cause: Cause | None) ->
     if isinstance(verdict, Unreached):
         return True
     error = error_of(verdict)
-    if error is None or attempt.output.items or cause is Cause.MODEL_OUTPUT:
+    has_generated = attempt.output.items or cause is Cause.MODEL_OUTPUT
+    if error is None or has_generated:
         return False
     if error.is_locked:
         return True
@@ -90,7 +91,8 @@ def _message_to_resume(released: list[AssistantMessage], attempt: Attempt, verdi
     resumption = attempt.resumption
     if resumption and not resumption.is_proved:
         return resumption.answer
-    if verdict.reason == Reason.LEAK or not released or not released[-1].is_answer:
+    ends_with_an_answer = released and released[-1].is_answer
+    if verdict.reason == Reason.LEAK or not ends_with_an_answer:
         return None
     answer = released[-1]
     in_this_attempt = resumption.rewrite if resumption and answer is resumption.answer else answer

@@ -186,7 +186,9 @@ class Turn:
             return
         message, place = flowing
         limit = message.text_end + _UNCOUNTED_CHARS
-        while attempt.passes_clean_deltas(message, place) and not attempt.unread and message.text_end < limit:
+        while attempt.passes_clean_deltas(message, place):
+            if attempt.unread or message.text_end >= limit:
+                return
             await self.delivery.flush_clean_text(attempt)
             await attempt.read()
 
@@ -223,6 +225,7 @@ class Turn:
     def _may_retry_after_text(self) -> bool:
         settings = self._policy.settings
         request = self.outgoing.pending.request
-        if self._policy.has_effects or request.asks_for_json or self.outgoing.chain_state is ChainState.LOST:
+        cannot_go_again = self._policy.has_effects or self.outgoing.chain_state is ChainState.LOST
+        if cannot_go_again or request.asks_for_json:
             return False
         return settings.retry_after_text and retries_left(self._retries, settings) > 0

@@ -92,7 +92,8 @@ def _outbound_proxy(upstream: SplitResult, environment: Mapping[str, str]) -> st
     address = proxies[name] if "://" in proxies[name] else f"http://{proxies[name]}"
     with suppress(ValueError):
         url = urlsplit(address)
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+        has_an_address = url.hostname and url.port != 0  # reading a bad port raises
+        if url.scheme in ("http", "https") and has_an_address:
             return address
     raise ValueError(
         f"{name.upper()}_PROXY is not an http:// or https:// URL. SOCKS is not supported: "

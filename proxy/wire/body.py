@@ -21,7 +21,10 @@ def opening_of(value: Raw | Bytes) -> str:
 def read_body(body: Bytes) -> Json | None:
     """Each field as its JSON, and a list in `input` as the JSON of each item. None if the API could not accept it."""
     fields: Json | None = read_top_level(body)
-    if fields is None or "input" not in fields or opening_of(fields["input"]) in '"n':
+    if fields is None or "input" not in fields:
+        return fields
+    is_text_or_null = opening_of(fields["input"]) in '"n'
+    if is_text_or_null:
         return fields
     items = _read_items(fields["input"])
     if items is None or any(opening_of(item) != "{" for item in items):

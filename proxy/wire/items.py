@@ -96,7 +96,11 @@ INERT_TYPES = frozenset(
 
 def type_of(item: Json) -> str:
     """An item's type. Messages and references may leave it out."""
-    return as_text(item.get("type")) or ("message" if "role" in item else "item_reference" if "id" in item else "")
+    if given := as_text(item.get("type")):
+        return given
+    if "role" in item:
+        return "message"
+    return "item_reference" if "id" in item else ""
 
 
 def is_client_call(item: Json) -> bool:

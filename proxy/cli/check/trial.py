@@ -192,14 +192,16 @@ def _filled_in(records: list[Record]) -> list[str]:
 def _reason_to_skip(case: Case, alone: _Side, guarded: _Side) -> str:
     """What the server or the model did is neither the proxy's success nor its failure."""
     outcomes = {alone.outcome, guarded.outcome}
-    if case.optional and "ok" not in outcomes and alone.outcome != "skipped":
+    fails_alone_too = "ok" not in outcomes and alone.outcome != "skipped"
+    if case.optional and fails_alone_too:
         return f"it fails alone too: {alone.complaint}"
     if reason := _why_it_shows_nothing(case, alone) or _why_it_shows_nothing(case, guarded):
         return reason
     if case.play is cases.refused_parameter and outcomes == {"ok"}:
         return "the server took every parameter"
     met_an_outage = any(record.not_retried == NotRetried.OUTAGE for record in guarded.records)
-    if met_an_outage and guarded.outcome == "error" and case.fault != "outage":
+    met_a_real_outage = met_an_outage and case.fault != "outage"
+    if met_a_real_outage and guarded.outcome == "error":
         return "upstream had a real outage"
     return ""
 
@@ -209,7 +211,8 @@ def _why_it_shows_nothing(case: Case, side: _Side) -> str:
         return side.complaint
     # An optional case has no fault alone, so its failure through the proxy counts even if none has struck.
     needs_its_fault = case.fault and (not case.optional or side.outcome == "ok")
-    if needs_its_fault and side.records and not any(record.injected for record in side.records):
+    was_spared = side.records and not any(record.injected for record in side.records)
+    if needs_its_fault and was_spared:
         return f"an error came first: {side.complaint}" if side.outcome == "error" else "no reply fitted the fault"
     if case.play is cases.token_limit:
         cut_a_call = any(record.retried_calls or record.dropped_calls for record in side.records)

@@ -53,7 +53,8 @@ class AppServer:
             for key, origin in answer["origins"].items():
                 table = key.partition(".")[0]
                 is_in_use = table != "model_providers" or f".{config.get('model_provider')}." in key
-                if origin["name"]["type"] == "user" and _DECIDES_THE_ADDRESS.search(table) and is_in_use:
+                decides_the_address = is_in_use and _DECIDES_THE_ADDRESS.search(table)
+                if origin["name"]["type"] == "user" and decides_the_address:
                     raise CannotWrap(f"`codex app-server` has no --ignore-user-config, and config.toml sets {key}")
         return config
 

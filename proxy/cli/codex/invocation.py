@@ -39,9 +39,11 @@ class Invocation:
         """None if the command does not start Codex, as `npm install @openai/codex` does not."""
         for position, (before, word) in enumerate(pairwise(["", *command])):
             name, is_a_value = PurePath(word).name, before in ("-u", "--unset", "-p", "--package")
-            if _CODEX.fullmatch(name) and "=" not in word and not is_a_value:
+            is_a_program = "=" not in word and not is_a_value
+            if is_a_program and _CODEX.fullmatch(name):
                 return cls(command, position)
-            if name not in _LAUNCHERS and not (position and (is_a_value or _LAUNCHERS_ARGUMENT.fullmatch(word))):
+            is_for_a_launcher = position and (is_a_value or _LAUNCHERS_ARGUMENT.fullmatch(word))
+            if name not in _LAUNCHERS and not is_for_a_launcher:
                 break
         return None
 

@@ -42,7 +42,9 @@ def follow_login(
 
 def _for_key(key: str, given: Address | None) -> tuple[Address, Login | None]:
     login = Login.of_key(key)
-    return (given, None) if given else (_GOVERNMENT_API if login.is_government else OPENAI_API, login)
+    if given:
+        return given, None
+    return (_GOVERNMENT_API if login.is_government else OPENAI_API), login
 
 
 def _origin(url: str) -> str:

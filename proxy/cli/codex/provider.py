@@ -68,14 +68,17 @@ def _provider(config: Table, name: str) -> Table:
     if name == "openai":
         return {"base_url": config.get("openai_base_url"), "requires_openai_auth": True}
     provider: Table = (config.get("model_providers") or {}).get(name) or {}
-    if provider.get("aws") or (name.startswith(_CLOUDS) and not (provider.get("base_url") and provider.get("auth"))):
+    is_fully_configured = provider.get("base_url") and provider.get("auth")
+    is_a_clouds_own = name.startswith(_CLOUDS) and not is_fully_configured
+    if provider.get("aws") or is_a_clouds_own:
         raise CannotWrap(f"the provider {name!r} makes its own address, or signs each request for it")
     return provider
 
 
 def _given_address(provider: Table, name: str, chosen: Address | None) -> Address | None:
     """Like the environment, the user's own configuration beats an env file."""
-    if (url := provider.get("base_url")) and (not chosen or chosen.from_file):
+    may_decide = not chosen or chosen.from_file
+    if may_decide and (url := provider.get("base_url")):
         return Address(url, f"the base URL of Codex's provider {name!r}")
     return chosen
 

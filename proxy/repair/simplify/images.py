@@ -70,7 +70,8 @@ def blames_newest_message(error: ParsedError, history: History) -> bool:
     newest = [image for image in images if image.is_newest]
     if error.position is not None or not newest:
         return any(image.position == error.position for image in newest)
-    if len(newest) == len(images) or any(image.damage for image in newest) or error.says(_TAKES_NO_IMAGES):
+    is_likely_culprit = len(newest) == len(images) or any(image.damage for image in newest)
+    if is_likely_culprit or error.says(_TAKES_NO_IMAGES):
         return True
     if error.says(_TOO_LARGE) and not error.says(f"{_TOO_MANY}|{_TOO_SMALL}"):
         return max(images, key=partial(_measure, error)).is_newest

@@ -38,7 +38,8 @@ def quote_rare_parts(history: History) -> int:
         field, text_type = parts.parts_of(item)
         held = item.get(field)
         has_rare_parts = isinstance(held, list) and any(map(_is_rare_part, held))
-        if has_rare_parts and type_of(item) != "reasoning" and not is_newest(history, position, item):
+        can_be_quoted = has_rare_parts and type_of(item) != "reasoning"
+        if can_be_quoted and not is_newest(history, position, item):
             item[field] = [_as_text_part(part, text_type) if _is_rare_part(part) else part for part in item[field]]
             history.put(position, item)
             changed += 1
@@ -58,8 +59,8 @@ def drop_sealed_parts(history: History) -> int:
     changed = 0
     for position, item in enumerate(history):
         field = _field_of_parts(item)
-        held = item.get(field)
-        if isinstance(held, list) and any(map(wording.is_sealed, held)) and not is_newest(history, position, item):
+        held = item[field] if isinstance(item.get(field), list) else []
+        if any(map(wording.is_sealed, held)) and not is_newest(history, position, item):
             note = wording.part_saying(wording.LOST_SEALED, parts.parts_of(item)[1] or "input_text")
             history.put(position, item | {field: [note if wording.is_sealed(part) else part for part in held]})
             changed += 1

@@ -155,7 +155,8 @@ def add_user_message(history: History) -> int:
         return 0
     speakers = (position for position, item in enumerate(history) if not _is_instruction(item))
     first = next(speakers, len(history))
-    if not len(history) or is_message(history.at(first), "user") or "compaction" in type_of(history.at(first)):
+    user_speaks_first = is_message(history.at(first), "user") or "compaction" in type_of(history.at(first))
+    if user_speaks_first or not len(history):
         return 0
     history.insert(first, wording.message("user", wording.NO_MESSAGE))
     return 1
@@ -210,7 +211,8 @@ def without_answer_form(item: Json) -> Json:
     """An assistant's message that has lost its id is well formed only as a string."""
     content = item.get("content")
     is_all_text = isinstance(content, list) and all(as_object(part).get("type") == "output_text" for part in content)
-    if not is_message(item, "assistant") or "id" in item or not is_all_text:
+    has_lost_its_id = is_message(item, "assistant") and "id" not in item
+    if not (has_lost_its_id and is_all_text):
         return item
     plain = item | {"type": "message"}
     _as_string(plain, "content")

@@ -51,7 +51,8 @@ def find_lookarounds(match: Match) -> tuple[Constraint, ...] | None:
 def find_constraints(match: Match) -> tuple[Constraint, ...] | None:
     error = match.error
     is_about_a_schema = error.says(ABOUT_A_SCHEMA) or "parameters" in (*error.path, *error.param.split("."))
-    if not is_about_tools(error) or not is_about_a_schema or error.says(_DEMANDS_SOMETHING):
+    refuses_a_keyword = is_about_a_schema and not error.says(_DEMANDS_SOMETHING)
+    if not (is_about_tools(error) and refuses_a_keyword):
         return None
     # A bridge that drops or adds tools counts them in its own way, so the tool at the named place may be innocent.
     for suspects in (blamed_tools(error, match.history), list(all_tools(match.history))):
@@ -98,7 +99,8 @@ def move_constraints(history: History, constraints: tuple[Constraint, ...]) -> i
         is_changed = False
         for _, schema in schemas.walk(tool.get("parameters")):
             for keyword, values in constraints:
-                if keyword in schema and (values is None or _hash(schema[keyword]) in values):
+                is_refused = keyword in schema and (values is None or _hash(schema[keyword]) in values)
+                if is_refused:
                     schemas.move_into_description(schema, keyword)
                     is_changed = True
         return is_changed

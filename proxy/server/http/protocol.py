@@ -32,7 +32,8 @@ class HttpProtocol(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         is_answering = self.cycle is not None and not self.cycle.response_complete
-        if self._is_reading_a_request or is_answering or _PLAIN_HEAD.match(data):
+        is_in_an_exchange = self._is_reading_a_request or is_answering
+        if is_in_an_exchange or _PLAIN_HEAD.match(data):
             self._head_bytes += len(data)
             super().data_received(data)
             if self._head_bytes > MAX_HEAD_BYTES:

@@ -47,8 +47,9 @@ class Responses:
         shown_id, real_id, outgoing = conclusion
         if shown_id and real_id not in ("", shown_id):
             self.real_ids[shown_id] = real_id
-        # Only a response that has ended well can be continued.
-        if ending is None or ending.response is None or ending.type in events.FAILURES:
+        if ending is None or ending.response is None:
+            return
+        if ending.type in events.FAILURES:  # only a response that has ended well can be continued
             return
         request = outgoing.pending.request
         pieces = None

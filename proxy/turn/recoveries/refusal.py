@@ -26,7 +26,8 @@ def heal(situation: Situation) -> Retry | None:
 def resend(situation: Situation) -> Retry | NotRetried | None:
     """Sends the request again as it is."""
     error = situation.refusal
-    if error is None or error.forbids_retry or not _may_be_chance(situation):
+    may_be_resent = error is not None and not error.forbids_retry
+    if not (may_be_resent and _may_be_chance(situation)):
         return None
     is_about_model_output = situation.cause is Cause.MODEL_OUTPUT
     if is_about_model_output and situation.settings.max_retries == 0:
@@ -61,7 +62,8 @@ def _may_be_chance(situation: Situation) -> bool:
 def _may_be_about_the_request(situation: Situation) -> bool:
     """A bare 404 from a route that has never answered more likely means a wrong address."""
     error = situation.refusal
-    if situation.cause is Cause.BARE and error and error.status == 404:
+    is_404 = error is not None and error.status == 404
+    if is_404 and situation.cause is Cause.BARE:
         return situation.route_has_answered
     return situation.cause in (Cause.BARE, Cause.UNEXPLAINED)
 

@@ -65,7 +65,8 @@ class HttpUpstream:
             response = await self._pool.send(head, upload, repeatable=self._is_repeatable)
             seconds_since_upload = upload.seconds_since_end()
         reply = HttpReply(response, self._limit, seconds_since_upload, expects_stream=self._request.stream)
-        if self._request.stream and reply.form == "whole" and reply.status == 200:
+        claims_to_be_json = reply.form == "whole" and reply.status == 200
+        if self._request.stream and claims_to_be_json:
             await reply.check_for_a_stream()
         return reply
 

@@ -81,6 +81,7 @@ def _content(message: Json, known: Json) -> list[object]:
 def _arguments(item_type: str, call: Json, known: Json) -> str:
     given = call.get(CALL_KINDS[item_type].field)
     # A function's JSON shows whether it was cut. A custom call's input does not, so an emptied one must stay empty.
-    if given is None or (given == "" and item_type == "function_call"):
+    is_emptied_function = given == "" and item_type == "function_call"
+    if given is None or is_emptied_function:
         return text_of(known)
     return given if isinstance(given, str) else encode(given).decode()

@@ -33,7 +33,8 @@ class Output:
             if is_opening:
                 return
         is_end = event.type == events.ITEM_DONE
-        if is_opening or (is_end and item.is_closed):
+        is_repeat = is_opening or (is_end and item.is_closed)
+        if is_repeat:
             self._outbox.note(Defect.STRAY_EVENTS)
         elif is_end:
             self._close(item, event.item or {}, event)
@@ -72,8 +73,9 @@ class Output:
 
     def _open(self, source: UpstreamItem, event: Event | None) -> ShownItem:
         displaced = self.shown.get(source.displaced) if source.displaced and source.type in CALL_KINDS else None
-        if displaced and displaced.source.final and not displaced.is_closed:
-            self._close(displaced, displaced.source.final, None)
+        owed_end = displaced.source.final if displaced and not displaced.is_closed else None
+        if displaced and owed_end:
+            self._close(displaced, owed_end, None)
         item = self.shown[source] = ShownItem(source, self._claim_index(source.index), self._outbox, self._ids)
         item.open(event)
         return item
@@ -82,7 +84,8 @@ class Output:
         item.close(body, event, "incomplete" if item.source is self.cut_item else "completed")
 
     def _claim_index(self, index: int | None) -> int:
-        if index is None or index < 0 or index in self._indexes or self._outbox.is_mended:
+        may_stand = index is not None and index >= 0 and index not in self._indexes and not self._outbox.is_mended
+        if index is None or not may_stand:
             index = self._next_index
         self._indexes.add(index)
         self._next_index = max(self._next_index, index + 1)
@@ -101,7 +104,8 @@ class Output:
 
     def _is_owed(self, entry: Json, source: UpstreamItem | None, *, owes_ends: bool) -> bool:
         """Whether the client lacks an item, or its end. It can do without those of a hosted tool."""
-        if source and (self.shown[source].is_closed or not owes_ends):
+        has_enough = source and (self.shown[source].is_closed or not owes_ends)
+        if has_enough:
             return False
         return type_of(entry) in KNOWN_TYPES or is_client_call(entry)
 
@@ -114,7 +118,8 @@ class Output:
             return None
         # The call that was being written when the response stopped is cut, whatever the listing calls it.
         is_cut_call = item.source is self.cut_item and is_client_call(entry)
-        if self._outbox.is_mended and not (item.is_closed or is_cut_call):
+        lacks_its_end = not (item.is_closed or is_cut_call)
+        if self._outbox.is_mended and lacks_its_end:
             self._close(item, entry, None)
         return item
 
@@ -128,7 +133,8 @@ class Output:
                 self._close(item, item.as_streamed(), None)
 
     def _left_out(self, unlisted: list[ShownItem], *, has_all_text: bool) -> list[tuple[ShownItem | None, Json]]:
-        missing = [item for item in unlisted if item.is_closed and not (has_all_text and _is_text(item.body))]
+        closed = [item for item in unlisted if item.is_closed]
+        missing = [item for item in closed if not (has_all_text and _is_text(item.body))]
         if missing:
             self._outbox.note(Defect.FINAL_OUTPUT)
         return [(item, item.body) for item in missing]

@@ -72,11 +72,11 @@ class Parts:
 
     def take_delta(self, event: Event, kind: TextKind) -> Json | None:
         part = self._find(event, kind.part_list)
-        if part and part.final_text is not None and (part.came_at_the_end or not kind.part_list):
+        is_too_late = part and part.final_text is not None and (part.came_at_the_end or not kind.part_list)
+        if is_too_late:
             return None
         index = _given_index(event, kind.part_list)
-        has_ended = part is not None and (part.is_closed or (index is None and part.final_text is not None))
-        if part is None or part.kind is not kind or has_ended:
+        if part is None or not _takes_more(part, kind, index):
             part = self._open(kind, index)
         self.latest = part
         part.text.add(event.delta or "")
@@ -100,8 +100,9 @@ class Parts:
         kind = self._kind_of(given, part_list)
         index = _given_index(event, part_list)
         earlier = self._by_given_index.get((part_list, index))
-        is_repeated = earlier is not None and earlier.kind == kind and earlier.final_text is None
-        if kind is None or (is_repeated and index is not None):
+        is_open_already = earlier is not None and earlier.kind == kind and earlier.final_text is None
+        is_repeated = is_open_already and index is not None
+        if kind is None or is_repeated:
             return None
         body = filled_part(given)
         if body.get(kind.field) and kind.item_type == "message":
@@ -114,7 +115,8 @@ class Parts:
         part = self._find(event, part_list)
         if part is None and kind:
             part = self._open(kind, _given_index(event, part_list))
-        if part is None or part.kind != kind or part.is_closed:
+        is_stray = part is not None and (part.kind != kind or part.is_closed)
+        if part is None or is_stray:
             return None
         self._write_text_end(part, text_of_part(given))
         part.is_closed = True
@@ -128,7 +130,8 @@ class Parts:
     def close(self, item: Json) -> None:
         """Ends every text as the finished item has it, and gives those that no event has brought."""
         if kind := CALL_KINDS.get(self._item_type):
-            if self._lists[None] or item[kind.field] or self._outbox.is_mended:
+            has_arguments = self._lists[None] or item[kind.field]
+            if has_arguments or self._outbox.is_mended:
                 part = self._lists[None][0] if self._lists[None] else self._add(kind, None)
                 self._write_text_end(part, item[kind.field], name=item["name"])
             return
@@ -170,7 +173,8 @@ class Parts:
             return
         for body in listed[len(parts) :]:
             kind = self._kind_of(body, part_list)
-            if kind and kind.family and (text_of_part(body) or self._outbox.is_mended):
+            is_owed = kind and kind.family and (text_of_part(body) or self._outbox.is_mended)
+            if kind and is_owed:
                 self._write_closing(self._open(kind, None), body)
 
     def _wants_deltas(self) -> bool:
@@ -222,7 +226,8 @@ class Parts:
             return
         if len(part.text):
             is_last = part is self._lists[part.kind.part_list][-1]
-            if not (self._outbox.is_mended and is_last and text.startswith(part.text.slice())):
+            can_be_continued = self._outbox.is_mended and is_last and text.startswith(part.text.slice())
+            if not can_be_continued:
                 return
         rest = text[len(part.text) :]
         part.came_at_the_end = True
@@ -276,3 +281,9 @@ def _given_index(event: Event, part_list: PartList | None) -> int | None:
 
 def _logprobs(part: Part) -> Json:
     return {"logprobs": []} if part.kind is OUTPUT_TEXT else {}
+
+
+def _takes_more(part: Part, kind: TextKind, index: int | None) -> bool:
+    """With no index to say otherwise, a delta that follows the end of a text begins another."""
+    has_ended = part.is_closed or (index is None and part.final_text is not None)
+    return part.kind is kind and not has_ended

@@ -91,15 +91,18 @@ class Router:
             item = self._by_id.get((given_id, None))
         if item is None and event.output_index is not None:
             at_index = self._by_index.get((event.output_index, None))
-            if at_index and (item_type is None or not KNOWN_TYPES & {item_type, at_index.type}):
+            may_be_meant = at_index and (item_type is None or not KNOWN_TYPES & {item_type, at_index.type})
+            if may_be_meant:
                 item = at_index
-        if item is None and item_type and (names_an_item or event.type in PART_EVENTS):
+        begins_an_item = item is None and (names_an_item or event.type in PART_EVENTS)
+        if item_type and begins_an_item:
             item = self._begin(item_type, event.output_index)
         return item
 
     def _find(self, event: Event, item_type: str, given_id: str) -> UpstreamItem | None:
         at_index = self._by_index.get((event.output_index, item_type))
-        if at_index and event.output_index is not None and at_index.id == given_id:
+        has_index_and_id = at_index and event.output_index is not None and at_index.id == given_id
+        if has_index_and_id:
             return at_index
         if named := self._by_id.get((given_id, item_type)):
             return named
@@ -116,7 +119,8 @@ class Router:
     def _begin(self, item_type: str, index: int | None) -> UpstreamItem:
         item = UpstreamItem(item_type, index)
         earlier = self._by_index.get((index, None))
-        if index is not None and earlier and earlier.type == "message" and earlier.final is None:
+        is_open_message = earlier and earlier.type == "message" and earlier.final is None
+        if index is not None and is_open_message:
             item.displaced = earlier
         self.items.append(item)
         for key in ((index, item_type), (index, None), (None, item_type)):

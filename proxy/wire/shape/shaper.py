@@ -139,7 +139,8 @@ class Shaper:
 
     def _note_flow(self, delta: Event, source: UpstreamItem) -> None:
         sent = self._outbox.events
-        if not sent or sent[-1] is not delta or delta.type not in TEXT_EVENTS:
+        passed_unchanged = sent and sent[-1] is delta
+        if not passed_unchanged or delta.type not in TEXT_EVENTS:
             return
         if part := self._output.shown[source].parts.latest:
             self._flowing_place = _place_of(delta)

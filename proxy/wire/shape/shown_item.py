@@ -29,9 +29,12 @@ class ShownItem:
         source = self.source
         given = source.opening or _opening_from(source)
         body = given
-        if not (source.type in CALL_KINDS and source.opening and source.has_deltas):
+        is_call = source.type in CALL_KINDS
+        is_streamed_call = is_call and source.opening and source.has_deltas
+        if not is_streamed_call:
             body = emptied_item(source.type, body)
-        if source.type in CALL_KINDS and source.final and not body.get("name"):
+        lacks_its_name = is_call and not body.get("name")
+        if lacks_its_name and source.final:
             body = body | {"name": source.final.get("name")}
         body = filled_item(source.type, body, {"status": "in_progress"})
         if event and body is not given:
@@ -50,7 +53,8 @@ class ShownItem:
             changes["output_index"] = self.index
         shown_id = self._identity.get("id")
         needs_id = event.item_id is not None or event.type in TEXT_EVENTS or event.type in PART_EVENTS
-        if shown_id and needs_id and event.item_id != shown_id:
+        has_wrong_id = needs_id and event.item_id != shown_id
+        if shown_id and has_wrong_id:
             self._outbox.note(Defect.IDS)
             changes["item_id"] = shown_id
         self._outbox.forward(event, changes)
@@ -114,14 +118,15 @@ class ShownItem:
 
     def _changes_to_late(self, event: Event) -> Json | None:
         """The item's end has said it all, unless this is more of a text that was streaming."""
-        part = self.parts.latest
-        if event.type == events.TEXT_DELTA and part and not part.came_at_the_end:
+        part = self.parts.latest if event.type == events.TEXT_DELTA else None
+        if part and not part.came_at_the_end:
             return part.place if event.content_index != part.index else {}
         return None if event.type in TEXT_EVENTS or event.type in PART_EVENTS else {}
 
     def _filled(self, given: Json, known: Json) -> Json:
         body = filled_item(self.source.type, given, self.body | known)
-        if body is not given or (self.source.has_deltas and not text_of(given)):
+        has_lost_its_text = self.source.has_deltas and not text_of(given)
+        if body is not given or has_lost_its_text:
             streamed = {} if self.is_closed else self.parts.streamed_fields()
             body = filled_item(self.source.type, given, self.body | streamed | known)
         if body is not given or lacks_call_status(body):
@@ -133,7 +138,8 @@ class ShownItem:
         if self._identity:
             self._ids.note_real(self._identity["id"], body.get("id"))
         for name, shown in self._identity.items():
-            if body.get(name) != shown and (is_required or self._outbox.is_mended):
+            must_be_steady = is_required or self._outbox.is_mended
+            if must_be_steady and body.get(name) != shown:
                 self._outbox.note(Defect.IDS)
                 body = body | {name: shown}
         return body

@@ -29,7 +29,8 @@ class Waiting:
     def release(self, *, everything: bool) -> Iterator[tuple[Event, UpstreamItem | None]]:
         while self._queue:
             event, item = self._queue[0]
-            if item and not everything and self._must_wait(event, item):
+            must_wait = item and not everything and self._must_wait(event, item)
+            if must_wait:
                 return
             self.size -= _size_of(event)
             yield self._queue.popleft()
@@ -41,7 +42,8 @@ class Waiting:
             return lacks_status and item is self._router.latest
         if item in self._shown:
             return False
-        if item.type in CALL_KINDS and item.displaced and item.displaced.final is None:
+        follows_open_text = item.displaced and item.displaced.final is None
+        if item.type in CALL_KINDS and follows_open_text:
             return True  # Ollama's text before a call ends only with the response, and belongs ahead of the call
         if item.final is not None:
             return False
