@@ -67,7 +67,7 @@ class Body:
 
 
 def _secret_fields(fields: Json) -> list[str]:
-    """Those of a hosted tool, wherever it stands, and of the request, where some gateways take a provider's key.
+    """The secrets of a hosted tool, wherever it stands, and of the request, where gateways take a provider's key.
 
     The `properties` of a schema have none of these marks as text, so they are spared.
     """

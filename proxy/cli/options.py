@@ -158,7 +158,7 @@ def named_file() -> dict[str, str] | None:
 
 
 def settings_from_file() -> dict[str, str]:
-    """Those that neither a flag nor the environment overrides."""
+    """The file's settings that neither a flag nor the environment overrides."""
     in_file, overridden = _settings_in(named_file() or {}), _settings_in(os.environ) | _given_flags()
     return {name: value for name, value in in_file.items() if name in Settings.model_fields.keys() - overridden}
 

@@ -191,7 +191,7 @@ class AssistantMessage(Item):
             self._scanner = self._new_scanner()
 
     def _scan_whole(self, text: str) -> None:
-        """For a text that differs from what the scanner has seen."""
+        """Looks for a leak in a finished text that differs from what was streamed."""
         leak = find_leak(text, self.policy.tool_names, harmony=self.scanned, own=self.policy.own_syntax)
         if leak is not None:
             self._note_leak(LEAKED, text[leak:])

@@ -21,7 +21,7 @@ class EchoFinder:
         return any(self._has_words(words[start : start + _WORDS_IN_AN_ECHO]) for start in starts)
 
     def is_all_echo(self, text: str) -> bool:
-        """For a text that has ended, and is too short for `has_echo`. It may stop in the middle of a word."""
+        """Stands in for `has_echo` when a text has ended and is too short. It may stop in the middle of a word."""
         words = _WORD.findall(text)
         if len(words) > 1:
             return _spaced(words) in self._note

@@ -61,7 +61,7 @@ class Finisher:
         return can_salvage(verdict, self._output, self._writer, self._policy)
 
     def calls_to_deliver(self, verdict: Verdict) -> list[Call]:
-        """For a response that has ended, or can be salvaged."""
+        """The calls that the client would get of a response that has ended, or can be salvaged."""
         return self._account(self._left_out(verdict)).delivered_calls
 
     def make_way_for_retry(self, left_open: Item | None = None) -> None:

@@ -18,11 +18,11 @@ class SentPart:
     part_list: PartList
     index: int
     body: Json
-    """As it was opened, and then as it was closed."""
+    """The body as it was opened, and later as it was closed."""
     text: GrowingText = field(default_factory=GrowingText)
     annotations: list[Json] = field(default_factory=list)
     logprobs: list[Json] = field(default_factory=list)
-    """Those of the whole part, if they are known."""
+    """The logprobs of the whole part, if they are known."""
     text_has_ended: bool = False
     is_closed: bool = False
 

@@ -19,7 +19,7 @@ _LONGEST_MODEL_NAME = 256
 class Policy(Struct, frozen=True):
     settings: Settings
     request: Request
-    """As it is really sent, with its repairs."""
+    """The request as it is really sent, with its repairs."""
     transport: Transport = HTTP
     is_generation: bool = True
     """False for a request such as a compaction, whose reply is not a response to judge."""

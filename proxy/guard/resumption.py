@@ -61,7 +61,7 @@ class Resumption:
         """Where the rest of the text goes. None if the client's text has ended, so that it can only be repeated."""
         self._texts: defaultdict[Item, GrowingText] = defaultdict(GrowingText)
         self._logprobs: deque[tuple[int, Json]] = deque()
-        """Those of the new tokens that the client has not had yet, each with the place where its token ends."""
+        """The logprobs of new tokens that the client has not had yet, each with the place where its token ends."""
         self._compared = 0
         self._written = len(self._known)
 
@@ -75,7 +75,7 @@ class Resumption:
         return item.is_omitted
 
     def take(self, event: Event, item: Item) -> Verdict | None:
-        """For an event of an item that this absorbs, after the inspector has seen it."""
+        """Takes an event of an item that this `absorbs`, after the inspector has seen it."""
         if event.type == events.TEXT_DELTA:
             self._note_logprobs(event, len(self._texts[item]))
             self._texts[item].add(event.delta or "")
@@ -185,7 +185,7 @@ def _logprobs_of(body: Json) -> list[Json]:
 
 
 def _annotations_from(start: int, body: Json) -> list[Json]:
-    """Those of the text from this character on, with their places counted from there."""
+    """The annotations of the text from this character on, with their places counted from there."""
     found = []
     shift = -start
     for part in objects_in(body.get("content")):

@@ -48,7 +48,7 @@ class ResponseWriter:
         self.has_begun = False
         """Whether anything at all has been taken for the client, if only a comment."""
         self.event_count = 0
-        """Of those that have gone through `take`, or are waiting for it."""
+        """How many events have gone through `take`, or are waiting for it."""
         self.is_spliced = False
         """Whether the response holds events of more than one attempt."""
         self.is_edited = False

@@ -80,7 +80,7 @@ class Ledger:
         return self._database.write((_MAP, [(shown, real, time) for shown, real in real_ids.items()]))
 
     def real_ids(self, shown_ids: Sequence[str]) -> dict[str, str]:
-        """Those of these ids that are mapped."""
+        """The real id for each of these ids that is mapped."""
         found: dict[str, str] = {}
         for start in range(0, len(shown_ids), _IDS_PER_QUERY):
             some = shown_ids[start : start + _IDS_PER_QUERY]

@@ -117,7 +117,7 @@ class Record(msgspec.Struct, kw_only=True):
     leaked_calls: list[str] = []
     suspect_calls: list[str] = []
     shortened_calls: list[str] = []
-    """Those of the suspect calls that the model made after it was told to write less."""
+    """The suspect calls that the model made after it was told to write less."""
     retried_calls: list[str] = []
     repaired_calls: list[str] = []
     usage: dict[str, Any] | None = None

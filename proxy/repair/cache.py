@@ -51,7 +51,7 @@ class Plan(NamedTuple):
     error: bytes
     """The digest of the error that started the search."""
     steps: Steps
-    """Those that upstream accepted. There are none if the search was in vain."""
+    """The steps that upstream accepted. There are none if the search was in vain."""
     heals: tuple[tuple[Fingerprint, CachedRepair], ...] = ()
     """The repairs that rules made on top of the steps. They are cached once the plan is confirmed."""
     is_confirmed: bool = False
@@ -140,9 +140,9 @@ class RepairCache:
     def __init__(self, capacity: int = MOST_PIECES, **options: Any) -> None:
         """The options go to `TTLCache`, which takes a `timer`."""
         self.repairs = Shelf[CachedRepair](capacity, **options)
-        """By the damaged piece."""
+        """Repairs, by the fingerprint of the damaged piece."""
         self.plans = Shelf[Plan](capacity, **options)
-        """By the refused history, and by each response that was made of it."""
+        """Plans, by the refused history and by each response that was made of it."""
         self.shortened_calls = ShortenedCalls(capacity, **options)
         self._orders = itertools.count()
 

@@ -130,7 +130,7 @@ def _exchanges(history: History, halves: list[int]) -> Iterator[tuple[list[int],
 
 
 def _is_clear_pair(history: History, calls: list[int], outputs: list[int]) -> bool:
-    """One call, and either no output or one of the type that answers it."""
+    """Whether there is one call, with no output or with one of the type that answers it."""
     if len(calls) != 1:
         return False
     expected = CALL_TYPES[type_of(history.at(calls[0]))].output_type

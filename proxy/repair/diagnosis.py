@@ -124,7 +124,7 @@ def diagnose(error: ApiError, parsed: ParsedError, history: History | None, may_
 
 
 def _outside_the_history(error: ParsedError, history: History, may_drop: tuple[str, ...]) -> Diagnosis | None:
-    """For an error that blames a parameter or a tool that the request really has."""
+    """The diagnosis of an error that blames a parameter or a tool that the request really has."""
     if error.is_overflow or not error.may_be_damage:
         return None
     blames_a_parameter = any(history.has(*path) for path in named_parameters(error, history))

@@ -161,9 +161,9 @@ class ParsedError:
     start: str
     """The code and the opening, without places and JSON's keys. These words say what the error is about."""
     position: int | None
-    """Of the item that is named."""
+    """The position in `input` of the item that the error names."""
     path: tuple[str, ...]
-    """From that item to what is wrong with it. A server may add names of its own types."""
+    """The path from the named item to what is wrong with it. A server may add names of its own types."""
     limit: int | None
     """The longest that a string may be, in characters."""
     id_prefix: str
@@ -197,7 +197,7 @@ class ParsedError:
 
     @cached_property
     def digest(self) -> bytes:
-        """The same for the same error. Words with digits are left out, as they are often ids or positions."""
+        """A hash that tells a repeated error. Words with digits are left out, as they are often ids or positions."""
         words = re.findall(r"(?<![\w-])[^\W\d]+(?![\w-])", " ".join((self.start, *self.path)))
         return hashlib.sha256(encode([self.status, words])).digest()
 

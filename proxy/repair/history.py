@@ -272,7 +272,7 @@ class History:
 
 
 def positions(found: Iterable[int]) -> Sequence[int]:
-    """Like `list`, in a fifth of the memory."""
+    """Collects positions in a fifth of the memory that a list would take."""
     return array("L", found)
 
 
@@ -281,7 +281,7 @@ def _fingerprint(piece: Piece) -> Fingerprint:
 
 
 def _members(value: Raw) -> dict[str, Raw]:
-    """Of an object. Any other value has none."""
+    """The members of a JSON object. Any other value has none."""
     if opening_of(value) != "{":
         return {}
     return _read_object(value) or {}

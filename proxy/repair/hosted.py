@@ -27,7 +27,7 @@ def quote(history: History, calls: Collection[int]) -> int:
 
 
 def pick_unfit_call(match: Match) -> Targets:
-    """One in which upstream finds any fault that no other rule repairs."""
+    """A call in which upstream finds any fault that no other rule repairs."""
     if not is_hosted_call(match.item):
         return {}
     kind = type_of(match.item)
@@ -36,7 +36,7 @@ def pick_unfit_call(match: Match) -> Targets:
 
 
 def pick_expired_calls(match: Match) -> Targets:
-    """Those of the container that is named, or else of the oldest. If that was not enough, all of them."""
+    """The calls of the container that is named, or else of the oldest. If that was not enough, those of all."""
     containers = {position: name for position, item in enumerate(match.history) if (name := _container_of(item))}
     if not containers or match.firings:
         return dict.fromkeys(containers)

@@ -36,7 +36,7 @@ class Defect:
     """What is wrong, in terms that fit every item that has it. It is cached, so it holds no content."""
 
     kind: str
-    """Of the item that upstream named, or empty if it named none."""
+    """The kind of the item that upstream named, or empty if it named none."""
     path: tuple[str, ...]
     """The fields that lead from the item to the object that is at fault. Each may hold a list of such objects."""
     part_type: str
@@ -162,5 +162,5 @@ def _part_type(part: Json) -> str:
 
 
 def targets_at(*found: Iterable[int]) -> Targets:
-    """These positions, with no details."""
+    """Makes targets, with no details, of these positions."""
     return dict.fromkeys(position for each in found for position in each)

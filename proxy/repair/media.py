@@ -182,7 +182,7 @@ def pick_by_content(match: Match) -> Targets:
 
 
 def _widened(match: Match, named: list[Media]) -> Targets:
-    """Those that upstream names, and others that show the same damage. One that looks good is never guessed at."""
+    """The media that upstream names, and others with the same damage. One that looks good is never guessed at."""
     must_stay = _TRANSIENT.search(match.error.words) or any(media.is_newest for media in named)
     if must_stay or not named:
         return {}

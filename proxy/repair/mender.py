@@ -49,7 +49,7 @@ class Mender:
         self._may_drop = may_drop
         self._firings: Counter[Rule] = Counter()
         self._times_heard: Counter[bytes] = Counter()
-        """By the digest of each error."""
+        """How often each error has come, by its digest."""
         self._errors_healed: set[object] = set()
         self._first_named: dict[Rule, Json] = {}
         self._checkpoint: _Checkpoint | None = None

@@ -14,7 +14,7 @@ HIDES_CALLS = frozenset({"item_reference", "compaction", "compaction_summary"})
 """The types of item behind which upstream may hold a call that is not in `input`."""
 
 _HELD_UPSTREAM = -1
-"""In place of a position, for calls that are in the chain and not in this request."""
+"""Stands in place of a position, for calls that are in the chain and not in this request."""
 # Quoting a good output makes the model think that its call never ran, so a chained request is widened last of all.
 _FIRINGS_BEFORE_DOUBTING_A_CHAIN = 8
 
@@ -146,7 +146,7 @@ def pick_stray_outputs(match: Match) -> Targets:
 
 
 def _outputs_behind_references(history: History) -> set[int]:
-    """Those whose call may be one of the references since the user last spoke."""
+    """The outputs whose call may be one of the references since the user last spoke."""
     found = set()
     may_follow_its_call = False
     for position, item in enumerate(history):
@@ -201,7 +201,7 @@ def quote_calls(history: History, calls: Sequence[int]) -> int:
 
 
 def drop_reasoning_before(history: History, position: int, is_chosen: Callable[[Json], bool]) -> None:
-    """For an item that is about to become text.
+    """Drops the reasoning that led to an item which is about to become text.
 
     A server that stores reasoning refuses it without the item that it led to. Others take it, so reasoning that
     carries its own content can stay until upstream objects.

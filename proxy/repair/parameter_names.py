@@ -118,7 +118,7 @@ def _is_quoted(value: object, words: str) -> bool:
 
 
 def has_word(words: str, word: str) -> bool:
-    """Not as a part of a longer name, such as `max_tokens` or `o4-mini-high`."""
+    """Whether the word stands alone, and not within a name such as `max_tokens` or `o4-mini-high`."""
     return re.search(rf"(?<![\w-]){word}(?![\w-])", words) is not None
 
 
@@ -150,7 +150,7 @@ def _squashed(name: str) -> str:
 
 
 def _mentions(words: str, names: dict[str, Path]) -> Iterator[_Mention]:
-    """At each word, the longest run of words that spells a name."""
+    """Gives, at each word, the longest run of words that spells a name."""
     tokens = list(_WORD.finditer(words))
     read_up_to = 0
     for index, first in enumerate(tokens):

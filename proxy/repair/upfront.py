@@ -14,7 +14,7 @@ def may_need_repair(request: Request, *, tools_as_text: bool) -> bool:
     This runs for every turn, so it makes one pass and calls next to nothing.
     """
     quotes_calls = tools_as_text and not request.declares_tools
-    # These hold the keys that pair a call with its output.
+    # `seen` and `unanswered` hold the keys that pair a call with its output.
     seen = {""}
     unanswered: set[str] = set()
     has_a_stray_output = False

@@ -50,7 +50,7 @@ class Bookkeeper:
         self._activity: Activity | None = None
         self._seconds_by_activity: dict[Activity | None, float] = {}
         self._usage_given_up: dict[int, object] = {}
-        """By the number of each attempt that the model may have worked on."""
+        """The usage of each discarded attempt that the model may have worked on, by the attempt's number."""
         self._last_counted = 0
 
     async def __aenter__(self) -> Self:
@@ -138,7 +138,7 @@ class Bookkeeper:
         self.record.may_drop = [bounded(name) or "" for name in names[:MOST_NAMES]]
 
     def waiting(self, cause: str) -> None:
-        """For an outage, until the request goes again or the turn ends."""
+        """The turn waits for an outage from now until the request goes again or the turn ends."""
         record = self.record
         record.waited_for = bounded(cause)
         if record.waited_for not in record.wait_causes:
@@ -295,7 +295,7 @@ def _append(names: list[str], name: str | None) -> None:
 
 
 def _own_code_of(verdict: Verdict) -> str | None:
-    """For a failure that upstream gave no error for."""
+    """The proxy's error code for a failure that upstream gave no error for."""
     if isinstance(verdict, Unreached):
         return UNREACHABLE
     return verdict.code if isinstance(verdict, Unusable) else None

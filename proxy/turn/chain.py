@@ -8,7 +8,7 @@ class Chain:
 
     def __init__(self, memory: MemoryBudget, response_id: str, root: str, pieces: tuple[bytes, ...] | None) -> None:
         self.response_id = response_id
-        """As the client knows it."""
+        """The id by which the client knows the response."""
         self.root = root
         """The stored response that the first item follows, if there is one."""
         self._memory = memory

@@ -41,7 +41,7 @@ class Delivery:
         return attempt.finisher.abandon()
 
     async def flush_clean_text(self, attempt: Attempt) -> None:
-        """The same, and shorter, after a read of nothing but clean text."""
+        """Does what `flush` does, in fewer steps, after a read of nothing but clean text."""
         attempt.take_latest_read()
         self.heartbeat.after_read([])
         await self._books.send(attempt.reply, self.writer.take())

@@ -94,7 +94,7 @@ def _parent_lost(verdict: Verdict) -> Problem:
 
 
 def _ends_as_a_stream(attempt: Attempt, writer: ResponseWriter) -> bool:
-    """Otherwise the client has had nothing yet, and can still be given a status and a body."""
+    """A client that has had nothing yet over HTTP can still be given a status and a body, and needs no stream."""
     has_opened = writer.has_begun or writer.event_count
     if has_opened or not attempt.policy.transport.has_status:
         return True

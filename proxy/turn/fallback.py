@@ -25,7 +25,7 @@ class _Fallback(NamedTuple):
     result: Result
     evidence: Evidence
     proofs: tuple[Proof, ...]
-    """Those of the retry that took its place."""
+    """The proofs that the retry which took its place has to meet."""
     released: frozenset[Item]
     """What the client had when it was given up."""
 

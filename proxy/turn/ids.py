@@ -51,7 +51,7 @@ class IdMapping:
                 self._ended_here.popitem(last=False)
 
     async def real_ids(self, shown_ids: Collection[str]) -> dict[str, str]:
-        """Those of these ids that upstream knows by another. If the ledger cannot say, an id is taken to be real."""
+        """Upstream's id for each shown id that differs from it. If the ledger cannot say, an id is taken to be real."""
         unknown = [shown for shown in shown_ids if not self._recall(shown) and _fits_the_ledger(shown)]
         if unknown:
             self._wanted.update(unknown)

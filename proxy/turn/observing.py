@@ -83,7 +83,7 @@ def _changes_in(guarded: Ending, attempt: Attempt, verdict: Verdict) -> list[str
 
 
 def _broken_calls(attempt: Attempt, verdict: Verdict) -> list[str]:
-    """Those that reached the client cut or malformed. After a leak, the rest of the response is not judged."""
+    """The tools whose calls reached the client cut or malformed. After a leak, the rest is not judged."""
     if verdict.reason == Reason.LEAK or verdict.reason in ASKED_FOR_BY_CLIENT:
         return []
     unfinished = unfinished_calls_of(verdict)

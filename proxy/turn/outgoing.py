@@ -53,14 +53,14 @@ class Outgoing:
         return (*quotes, TAG) if self._note else quotes
 
     async def body(self) -> Bytes | None:
-        """None for the request as the client sent it."""
+        """The body to send, or None for the request as the client sent it."""
         added = [self._note, *self._shown] if self._note else list(self._shown)
         if not added:
             return self.pending.replacement
         return await self._work_on(len(self.pending.body), with_items, self.pending.body, added)
 
     async def digest(self) -> bytes:
-        """The same for each of a client's tries, since it is taken before this turn has healed anything."""
+        """A hash of the request. It is taken before any heal, so each of a client's tries has the same one."""
         if not self._digest:
             body = self.pending.body
             self._digest = self.account + (await self._read(len(body), hashlib.sha256, body)).digest()

@@ -23,7 +23,7 @@ class Patience:
         self._route = route
         self._client_gives_up_at = now() + client_timeout * _SHARE_OF_CLIENTS_TIMEOUT
         self._seconds_waited = 0.0
-        """In waits that are over."""
+        """The seconds of the waits that are over."""
         self._waiting_since: float | None = None
         """A wait lasts from its first error until upstream accepts the request, so upstream's time counts too."""
         self._request_digest = b""

@@ -28,22 +28,22 @@ class Proof(Struct, frozen=True):
 
 
 ACCEPTED = Proof(lambda evidence: evidence.was_accepted)
-"""For a simplified request. If none is accepted, the client gets the error about the request that it sent."""
+"""The proof for a simplified request. If none is accepted, the client gets the error about its own request."""
 
 NOT_QUIET = Proof(lambda evidence: evidence.has_output or evidence.fails)
-"""After a fault. A retry that fails is as loud as the fault was, but an empty response would pass for a success."""
+"""The proof after a fault. A failed retry is as loud as the fault was, but an empty one would pass for a success."""
 
 NOT_FAILED = Proof(lambda evidence: not evidence.fails)
-"""After a response that could have been delivered."""
+"""The proof after a response that could have been delivered. A failure would leave the client worse off."""
 
 WHOLE_CALL = Proof(lambda evidence: evidence.has_whole_call, holds_output=True)
-"""After the model was told of a cut call. It may as well claim that the work is done, and call nothing."""
+"""The proof after the model was told of a cut call. It may as well claim that the work is done, and call nothing."""
 
 INTACT = Proof(lambda evidence: evidence.is_intact)
-"""After a response that had lost nothing. A salvage or a dropped call would leave the client worse off."""
+"""The proof after a response that had lost nothing. A salvage or a dropped call would leave the client worse off."""
 
 DECLARED_CALLS = Proof(lambda evidence: evidence.has_whole_call and evidence.has_only_declared_calls, holds_output=True)
-"""After a call of an unknown tool, which the client may know how to answer."""
+"""The proof after a call of an unknown tool, which the client may know how to answer."""
 
 RESUMED = Proof(lambda evidence: not evidence.owes_an_answer)
-"""For a resume. `guard/resumption.py` says what finishes an answer."""
+"""The proof for a resume. `guard/resumption.py` says what finishes an answer."""

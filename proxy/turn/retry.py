@@ -14,11 +14,11 @@ from proxy.wire.items import TAG
 
 
 class Kind(StrEnum):
-    # After these three, the request goes again for the same generation, since the model had not begun.
+    # After a heal, a wait or a resend, the request is for the same generation, since the model had not begun.
     HEAL = auto()
     WAIT = auto()
     RESEND = auto()
-    # These two start another generation.
+    # A retry and a resume start another generation.
     RETRY = auto()
     RESUME = auto()
 

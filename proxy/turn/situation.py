@@ -50,11 +50,11 @@ class Leeway(Struct, frozen=True):
     """How many more seconds may go by before the client has to get the error."""
 
     of_client: float
-    """By its own timeout."""
+    """The limit that the client's own timeout sets."""
     of_request: float
-    """By that too, and by the one wait that a request gets."""
+    """The smaller of `of_client` and what is left of the one wait that a request gets."""
     of_outage: float
-    """By both of those, and by the one wait that an outage gets."""
+    """The smaller of `of_request` and what is left of the one wait that an outage gets."""
 
 
 class ChainState(Enum):
@@ -67,7 +67,7 @@ class ChainState(Enum):
 class Situation(Struct, frozen=True):
     verdict: Verdict
     cause: Cause | None
-    """Of upstream's error, if there is one."""
+    """The cause of upstream's error, if there is an error."""
     names_what_was_just_stored: bool
     """Whether that error is about a parent or an item which upstream has only just made, and may yet find."""
     tried: Tried
@@ -90,7 +90,7 @@ class Situation(Struct, frozen=True):
 
     @property
     def refusal_of_request(self) -> ApiError | None:
-        """The same, unless it is about the model's output. Such an error echoes that, and so could say anything."""
+        """The `refusal`, unless it is about the model's output. Such an error echoes that, so it could say anything."""
         return None if self.cause is Cause.MODEL_OUTPUT else self.refusal
 
     def count(self, cause: str) -> int:

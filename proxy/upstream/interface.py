@@ -13,7 +13,7 @@ Form = Literal["stream", "whole", "opaque"]
 class RequestHead(NamedTuple):
     method: str
     path: str
-    """As it came, less a leading `/v1`."""
+    """The path as it came, less a leading `/v1`."""
     query: str
     headers: Headers
 

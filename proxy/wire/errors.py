@@ -54,7 +54,7 @@ class ApiError:
     _labels: tuple[str, ...]
     """Its code, type and status as the body gives them. Servers put a name or a number in any of the three."""
     _headers: Mapping[str, str] = field(compare=False, repr=False)
-    """Those of the reply, and those that the body repeats."""
+    """The headers of the reply, and those that the body repeats."""
 
     @classmethod
     def from_http(cls, status: int, body: bytes, headers: Mapping[str, str] = {}) -> "ApiError":

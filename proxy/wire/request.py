@@ -86,7 +86,7 @@ class Request:
         self.body = body
         self.readable = read is not None
         self.type = as_text(fields.type)
-        """Of a WebSocket frame."""
+        """The type of a WebSocket frame. A request over HTTP has none."""
         self.stream_id = as_text(fields.stream_id)
         self.generates = fields.generate is not False and not _is_prewarm(fields)
         self.prompt_cache_key = as_text(fields.prompt_cache_key)
@@ -113,7 +113,7 @@ class Request:
         self.asks_for_json = bool(fields.text or configuring) and _asks_for_json(fields.text, configuring)
         tools_in_items: list[object] = [item.tools for item in configuring if item.tools]
         self.tools = declared_tools(fields.tools or [], tools_in_items)
-        """Those in `tools`, inside `input`, and within namespaces."""
+        """Every tool: in `tools`, inside `input`, and within namespaces."""
         self.tool_names = {tool["name"] for tool in self.tools if tool["name"] and isinstance(tool["name"], str)}
         self.declares_tools = bool(self.tools or fields.prompt)
         self.adds_hosted_mcp = bool(configuring) and has_hosted_mcp(declared_tools([], tools_in_items))

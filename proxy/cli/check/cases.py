@@ -93,7 +93,7 @@ class Case:
     title: str
     play: Callable[[Client], None]
     requests: int
-    """Of both sides together, with the retries that are expected."""
+    """The requests of both sides together, with the retries that are expected."""
     fault: InjectedFault | None = None
     optional: bool = False
     """A server may lack what it needs. To tell, it runs alone with no fault."""

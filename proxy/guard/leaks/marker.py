@@ -82,4 +82,4 @@ class Marker:
         arguments = _ARGUMENTS.match(self.after)
         self.gap = arguments["gap"] if arguments else self.line_after[:_GAP_CHARS]
         self.arguments = arguments["arguments"] if arguments else ""
-        """With the rest of their first line."""
+        """The call's arguments, with the rest of their first line."""

@@ -26,7 +26,7 @@ _SENTENCE_RUNS_ON = re.compile(rf"[^\]\n]*\][*_]*(?:{_LINK}|[,;]| (?!{_STARTS_A_
 
 @lru_cache(maxsize=64)
 def spellings_of(openings: tuple[str, ...]) -> tuple[str, ...]:
-    """In lower case, and also as a model shortens them: without their articles."""
+    """The openings in lower case, and also without their articles, which is how a model shortens them."""
     exact = [opening.strip().lower() for opening in openings if opening.strip()]
     return tuple(dict.fromkeys([*exact, *(_ARTICLE.sub("", opening) for opening in exact)]))
 
@@ -56,7 +56,7 @@ def is_an_imitation(before: str, text: str) -> bool:
 
 
 def _sentence_runs_on(text: str) -> bool:
-    """As in `[turnguard] marks a note`."""
+    """Whether a tag is only a word in a sentence, as in `[turnguard] marks a note`."""
     found = _SENTENCE_RUNS_ON.match(text)
     if not found:
         return False

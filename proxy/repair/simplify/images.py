@@ -32,7 +32,7 @@ _JPEG_FRAME_MARKERS = (0xC0, 0xC1, 0xC2)
 
 
 def drops_for(error: ParsedError, history: History) -> Iterator[Drop]:
-    """From the least loss to the most."""
+    """The ways to drop what the error blames, from the least loss to the most."""
     images = _images(history)
     older = [image for image in images if not image.is_newest]
     if error.says(_TOO_MANY):

@@ -32,7 +32,7 @@ _NO_FILES = f"{_FILE}.{{0,40}}{_UNSUPPORTED}|{_UNSUPPORTED}.{{0,40}}{_FILE}"
 class Clue(NamedTuple):
     error: ParsedError
     item_type: str
-    """Of the item that the error points at. An output counts as its call."""
+    """The type of the item that the error points at. An output counts as its call."""
 
     @classmethod
     def of(cls, error: ParsedError, refused: History) -> "Clue":
@@ -47,7 +47,7 @@ class Phase(IntEnum):
     DROP = auto()
     QUOTE = auto()
     MEDIA = auto()
-    """After quoting, which can turn a generated image into an ordinary one."""
+    """Media come after quoting, which can turn a generated image into an ordinary one."""
     ROLES = auto()
     """This and the rest come last, so that they reach what the other steps write."""
     ORDER = auto()

@@ -37,7 +37,7 @@ def is_about_tools(error: ParsedError) -> bool:
 
 
 def blamed_tools(error: ParsedError, history: History) -> list[Json]:
-    """Those that the error points at: by their place, or else by their name, or else by their type."""
+    """The tools that the error points at: by their place, or else by their name, or else by their type."""
     is_about_something_else = error.says(_ABOUT_SOMETHING_ELSE) and not is_about_tools(error)
     if error.position is None and is_about_something_else:
         return []

@@ -36,7 +36,7 @@ class Constraint(NamedTuple):
 
     keyword: str
     values: frozenset[bytes] | None
-    """Those that are refused. None stands for all."""
+    """Hashes of the keyword's values that are refused. None stands for all."""
 
 
 def find_lookarounds(match: Match) -> tuple[Constraint, ...] | None:

@@ -72,7 +72,7 @@ def make_root_an_object(tool: Json) -> bool:
 
 
 def add_missing_properties(tool: Json) -> bool:
-    """For a tool that takes no arguments, and does not spell that out."""
+    """Gives empty `properties` to a tool that takes no arguments and does not spell that out."""
     root = {"type": "object"} if tool.get("parameters") is None else as_object(tool["parameters"])
     lacks_properties = root.get("type") == "object" and "properties" not in root
     if tool.get("type") != "function" or not lacks_properties:

@@ -95,7 +95,7 @@ class LostCalls:
     all: Counter[str] = field(default_factory=Counter)
     observed: Counter[str] = field(default_factory=Counter)
     recoverable: Counter[str] = field(default_factory=Counter)
-    """Those of observed turns that guarding would have sent again."""
+    """The calls lost in observed turns that guarding would have sent again."""
 
 
 @dataclass
@@ -109,7 +109,7 @@ class Overview:
     saved: int
     """The turns that this cost saved. Unlike the totals, it heeds a filter by outcome."""
     drills: int
-    """Those that the view leaves out."""
+    """How many drills the view leaves out."""
     may_drop_setting: str
     turns: list[Record]
     older: int | None

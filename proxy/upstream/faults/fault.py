@@ -35,7 +35,7 @@ class Fault:
         return is_client_call(item)
 
     def leaked_call(self) -> Json:
-        """In Hermes' syntax, which is a leak from any model. It is not JSON, so that no unguarded client can run it."""
+        """A call in Hermes' syntax, a leak from any model. It is not JSON, so that no unguarded client can run it."""
         call = f'{{"name": "{self._first_tool()}", "arguments": {{"injected by Turnguard"}}}}'
         part = text_part(f"<tool_call>\n{call}\n</tool_call>")
         return {"id": f"msg_{uuid4().hex}", "status": "completed", **message("assistant", part)}

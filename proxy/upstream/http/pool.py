@@ -172,7 +172,7 @@ async def _as_one_piece(body: Bytes) -> AsyncIterator[Bytes]:
 
 
 def _new_socket(address: aiohttp.AddrInfoType) -> socket.socket:
-    """With TCP keepalive, since a model can think for longer than a NAT remembers a silent connection."""
+    """Turns TCP keepalive on, since a model can think for longer than a NAT remembers a silent connection."""
     _new_sockets.get().append(None)
     new = socket.socket(*address[:3])
     new.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

@@ -38,7 +38,7 @@ class Leftovers:
 
     def __init__(self) -> None:
         self._failures: dict[str, _Failure] = {}
-        """By the lane that the frame named, which an upstream without lanes leaves out."""
+        """Failures by the lane that their frame named. An upstream without lanes names none."""
         self._doubts: dict[Exchange, asyncio.TimerHandle] = {}
 
     @property

@@ -25,7 +25,7 @@ _DETAILS = {"input_tokens_details": "cached_tokens", "output_tokens_details": "r
 class Envelope:
     def __init__(self, outbox: Outbox, ids: Ids, model: str, now: int) -> None:
         self.id = ""
-        """As the client knows it. Empty until the response has been opened."""
+        """The id by which the client knows the response. Empty until the response has been opened."""
         self.real_id = ""
         self.id_is_steady = False
         self.id_changes = False
@@ -94,7 +94,7 @@ class Envelope:
 
 
 def status_of(response: Response) -> str:
-    """Of a response that has ended, whether or not it says."""
+    """The status of a response that has ended, whether or not it states one."""
     if status := as_text(response.status):
         return status
     if response.error:
@@ -117,7 +117,7 @@ def _missing_counts(usage: Json) -> Json:
 
 
 def _as_integer(value: object) -> int | None:
-    """Of a number, or of one in quotes. The codec keeps a fraction as it was spelled."""
+    """Reads a number, or one in quotes. The codec keeps a fraction as it was spelled."""
     with suppress(ValueError, OverflowError):
         return int(float(encode(value).strip(b'"')))
     return None

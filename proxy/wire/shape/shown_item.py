@@ -17,7 +17,7 @@ class ShownItem:
         self.source = source
         self.index = index
         self.body: Json = {}
-        """As it was opened, and then as it was closed."""
+        """The body as it was opened, and later as it was closed."""
         self.is_closed = False
         self._outbox = outbox
         self._ids = ids
