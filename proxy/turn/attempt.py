@@ -4,7 +4,6 @@ import asyncio
 import math
 import time
 from collections import deque
-from operator import attrgetter
 
 from proxy.guard.assistant_message import AssistantMessage
 from proxy.guard.buffer import Buffer
@@ -33,7 +32,6 @@ _RUN = 32
 # How much of a reply in one piece is read before its memory is counted.
 _UNCOUNTED_BYTES = 32 * 1024
 _STILL_RUNNING = ("queued", "in_progress")
-_place_of = attrgetter("type", "output_index", "content_index", "item_id")
 
 
 class Attempt:
@@ -253,15 +251,15 @@ class Attempt:
             return None
         open_text = self._writer.items[message].open_text
         delta = open_text and open_text.latest_delta
-        return (message, _place_of(delta)) if delta and delta.type == events.TEXT_DELTA else None
+        return (message, delta.place()) if delta and delta.type == events.TEXT_DELTA else None
 
     def passes_clean_deltas(self, message: AssistantMessage, place: object) -> bool:
         """The short way for nearly every token: more text for that place, if it is plainly clean."""
         unread = self.unread
         text = ""
         run: list[Event] = []
-        for _ in range(_RUN):
-            if not unread or _place_of(unread[0]) != place:
+        for _ in range(min(_RUN, len(unread))):
+            if unread[0].place() != place:
                 break
             run.append(delta := unread.popleft())
             text += delta.delta or ""

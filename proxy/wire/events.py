@@ -80,6 +80,10 @@ class Event(msgspec.Struct, gc=False):
         """Every field, for the rare event that is looked into or rewritten."""
         return read_object(self.data) or {}
 
+    def place(self) -> tuple[object, ...]:
+        """Deltas with the same place continue one text."""
+        return self.type, self.output_index, self.content_index, self.summary_index, self.item_id
+
     @property
     def is_of_an_item(self) -> bool:
         return any(field is not None for field in (self.output_index, self.item_id, self.item, self.delta, self.text))

@@ -1,7 +1,6 @@
 """The step itself: upstream's events go in, and those of a well-formed stream come out."""
 
 from collections.abc import Iterator
-from operator import attrgetter
 
 from proxy.wire import events, sse
 from proxy.wire.codec import Bytes, Json, as_object, objects_in, read_object
@@ -21,7 +20,6 @@ from proxy.wire.text import GrowingText
 _RIGHT_NAMES = {"response.reasoning_part.added": events.PART_ADDED, "response.reasoning_part.done": events.PART_DONE}
 # How many times its own size an event takes once it is parsed.
 _PARSED_SIZE = 5
-_place_of = attrgetter("type", "output_index", "content_index", "summary_index", "item_id")
 
 
 class Shaper:
@@ -106,7 +104,8 @@ class Shaper:
         other = None
         for event in rest:
             number = event.sequence_number
-            if _place_of(event) != place or not event.delta or (number is not None and number <= last_number):
+            is_next = event.place() == place and (number is None or number > last_number)
+            if not (is_next and event.delta):
                 other = event
                 break
             text += event.delta
@@ -143,7 +142,7 @@ class Shaper:
         if not passed_unchanged or delta.type not in TEXT_EVENTS:
             return
         if part := self._output.shown[source].parts.latest:
-            self._flowing_place = _place_of(delta)
+            self._flowing_place = delta.place()
             self._flowing_text = part.text
 
     def _release(self, *, everything: bool) -> None:
