@@ -1,6 +1,7 @@
 """The recorder on an event loop, with each kind of ledger."""
 
 import asyncio
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -107,6 +108,15 @@ def test_waits_and_resumes_are_measured(tmp_path):
         assert sample("turnguard_resumes_total") == 1
 
     with_recorder(tmp_path / "turns.db", use)
+
+
+def test_metrics_that_nobody_scrapes_do_not_keep_every_record():
+    counted, first = metrics.Metrics(), Record(finish_reason="stop")
+    references = sys.getrefcount(first)
+    counted.count(first)
+    for _ in range(100):
+        counted.count(Record(finish_reason="stop"))
+    assert sys.getrefcount(first) == references
 
 
 def test_a_drill_is_counted_apart():

@@ -79,6 +79,14 @@ def test_a_delta_of_another_place_takes_the_long_way(stranger):
     assert [call.args[1].type for call in the_long_way.call_args_list].count("response.output_text.delta") == 1
 
 
+def test_a_delta_of_another_part_is_not_run_into_the_text_before_it():
+    turn, events = Playbook(), unfinished(say("Water them. " * 20))
+    turn.read(events)
+    last = events[-1]
+    seen = turn.read([last | {"content_index": 1, "sequence_number": last["sequence_number"] + 1}])
+    assert "response.content_part.added" in seen.types
+
+
 def test_text_that_flows_without_end_meets_the_limit():
     turn, events = Playbook(max_held_bytes=1000), unfinished(say("Water them. " * 20))
     turn.reply([*events, *[events[-1] | {"delta": "Water them. " * 100}] * 2000])
@@ -117,4 +125,13 @@ def test_text_that_flows_is_counted_as_it_grows():
     with patch.object(MemoryShare, "resize", autospec=True, side_effect=MemoryShare.resize) as counted:
         for _ in range(100):
             turn.read([re.sub(rb'"delta": ?"', rb"\g<0>" + b"Water them. " * 100, delta)])
+    assert counted.called
+
+
+def test_a_reply_in_one_piece_is_counted_as_it_grows_too():
+    turn = Playbook({"stream": False})
+    turn.open("whole")
+    with patch.object(MemoryShare, "resize", autospec=True, side_effect=MemoryShare.resize) as counted:
+        for _ in range(30):
+            turn.read([b" " * 10_000])
     assert counted.called

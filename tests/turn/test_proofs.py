@@ -62,6 +62,11 @@ def test_the_same_holds_for_a_reply_in_one_piece():
     assert Played(whole(cut_call(), cut_by="max_output_tokens"), whole(say(BOAST))).status == 400
 
 
+def test_a_whole_call_that_is_salvaged_from_the_retry_proves_it():
+    made = call(name="deploy")
+    assert Played(a_cut_call(), unfinished(think(), made, cut_call()), fields={"store": False}).calls == [made]
+
+
 def test_a_boast_too_large_to_hold_is_not_delivered_either():
     played = Played(a_cut_call(), stream(say(BOAST * 20)), max_held_bytes=3000)
     assert played.response["status"] == "failed"
