@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from time import monotonic, sleep
 from typing import Any
 
 from proxy.record.causes import cause_of
@@ -21,6 +22,7 @@ from proxy.record.tables import statements_to_fill_in
 
 _APPLICATION_ID = 0x54475244  # "TGRD"
 _OWNER_ONLY = 0o600
+_LOCK_POLL_SECONDS = 0.01
 # A ledger's version is the number of these that it has had. Never edit one: add the next.
 _MIGRATIONS = (
     (
@@ -93,6 +95,19 @@ def _cause_of(text: str, outcome: Outcome) -> str | None:
     return cause_of(read_stored(text, outcome))
 
 
+def _switch_to_wal(database: sqlite3.Connection) -> None:
+    """SQLite does not wait for this lock by itself, and proxies that make a ledger together all ask for it."""
+    gives_up_at = monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            database.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or monotonic() >= gives_up_at:
+                raise
+        sleep(_LOCK_POLL_SECONDS)
+
+
 class SQLite:
     """Each read has a connection of its own, so it finds a file that has been replaced or mended."""
 
@@ -160,7 +175,7 @@ class SQLite:
                 Path(f"{self._path.resolve()}{suffix}").chmod(_OWNER_ONLY)
         database = self._connect("rw")
         try:
-            database.execute("PRAGMA journal_mode = WAL")
+            _switch_to_wal(database)
             database.execute("PRAGMA synchronous = FULL")
             database.execute("PRAGMA journal_size_limit = 16777216")  # a migration's log is as large as the ledger
             if 0 < version < VERSION:

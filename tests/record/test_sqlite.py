@@ -25,6 +25,28 @@ def run_script(path, script):
         database.executescript(script)
 
 
+@pytest.fixture
+def rival(path):
+    """Another proxy, which has locked the new file to set it up."""
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        yield database
+
+
+def test_a_writer_waits_for_another_that_is_making_the_ledger(path, rival, monkeypatch):
+    monkeypatch.setattr("proxy.record.sqlite.sleep", lambda _: rival.rollback())
+    with closing(Ledger(path)) as ledger:
+        ledger.write([Record()])
+        assert len(ledger.turns(limit=5)) == 1
+
+
+@pytest.mark.usefixtures("rival")
+def test_a_writer_gives_up_on_a_new_ledger_that_stays_locked(path, monkeypatch):
+    monkeypatch.setattr("proxy.record.sqlite.BUSY_SECONDS", 0.05)
+    with pytest.raises(LedgerError, match="locked"):
+        Ledger(path).write([Record()])
+
+
 def test_reading_makes_no_file(path):
     assert Ledger(path).turns(limit=5) == []
     assert not path.exists()
